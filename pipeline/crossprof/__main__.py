@@ -1,0 +1,3 @@
+from crossprof.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pure functions over the table: summaries, comparisons and trends."""

@@ -1,0 +1,1 @@
+"""From sources to a folder that is ready to ship."""

@@ -1,0 +1,27 @@
+"""How a command's signature describes its command line, and the options that commands share.
+
+A command is `def name(notify, ...) -> Document`, and the first line of its docstring is its help. A
+parameter is `Annotated[T, Option(...)]` or `Annotated[T, Argument(...)]`, where T is str, int, float,
+Path or a Literal, perhaps `| None`; or bool; or a Sequence of str or Path, which repeats. The front ends
+add --format, --output and --debug to every command.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+
+
+@dataclass(frozen=True)
+class Argument(Option):
+    """Positional. Invoke makes it a flag where it is optional or repeats."""
+
+
+ConfigFile = Annotated[Path | None, Option("The configuration file. Default: the nearest crossprof.toml.")]
+StoreFolder = Annotated[Path | None, Option("The store. Default: .crossprof beside the configuration.")]
+Module = Annotated[str | None, Option("The Jetson module, such as orin-nano. `targets` lists them.")]
+Jetpack = Annotated[str | None, Option("The JetPack release, such as 6.2.")]

@@ -1,0 +1,1 @@
+"""Makes a plan of builds, boards and rounds, and carries it out."""

@@ -1,0 +1,54 @@
+"""The one table: a row per run, kind and name. Every reader yields it and every report derives from it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
+
+import polars as pl
+
+Kind = Literal["total", "nvtx", "kernel", "graph", "memcpy", "memset", "api"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+GPU_KINDS: tuple[Kind, ...] = ("kernel", "graph", "memcpy", "memset")
+
+# The names of the rows of kind `total`. The count of FRAME_TIME is the number of frames measured.
+GPU_BUSY = "GPU busy"
+WALL_TIME = "wall time"
+FRAME_TIME = "frame time"
+
+METRIC = pl.Struct({"name": pl.String, "value": pl.Float64, "unit": pl.String})
+
+# One run. All but `kind` and `name` are null where the source does not say.
+RUN_SCHEMA = pl.Schema(
+    {
+        "kind": pl.String,
+        "name": pl.String,
+        "count": pl.Int64,
+        "total_ns": pl.Float64,
+        "median_ns": pl.Float64,
+        "p95_ns": pl.Float64,
+        "min_ns": pl.Float64,
+        "max_ns": pl.Float64,
+        "gpu_ns": pl.Float64,  # the GPU time that an NVTX range launched
+        "grid": pl.String,  # a kernel's commonest launch shape, as "64x1x1"
+        "block": pl.String,
+        "registers": pl.Int64,
+        "shared_bytes": pl.Int64,
+        "metrics": pl.List(METRIC),
+    }
+)
+
+# Many runs. A run is one build in one round on one board.
+SCHEMA = pl.Schema({"board": pl.String, "build": pl.String, "round": pl.Int64, **RUN_SCHEMA})
+
+
+def run_table(rows: pl.DataFrame | Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """Give rows the schema of one run, with nulls for the columns that they lack."""
+    if not isinstance(rows, pl.DataFrame):
+        return pl.DataFrame(list(rows), schema=RUN_SCHEMA)
+    missing = [pl.lit(None).alias(column) for column in RUN_SCHEMA if column not in rows.columns]
+    return rows.with_columns(missing).select(RUN_SCHEMA.names()).cast(RUN_SCHEMA)
+
+
+def label_run(run: pl.DataFrame, *, board: str | None, build: str, round: int) -> pl.DataFrame:
+    """Say whose run a table is."""
+    labelled = run.with_columns(board=pl.lit(board), build=pl.lit(build), round=pl.lit(round))
+    return labelled.select(SCHEMA.names()).cast(SCHEMA)

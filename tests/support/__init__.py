@@ -1,0 +1,1 @@
+"""What the tests share: real data, and stand-ins for what needs a Jetson."""
