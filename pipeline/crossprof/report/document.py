@@ -1,7 +1,8 @@
 """What a command hands to the front end."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from crossprof.findings import Finding, Status
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Format = Literal["table", "json", "csv", "markdown", "html", "junit"]
+JSON_SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,8 @@ class Document:
     status: Status = Status.OK
     fields: Mapping[str, Any] = field(default_factory=dict)
     views: Mapping[Format, Callable[[], "RenderableType"]] = field(default_factory=dict)
+
+    def json(self) -> str:
+        findings = [asdict(finding) for finding in self.findings]
+        document = {"schema": JSON_SCHEMA, **self.fields, "findings": findings}
+        return json.dumps(document, indent=2, allow_nan=False) + "\n"

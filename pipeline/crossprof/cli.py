@@ -1,0 +1,69 @@
+"""`crossprof NAME`: the commands, through Typer."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+
+from crossprof.commands import registry
+from crossprof.frontend import execute
+
+
+def main() -> None:
+    asked = [name for name in sys.argv[1:2] if name in registry.NAMES]
+    application(asked or registry.NAMES)(prog_name="crossprof")  # loading one command starts faster
+
+
+def application(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+    app.callback(help="Cross-build CUDA programs for Jetson boards, profile them, and compare builds.")(_root)
+    for command in map(registry.load, names):
+        app.command(command.name, help=command.help, short_help=command.help.splitlines()[0])(
+            _handler(command)
+        )
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("crossprof", version("crossprof"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _handler(command: registry.Command) -> Callable[..., None]:
+    def handle(**given: Any) -> None:
+        raise typer.Exit(execute(command, given))
+
+    handle.__signature__ = inspect.Signature([_declare(each) for each in command.parameters])  # type: ignore[attr-defined]
+    return handle
+
+
+def _declare(parameter: registry.Parameter) -> inspect.Parameter:
+    if parameter.type is bool:
+        kind: object = bool
+        declared = typer.Option(False, parameter.flag, help=parameter.help)
+    else:
+        kind = list[str] if parameter.repeats else str
+        shown = parameter.name.upper()
+        if parameter.positional:
+            shown += "..." if parameter.repeats else ""
+            declared = typer.Argument(
+                None, metavar=shown if parameter.required else f"[{shown}]", help=parameter.help
+            )
+        else:
+            declared = typer.Option(None, parameter.flag, metavar=shown, help=parameter.help)
+    return inspect.Parameter(
+        parameter.name, inspect.Parameter.KEYWORD_ONLY, default=declared, annotation=kind
+    )

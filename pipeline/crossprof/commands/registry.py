@@ -1,0 +1,109 @@
+"""The commands, described once for both front ends."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from crossprof.commands.options import Argument, Option
+from crossprof.findings import UsageError
+from crossprof.report.document import Document
+
+NAMES = (
+    "init",
+    "doctor",
+    "targets",
+    "build",
+    "verify",
+    "profile",
+    "summarize",
+    "compare",
+    "nightly",
+    "history",
+    "explain",
+    "clean",
+    "demo",
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    help: str
+    type: type = str
+    choices: tuple[str, ...] = ()
+    default: object = None
+    required: bool = False
+    positional: bool = False
+    repeats: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def parse(self, given: Any) -> object:
+        """Both parsers hand over plain text, so that a bad value fails the same way in each."""
+        if given is None or given == []:
+            if self.required:
+                raise self._refusal(f"{self.name.upper()} is missing.")
+            return self.default
+        return tuple(map(self._convert, given)) if self.repeats else self._convert(given)
+
+    def _convert(self, text: str) -> object:
+        if self.choices:
+            if text.lower() not in self.choices:
+                raise self._refusal(f"{self.flag} is one of {', '.join(self.choices)}, not {text!r}.")
+            return text.lower()
+        try:
+            return self.type(text)
+        except ValueError:
+            wanted = "a whole number" if self.type is int else "a number"
+            raise self._refusal(f"{self.flag} takes {wanted}, not {text!r}.") from None
+
+    def _refusal(self, message: str) -> UsageError:
+        return UsageError("bad-usage", message, "See --help.", stage="configure")
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    function: Callable[..., Document]
+    parameters: tuple[Parameter, ...]
+
+
+def load(name: str) -> Command:
+    module = importlib.import_module(f"crossprof.commands.{name}")
+    function = getattr(module, name)
+    _notify, *own = inspect.signature(function, eval_str=True).parameters.values()
+    formats = ("table", "json", *getattr(module, "FORMATS", ()))
+    shared = (
+        Parameter("format", f"One of {', '.join(formats)}.", choices=formats, default="table"),
+        Parameter("output", "Write the result to this file."),
+        Parameter("debug", "Show tracebacks.", type=bool, default=False),
+    )
+    return Command(name, inspect.getdoc(function) or "", function, (*map(_describe, own), *shared))
+
+
+def _describe(parameter: inspect.Parameter) -> Parameter:
+    assert get_origin(parameter.annotation) is Annotated
+    kind, option = get_args(parameter.annotation)
+    assert isinstance(option, Option)
+    if get_origin(kind) in (Union, UnionType):
+        (kind,) = set(get_args(kind)) - {NoneType}
+    if repeats := get_origin(kind) is Sequence:
+        (kind,) = get_args(kind)
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
+    required = parameter.default is parameter.empty
+    return Parameter(
+        parameter.name,
+        option.help,
+        type=str if choices else kind,
+        choices=choices,
+        default=None if required else parameter.default,
+        required=required,
+        positional=isinstance(option, Argument),
+        repeats=repeats,
+    )

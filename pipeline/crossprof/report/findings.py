@@ -1,0 +1,55 @@
+"""Findings on a terminal."""
+
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+
+from crossprof.findings import Finding
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_INDENT = "  "
+
+
+def render(findings: Iterable[Finding]) -> RenderableType:
+    """Errors come last, nearest the prompt."""
+    order = list(_COLOURS)
+    return _Findings(sorted(findings, key=lambda finding: -order.index(finding.severity)))
+
+
+@dataclass(frozen=True)
+class _Findings:
+    findings: list[Finding]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for finding in self.findings:
+            places = [finding.stage, finding.board, finding.build, finding.path]
+            yield Segment(finding.severity, Style(color=_COLOURS[finding.severity], bold=True))
+            yield Segment(f" [{finding.code}] {_plain(', '.join(filter(None, places)))}".rstrip() + "\n")
+            for text in (finding.message, finding.fix and f"Fix: {finding.fix}"):
+                for line in _plain(text or "").splitlines():
+                    yield Segment(_wrap(line, options.max_width) + "\n")
+
+
+def _plain(text: str) -> str:
+    """A program's output is quoted in findings, and must not drive the terminal."""
+    printable = text.encode(errors="replace").decode()
+    return Text.from_ansi(printable).plain.replace("\x1b", "")
+
+
+def _wrap(line: str, width: int) -> str:
+    """An indented line is quoted output or a command to copy, so it stays whole."""
+    if line.startswith(" "):
+        return _INDENT + line
+    return textwrap.fill(
+        line,
+        width,
+        initial_indent=_INDENT,
+        subsequent_indent=_INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
