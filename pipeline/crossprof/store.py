@@ -1,0 +1,275 @@
+"""Experiments on disk. docs/store.md describes the layout, which every later version must be able to open."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from errno import EDQUOT, ENOSPC
+from pathlib import Path
+
+import polars as pl
+from pydantic import ValidationError
+
+from crossprof.findings import Failure, Finding, UsageError
+from crossprof.manifest import FORMAT, Manifest, Round
+from crossprof.table import SCHEMA
+
+MANIFEST = "manifest.json"
+DIGEST = "digest.parquet"
+DIGEST_SCHEMA = pl.Schema(
+    {
+        **dict.fromkeys(("board", "build", "kind", "name"), pl.String),
+        "count": pl.Float64,
+        "total_ns": pl.Float64,
+    }
+)
+
+_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
+
+
+class Experiment:
+    """One folder of the store."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = _read_manifest(folder)
+        self._lock = threading.RLock()
+
+    def table(self) -> pl.DataFrame:
+        """The runs of the rounds that the manifest lists and has not dropped."""
+        paths = [self._round_file(round) for round in self.manifest.rounds if not round.dropped]
+        try:
+            return read_tables(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise _corrupt(self.folder, error) from error
+
+    def digest(self) -> pl.DataFrame:
+        """Each row's geometric means over its runs, which is all that a trend needs."""
+        return (
+            self.table()
+            .filter(pl.col("total_ns") > 0)
+            .group_by("board", "build", "kind", "name", maintain_order=True)
+            .agg(pl.col("count", "total_ns").log().mean().exp())
+        )
+
+    def update(self, change: Callable[[Manifest], Manifest]) -> None:
+        with self._lock:
+            # From the disk, since another process may have resumed this experiment.
+            manifest = change(_read_manifest(self.folder))
+            _write(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+            self.manifest = manifest
+
+    def add_round(self, round: Round, table: pl.DataFrame) -> None:
+        """Store a round for good. It exists once the manifest lists it, so a kill leaves no half of one."""
+
+        def add(manifest: Manifest) -> Manifest:
+            if any((other.board, other.number) == (round.board, round.number) for other in manifest.rounds):
+                raise UsageError(
+                    "round-exists",
+                    f"Round {round.number} on {round.board} is already stored in {manifest.id}.",
+                    "Another crossprof is working on this experiment. Let it finish.",
+                    stage="store",
+                )
+            _write_table(self._round_file(round), table.select(SCHEMA.names()).cast(SCHEMA))
+            return manifest.model_copy(update={"rounds": (*manifest.rounds, round), "finished": False})
+
+        self.update(add)
+
+    def finish(self) -> None:
+        with self._lock:
+            _write_table(self.folder / DIGEST, self.digest())
+            self.update(lambda manifest: manifest.model_copy(update={"finished": True}))
+
+    def raw_folder(self, board: str, build: str, round: int) -> Path:
+        """A folder for the profiler's own reports of one run."""
+        return _make(self.folder / "raw" / _file_name(board) / _file_name(build) / f"round-{round:03}")
+
+    def log(self, name: str) -> Path:
+        """Where to write a log."""
+        return _make(self.folder / "logs") / f"{_file_name(name)}.log"
+
+    def _round_file(self, round: Round) -> Path:
+        return self.folder / "rounds" / f"{_file_name(round.board)}-{round.number:03}.parquet"
+
+
+class Store:
+    """A folder of experiments. Other folders, such as the cache of builds, may live in it too."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.findings: list[Finding] = []  # the experiments that the last listing had to leave out
+
+    @staticmethod
+    def new_id() -> str:
+        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+    def prepare(self) -> None:
+        """Make the store, and hide it from git unless it is a repository itself."""
+        _make(self.folder)
+        if not any((self.folder / name).exists() for name in (".gitignore", ".git")):
+            _write(self.folder / ".gitignore", b"*\n")
+
+    def create(self, manifest: Manifest) -> Experiment:
+        self.prepare()
+        hidden = self.folder / f".{manifest.id}"
+        _write(hidden / MANIFEST, manifest.model_dump_json(indent=1).encode())
+        with _writing(self.folder):
+            return Experiment(hidden.rename(self.folder / manifest.id))
+
+    def experiments(self) -> list[Experiment]:
+        """Those that can be read, oldest first. The rest become `findings`."""
+        found, self.findings = [], []
+        for name in self._ids():
+            try:
+                found.append(Experiment(self.folder / name))
+            except Failure as failure:
+                self.findings.append(left_out(failure))
+        return sorted(found, key=lambda experiment: experiment.manifest.created.timestamp())
+
+    def find(self, name: str) -> Experiment:
+        """By id, `latest`, `latest~N`, label (the newest that has it) or a unique prefix of the id."""
+        ids = self._ids()
+        if name in ids:
+            return Experiment(self.folder / name)
+        newest_first = self.experiments()[::-1]
+        if latest := _LATEST.fullmatch(name):
+            matches = newest_first[int(latest[1] or 0) :]
+        else:
+            matches = [experiment for experiment in newest_first if experiment.manifest.label == name]
+        if matches:
+            return matches[0]
+        prefixed = [id for id in ids if name and id.startswith(name)]
+        if len(prefixed) == 1:
+            return Experiment(self.folder / prefixed[0])
+        if prefixed:
+            raise UsageError(
+                "ambiguous-experiment",
+                f"{len(prefixed)} experiments start with {name!r}, the newest {', '.join(prefixed[:-4:-1])}.",
+                "Give more of the id.",
+                stage="store",
+            )
+        raise UsageError(
+            "unknown-experiment",
+            f"There is no experiment {name!r} in {self.folder}, which holds {len(newest_first) or 'none'}.",
+            "`crossprof history` lists the experiments, and --store names another store.",
+            stage="store",
+            related=self.findings,
+        )
+
+    def _ids(self) -> list[str]:
+        return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
+
+
+def left_out(failure: Failure) -> Finding:
+    """One unreadable experiment among many is only a warning."""
+    found = failure.finding
+    return Finding(
+        found.code, "warning", f"{found.message} It is left out.", found.fix, "store", path=found.path
+    )
+
+
+def read_tables(paths: list[Path], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
+    """Read by column name, so that versions which add columns can open each other's tables."""
+    return pl.scan_parquet(
+        paths,
+        schema=schema,
+        glob=False,
+        hive_partitioning=False,
+        missing_columns="insert",
+        extra_columns="ignore",
+        include_file_paths=path_column,
+    )
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        try:
+            manifest = Manifest.model_validate_json(text)
+        except ValidationError:
+            _check_format(folder, json.loads(text)["format"])
+            raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _corrupt(folder, error) from error
+    _check_format(folder, manifest.format)
+    return manifest
+
+
+def _check_format(folder: Path, format: int) -> None:
+    if format > FORMAT:
+        raise UsageError(
+            "newer-format",
+            f"The experiment {folder.name} has format {format}, and this crossprof reads up to {FORMAT}.",
+            "Upgrade crossprof.",
+            stage="store",
+            path=folder,
+        )
+
+
+def _corrupt(folder: Path, error: Exception) -> UsageError:
+    cause = str(error).partition("\n")[0].rstrip(".")
+    return UsageError(
+        "corrupt-experiment",
+        f"The experiment {folder.name} is damaged or incomplete: {cause}.",
+        "Copy its folder again from where it was made, or delete it.",
+        stage="store",
+        path=folder,
+    )
+
+
+def _file_name(name: str) -> str:
+    """A name that any file system takes, and that stays distinct where letter case is ignored."""
+    plain = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:40].strip("-")
+    if plain and plain == name:
+        return plain
+    return f"{plain or 'x'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (ENOSPC, EDQUOT)
+        raise UsageError(
+            "store-full" if full else "store-unwritable",
+            f"Cannot write {path}: {error.strerror}. The rounds already stored are safe.",
+            "Free some space, perhaps with `crossprof clean`, then finish with `crossprof profile --resume`."
+            if full
+            else "Name a folder that you can write to with --store.",
+            stage="store",
+            path=path,
+        ) from error
+
+
+def _make(folder: Path) -> Path:
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _write(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all, even if the power fails."""
+    partial = _make(path.parent) / f".{path.name}.{secrets.token_hex(4)}"
+    with _writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _write_table(path: Path, table: pl.DataFrame) -> None:
+    content = io.BytesIO()
+    table.write_parquet(content, statistics=False)
+    _write(path, content.getvalue())
