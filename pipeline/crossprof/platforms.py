@@ -3,9 +3,10 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from crossprof.findings import BoardError, Finding, UsageError
@@ -103,7 +104,7 @@ def _table(name: str) -> dict[str, Any]:
 
 @cache
 def _by_l4t() -> dict[Version, Release]:
-    found = {}
+    found: dict[Version, Release] = {}
     for series in _table("jetpack")["series"]:
         for row in series["releases"]:
             facts = {key: tuple(it) if isinstance(it, list) else it for key, it in (series | row).items()}
@@ -137,6 +138,13 @@ def modules() -> Mapping[str, Module]:
         )
         for name, row in _table("modules").items()
     }
+
+
+def spans(jetpacks: Collection[str]) -> str:
+    """Some releases in few words: "5.1 to 6.2.2, 7.2 to 7.2.1"."""
+    names = (release.jetpack for release in releases())
+    runs = (list(run) for inside, run in groupby(names, jetpacks.__contains__) if inside)
+    return ", ".join(" to ".join(dict.fromkeys([run[0], run[-1]])) for run in runs)
 
 
 def newest_ptx(driver_cuda: str) -> Version | None:
@@ -200,7 +208,7 @@ def _check_support(module: Module, release: Release) -> None:
         raise UsageError(
             "unsupported-jetpack",
             f"JetPack {release.jetpack} does not support the {module.title}.",
-            f"Its releases are {', '.join(module.jetpacks)}.",
+            f"Its releases are {spans(module.jetpacks)}.",
             stage="configure",
         )
 
