@@ -1,0 +1,97 @@
+"""A profiler's SQLite file, opened so that nothing is written to it or beside it."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import adbc_driver_manager as adbc
+import adbc_driver_sqlite
+import polars as pl
+
+from crossprof.profilers.reading import Unreadable
+
+MAGIC = b"SQLite format 3\0"
+
+_ROWS_PER_PIECE = 250_000
+
+
+class Database:
+    def __init__(self, uri: str, connection: sqlite3.Connection) -> None:
+        self._uri = uri
+        self._connection = connection
+        self.tables = {name for (name,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        return list(self.each(query, *parameters))
+
+    def each(self, query: str, *parameters: object) -> Iterator[Any]:
+        return self._connection.execute(query, parameters)
+
+    def columns(self, table: str) -> set[str]:
+        return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
+
+    def has_rows(self, table: str) -> bool:
+        return table in self.tables and bool(self.rows(f"SELECT 1 FROM {table} LIMIT 1"))
+
+    def span(self, tables: Iterable[str]) -> tuple[int, int] | None:
+        """From the first start to the last end of the events in these tables."""
+        queries = (
+            f"SELECT min(start), max(end) FROM {table} WHERE end > 0" for table in self.tables & {*tables}
+        )
+        spans = [span for query in queries for span in self.rows(query) if None not in span]
+        return (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
+
+    def integers(self, table: str, columns: Mapping[str, str], where: str = "1") -> pl.DataFrame:
+        """Integer expressions over a table of any size. A table that is absent has no rows."""
+        schema = dict.fromkeys(columns, pl.Int64)
+        if not self.has_rows(table):
+            return pl.DataFrame(schema=schema)
+        selection = ", ".join(f'{expression} AS "{name}"' for name, expression in columns.items())
+        ((first, last),) = self.rows(f"SELECT (SELECT min(rowid) FROM {table}), max(rowid) FROM {table}")
+        # SQLite scans on one core, so the table is read in pieces, a connection to each.
+        step = max(_ROWS_PER_PIECE, (last - first) // 256)
+        queries = [
+            f"SELECT {selection} FROM {table} WHERE rowid BETWEEN {low} AND {low + step - 1} AND ({where})"
+            for low in range(first, last + 1, step)
+        ]
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            pieces = [piece.cast(pl.Int64) for piece in pool.map(self._fetch, queries)]
+        return pl.concat(pieces, rechunk=False)
+
+    def _fetch(self, query: str) -> pl.DataFrame:
+        with (
+            adbc_driver_sqlite.connect(self._uri) as database,
+            adbc.AdbcConnection(database) as connection,
+            adbc.AdbcStatement(connection) as statement,
+        ):
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_ROWS_PER_PIECE)})
+            statement.set_sql_query(query)
+            stream, _ = statement.execute_query()
+            return pl.DataFrame(stream)
+
+
+@contextmanager
+def open_database(path: Path) -> Iterator[Database]:
+    uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            yield Database(uri, connection)
+    except (sqlite3.Error, adbc.Error, pl.exceptions.PolarsError) as error:
+        raise Unreadable(
+            f"is a damaged or incomplete database ({str(error).splitlines()[0]})",
+            "Copy or export it again. A full disk or an interrupted transfer cuts such files short.",
+        ) from error
+
+
+def named(events: pl.DataFrame, name_of: Callable[[int], str]) -> pl.DataFrame:
+    """Turn the numbers in the column `name` into names, asking once for each."""
+    names = {number: name_of(number) for number in events["name"].unique()}
+    dtype = pl.Enum(sorted(set(names.values())))
+    if not names:
+        return events.cast({"name": dtype})
+    return events.with_columns(pl.col("name").replace_strict(names, return_dtype=dtype))

@@ -1,0 +1,67 @@
+"""One name for a kernel or a copy, whichever tool wrote it."""
+
+import re
+
+import pycxxfilt
+
+# CUPTI's numbers for the directions of a copy. nsys adds the last three.
+COPY_KINDS = {
+    1: "HtoD",
+    2: "DtoH",
+    3: "HtoA",
+    4: "AtoH",
+    5: "AtoA",
+    6: "AtoD",
+    7: "DtoA",
+    8: "DtoD",
+    9: "HtoH",
+    10: "PtoP",
+    11: "unified HtoD",
+    12: "unified DtoH",
+    13: "unified DtoD",
+}
+
+_DIRECTION = re.compile(r"\b([HDAP])(?:ost|evice|rray|eer)?[- ]?[Tt]o[- ]?([HDAP])")
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+
+
+def demangled(symbol: str) -> str:
+    """Each of NVIDIA's tools spells C++ its own way, so a mangled name is always decoded here."""
+    try:
+        return pycxxfilt.itanium_demangle(symbol) or symbol if symbol.startswith("_Z") else symbol
+    except ValueError:  # cut short by the profiler
+        return symbol
+
+
+def function_name(kernel: str) -> str:
+    """`blur`, of `void image::blur<float>(float*, int)`: what people call it and what ncu filters by."""
+    bare, removed = kernel, 1
+    while removed:
+        bare, removed = _INNERMOST_BRACKETS.subn("", bare)
+    return (bare.replace("::", " ").split() or [kernel])[-1]
+
+
+def copy_name(label: str) -> str:
+    """`HtoD`, of `[CUDA memcpy Host-to-Device]` and its other spellings."""
+    direction = _DIRECTION.search(label)
+    name = f"{direction[1]}to{direction[2]}" if direction else "other"
+    return f"unified {name}" if "unified" in label.lower() else name
+
+
+def operation(label: str) -> tuple[str, str] | None:
+    """The kind and name behind a label in a list of GPU work. None for page faults and their like."""
+    if not label.startswith("["):
+        return "kernel", demangled(label)
+    if "memcpy" in label.lower():
+        return "memcpy", copy_name(label)
+    return ("memset", "memset") if "memset" in label.lower() else None
+
+
+def api_name(function: str) -> str:
+    """Without the version that CUPTI appends, as in `cudaMalloc_v3020`."""
+    return re.sub(r"_v\d{4,}$", "", function)
+
+
+def range_name(domain: str | None, label: str | None) -> str:
+    label = label or "(unnamed)"
+    return f"{domain}:{label}" if domain else label

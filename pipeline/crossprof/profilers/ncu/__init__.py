@@ -1,0 +1,1 @@
+"""Nsight Compute: the hardware counters of a few launches."""

@@ -1,0 +1,1 @@
+"""Nsight Systems: the timeline of kernels, copies, API calls and NVTX ranges."""

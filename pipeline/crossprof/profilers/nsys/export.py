@@ -1,0 +1,142 @@
+"""The SQLite export of nsys 2020 to 2025. Tables come and go with the version and with what happened."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+from crossprof.findings import Finding
+from crossprof.profilers.database import Database, named
+from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
+from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.trace import CUPTI_SHAPE, Trace, shapes, tabulate
+from crossprof.table import Kind
+
+_TABLES: dict[Kind, str] = {
+    "kernel": "CUPTI_ACTIVITY_KIND_KERNEL",
+    "graph": "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
+    "memcpy": "CUPTI_ACTIVITY_KIND_MEMCPY",
+    "memset": "CUPTI_ACTIVITY_KIND_MEMSET",
+    "api": "CUPTI_ACTIVITY_KIND_RUNTIME",
+    "nvtx": "NVTX_EVENTS",
+}
+_TIMES = {"start": "start", "duration": "end - start"}
+_PROCESS = ">> 24"  # a global id keeps the thread in its low 24 bits
+_RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
+_DOMAINS = "eventType = 75"
+
+# Reading every launch's shape would triple the time for a large capture.
+SHAPES_PER_KERNEL = 1000
+
+
+def recognises(database: Database) -> bool:
+    return "StringIds" in database.tables
+
+
+def read(database: Database, request: Request) -> Reading:
+    readers = {"api": _calls, "nvtx": _ranges}
+    events = {
+        kind: readers[kind](database) if kind in readers else _work(database, kind, request)
+        for kind, table in _TABLES.items()
+        if request.needs(kind) and database.has_rows(table)
+    }
+    span = _span(database) if "total" in request.kinds else None
+    launches = _shapes(database, events["kernel"]) if "kernel" in request.kinds & events.keys() else None
+    table, findings = tabulate(Trace(events, launches, span), request)
+    gpu_work = database.has_rows(_TABLES["kernel"]) or database.has_rows(_TABLES["graph"])
+    return Reading(
+        table,
+        "nsys",
+        gpu_work=gpu_work,
+        device=_device(database),
+        findings=(*findings, *_blind_spots(database, gpu_work)),
+    )
+
+
+def _string(database: Database, number: int | None) -> str:
+    found = database.rows("SELECT value FROM StringIds WHERE id = ?", number)
+    return str(found[0][0]) if found else "(unnamed)"
+
+
+def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
+    table, columns = _TABLES[kind], dict(_TIMES)
+    if request.links_launches:
+        columns |= {"process": f"globalPid {_PROCESS}", "correlation": "nullif(correlationId, 0)"}
+    if kind == "kernel":
+        mangled = "mangledName" in database.columns(table)
+        columns |= {"name": "coalesce(mangledName, demangledName)" if mangled else "demangledName"}
+        launches = database.integers(table, {**columns, "row": "rowid"})
+        return named(launches, lambda number: demangled(_string(database, number)))
+    if kind == "memcpy":
+        copies = database.integers(table, {**columns, "name": "copyKind"})
+        return named(copies, lambda number: COPY_KINDS.get(number, "other"))
+    if kind == "graph":
+        return named(database.integers(table, {**columns, "name": "graphId"}), "graph {}".format)
+    return database.integers(table, columns).with_columns(name=pl.lit(kind))
+
+
+def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
+    # Rows are drawn by hash, since every Nth launch could fall in step with the program's own cycle.
+    drawn = kernels.filter(pl.col("row").hash() % pl.len().over("name") < SHAPES_PER_KERNEL)
+    rows = database.rows(
+        f"SELECT rowid, {', '.join(CUPTI_SHAPE.values())} FROM {_TABLES['kernel']}"
+        " WHERE rowid IN (SELECT value FROM json_each(?))",
+        json.dumps(drawn["row"].to_list()),
+    )
+    found = pl.DataFrame(rows, schema=dict.fromkeys(["row", *CUPTI_SHAPE], pl.Int64), orient="row")
+    return shapes(drawn.join(found, on="row").sort("row"))
+
+
+def _calls(database: Database) -> pl.DataFrame:
+    links = {"process": f"globalTid {_PROCESS}", "correlation": "correlationId", "thread": "globalTid"}
+    calls = database.integers(_TABLES["api"], {**_TIMES, **links, "name": "nameId"})
+    return named(calls, lambda number: api_name(_string(database, number)))
+
+
+def _ranges(database: Database) -> pl.DataFrame:
+    present = database.columns("NVTX_EVENTS")
+    registered = "(SELECT value FROM StringIds WHERE id = textId)" if "textId" in present else "NULL"
+    label = f"coalesce({registered}, text)"
+    domain = f"globalTid {_PROCESS}, {'domainId' if 'domainId' in present else 'NULL'}"
+    domains = {
+        (process, number): name
+        for process, number, name in database.rows(
+            f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_DOMAINS}"
+        )
+    }
+    ranges = database.integers("NVTX_EVENTS", {**_TIMES, "thread": "globalTid"}, _RANGES)
+    labels = database.each(f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_RANGES} ORDER BY rowid")
+    names = [range_name(domains.get((process, number)), text) for process, number, text in labels]
+    return ranges.with_columns(name=pl.Series(names, dtype=pl.String))
+
+
+def _span(database: Database) -> tuple[int, int] | None:
+    if database.has_rows("ANALYSIS_DETAILS"):
+        return 0, database.rows("SELECT max(duration) FROM ANALYSIS_DETAILS")[0][0]
+    return database.span(_TABLES.values())
+
+
+def _device(database: Database) -> str | None:
+    for table in ("TARGET_INFO_GPU", "TARGET_INFO_CUDA_GPU"):
+        if "name" in database.columns(table):
+            names = database.rows(f"SELECT DISTINCT name FROM {table} WHERE name != '' ORDER BY name")
+            return ", ".join(name for (name,) in names) or None
+    return None
+
+
+def _blind_spots(database: Database, gpu_work: bool) -> Iterator[Finding]:
+    if database.has_rows(_TABLES["graph"]):
+        yield Finding(
+            "graph-hides-kernels",
+            "note",
+            "CUDA graphs were timed whole, so the kernels inside them have no rows.",
+            "Capture with --cuda-graph-trace=node to see them.",
+        )
+    if not gpu_work and "DIAGNOSTIC_EVENT" in database.tables:
+        warnings = database.rows(
+            "SELECT DISTINCT text FROM DIAGNOSTIC_EVENT WHERE severity IN (2, 3)"
+            " AND (text LIKE '%CUDA%' OR text LIKE '%CUPTI%')"
+            " AND text NOT LIKE 'No CUDA events%' AND text NOT LIKE 'Not all CUDA events%' LIMIT 5"
+        )
+        for (text,) in warnings:
+            yield Finding("profiler-warning", "note", f"nsys recorded: {' '.join(text.split())}")

@@ -1,0 +1,1 @@
+"""nvprof: the timeline and the metrics of JetPack 4."""
