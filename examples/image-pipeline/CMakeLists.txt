@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.18)
+project(image_pipeline LANGUAGES CXX CUDA)
+
+set(CMAKE_CXX_STANDARD 14)
+set(CMAKE_CUDA_STANDARD 14)
+
+add_library(edges SHARED src/edges.cu)
+set_target_properties(edges PROPERTIES VERSION 1.0 SOVERSION 1)
+target_link_libraries(edges PRIVATE ${CMAKE_DL_LIBS}) # NVTX loads the profiler with dlopen
+
+add_executable(image-pipeline src/main.cpp src/check.cpp)
+target_link_libraries(image-pipeline PRIVATE edges)
