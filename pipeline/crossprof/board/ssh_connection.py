@@ -145,8 +145,8 @@ class Connection:
             with theirs:
                 proxy = subprocess.Popen(
                     ["sh", "-c", f"exec {hop.expand(command)}"],
-                    stdin=theirs,
-                    stdout=theirs,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
                     stderr=self._proxy_log,
                     start_new_session=not may_ask,
                 )

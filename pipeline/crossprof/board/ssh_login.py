@@ -13,7 +13,7 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
-from paramiko.pkey import PublicBlob
+from paramiko.pkey import PublicBlob, UnknownKeyType
 
 from crossprof.board.ssh_config import Hop
 from crossprof.events import Notify, Question
@@ -31,6 +31,8 @@ Attempt = tuple[str, Callable[[], Sequence[str]]]  # a method, and a try that re
 
 
 class _AgentKey(paramiko.AgentKey):
+    inner_key: paramiko.PKey | None
+
     def asbytes(self) -> bytes:
         return self.blob  # Paramiko would strip a certificate down to its key.
 
@@ -55,7 +57,7 @@ def _load(path: Path, passphrase: str | None) -> paramiko.PKey | None:
     """None for a wrong passphrase or an unusable file. TypeError if it needs a passphrase."""
     try:
         key = paramiko.PKey.from_path(path, passphrase and passphrase.encode())  # type: ignore[arg-type]
-    except (OSError, ValueError, UnsupportedAlgorithm, paramiko.UnknownKeyType, paramiko.SSHException):
+    except (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):
         return None
     key.public_blob = None
     return key

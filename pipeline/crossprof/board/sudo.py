@@ -1,0 +1,59 @@
+"""The password for sudo on a board. It travels only on standard input."""
+
+import os
+import threading
+
+from crossprof.board.link import Link
+from crossprof.board.probe import Survey
+from crossprof.events import Notify, Question
+from crossprof.findings import BoardError
+
+PASSWORD_VARIABLE = "CROSSPROF_SUDO_PASSWORD"
+_TRIES = 3
+
+_accepted: dict[tuple[str, str], str] = {}  # by machine and user, so that one run of crossprof asks once
+_asking = threading.Lock()
+
+
+def password(link: Link, facts: Survey, notify: Notify) -> str | None:
+    """A password that sudo has accepted, or None where it needs none."""
+    if facts.sudo in ("root", "free"):
+        return None
+    if facts.sudo == "denied":
+        raise _denied(link, facts)
+    with _asking:
+        account = facts.machine_id, facts.user
+        if account not in _accepted:
+            _accepted[account] = _obtain(link, facts, notify)
+        return _accepted[account]
+
+
+def _obtain(link: Link, facts: Survey, notify: Notify) -> str:
+    who = f"{facts.user} on {link.host}"
+    fix = f"Set {PASSWORD_VARIABLE} to the password of {who}, or run crossprof on a terminal to be asked."
+    given = os.environ.get(PASSWORD_VARIABLE)
+    for attempt in range(1 if given else _TRIES):
+        question = f"{'Sorry, try again. ' if attempt else ''}Password for sudo of {who}:"
+        if (answer := given or notify(Question(question, secret=True))) is None:
+            message = f"sudo wants the password of {who}, and nobody can be asked."
+            raise BoardError("sudo-needs-password", message, fix, stage="probe")
+        answer = answer.split("\n")[0]
+        done = link.run("sudo -k -S -p '' /bin/sh -c :", stdin=f"{answer}\n".encode(errors="surrogateescape"))
+        if done.status == 0:
+            return answer
+        if "not allowed" in done.stderr or "sudoers" in done.stderr:
+            raise _denied(link, facts)
+    source = f" in {PASSWORD_VARIABLE}" if given else ""
+    raise BoardError(
+        "sudo-wrong-password", f"sudo refused the password{source} for {who}.", fix, stage="probe"
+    )
+
+
+def _denied(link: Link, facts: Survey) -> BoardError:
+    return BoardError(
+        "sudo-denied",
+        f"{facts.user} may not run a shell through sudo on {link.host}.",
+        f"Have its administrator run `sudo usermod -aG sudo {facts.user}` there. A list of allowed commands "
+        "is not enough, since a profiler can run any program.",
+        stage="probe",
+    )
