@@ -1,0 +1,153 @@
+# shellcheck shell=sh
+# What state a board is in, and the locking of its clocks. job.sh sources this, and telemetry.py reads the
+# lines. Paths differ with every module and release, so all are discovered, and any may be missing.
+#
+# `sample` runs beside the measured program, so it and all that it calls start no process. Their variables
+# begin with an underscore, to keep clear of the caller's.
+
+_read() { _value='' && read -r _value <"$1" || [ -n "$_value" ]; } 2>/dev/null
+
+_bounded() { timeout -k 1 20 "$@" </dev/null; }
+
+_find_gpu() {
+    for _gpu in /sys/class/devfreq/*.gpu /sys/class/devfreq/*.g[a-z]1[01]b /sys/class/devfreq/gpu-gpc-0 \
+        /sys/devices/gpu.0/devfreq/*; do
+        [ -d "$_gpu" ] && return
+    done
+}
+
+_find_hottest() {
+    _hottest=0
+    for _zone in /sys/class/thermal/thermal_zone*; do
+        # The PMIC's sensor is a constant, and a sensor that is switched off fails or reads -256 C.
+        _read "$_zone/type" && [ "${_value#PMIC}" = "$_value" ] && _read "$_zone/temp" &&
+            [ "$_value" -gt "$_hottest" ] && _hottest=$_value
+    done 2>/dev/null
+    [ "$_hottest" -gt 0 ]
+}
+
+hottest() { ! _find_hottest || echo "$_hottest"; }
+
+_heat() {
+    _find_hottest && echo "temperature $_hottest"
+    for _device in /sys/class/thermal/cooling_device*; do
+        _read "$_device/cur_state" && [ "$_value" != 0 ] && _read "$_device/type" || continue
+        case $_value in # and not fans or the hot-surface alert, which slow nothing
+        *throttle* | *cpufreq* | *devfreq* | *-balanced) echo "throttle $_value" ;;
+        esac
+    done
+}
+
+_clocks() {
+    _find_gpu && _read "$_gpu/cur_freq" && echo "$1gpu $_value"
+    _fastest=0
+    for _cpu in /sys/devices/system/cpu/cpufreq/policy*; do
+        _read "$_cpu/scaling_cur_freq" && [ "$_value" -gt "$_fastest" ] && _fastest=$_value
+    done 2>/dev/null
+    [ "$_fastest" = 0 ] || echo "$1cpu ${_fastest}000"
+    for _emc in /sys/class/devfreq/bwmgr/cur_freq /sys/kernel/debug/bpmp/debug/clk/emc/rate \
+        /sys/kernel/debug/clk/emc/clk_rate; do
+        _read "$_emc" && echo "$1emc $_value" && break
+    done
+}
+
+# The range that each governor may choose from.
+_ranges() {
+    _find_gpu && _read "$_gpu/min_freq" && _low=$_value && _read "$_gpu/max_freq" &&
+        echo "range gpu $_low $_value"
+    for _cpu in /sys/devices/system/cpu/cpufreq/policy*; do
+        _read "$_cpu/scaling_min_freq" && _low=$_value && _read "$_cpu/scaling_max_freq" &&
+            echo "range ${_cpu##*/} $_low $_value"
+    done
+    return 0
+}
+
+sample() {
+    _heat
+    _clocks ''
+    return 0
+}
+
+snapshot() {
+    _heat
+    _clocks idle-
+    _ranges
+    for _monitor in /sys/class/hwmon/hwmon*; do
+        _read "$_monitor/name" && [ "$_value" = soctherm_oc ] || continue
+        for _counter in "$_monitor"/oc*_event_cnt; do
+            _read "${_counter%event_cnt}throt_en" && [ "$_value" = 0 ] && continue
+            _read "$_counter" && echo "over-current ${_counter##*/} $_value"
+        done
+    done
+    if command -v nvpmodel >/dev/null; then
+        _bounded nvpmodel -q 2>/dev/null | sed -n 's/^NV Power Mode: */mode /p'
+    elif command -v nvidia-smi >/dev/null; then
+        _bounded nvidia-smi --format=csv,noheader,nounits \
+            --query-gpu=temperature.gpu,clocks_throttle_reasons.active 2>/dev/null | sed 's/^/smi /'
+    fi
+    return 0
+}
+
+# A desktop holds the GPU open too, but only a program that computes on it loads libcuda.
+_cuda_processes() {
+    find /proc/[0-9]*/fd -maxdepth 1 \( -lname '/dev/nvhost-*gpu' -o -lname '/dev/nvgpu/*' \
+        -o -lname '/dev/nvidia[0-9]*' \) | cut -d/ -f3 | sort -u |
+        while read -r pid; do grep -q /libcuda.so "/proc/$pid/maps" && echo "$pid"; done
+}
+
+_is_busy() { _read "$_gpu/device/load" && [ "$_value" -ge 100 ]; } # per mille
+
+# Call it while none of our own programs runs.
+gpu_users() (
+    if _find_gpu && [ -e "$_gpu/device/load" ]; then
+        pids=$(_cuda_processes)
+    else
+        pids=$(_cuda_processes; _bounded nvidia-smi --query-compute-apps=pid --format=csv,noheader)
+    fi
+    found=$(for pid in $(echo "$pids" | grep -x '[0-9]*' | sort -un); do
+        _read "/proc/$pid/comm" || _value='a process'
+        case $_value in
+        nvargus-daemon | nvidia-* | gnome-* | Xorg) ;; # These load it, and then wait.
+        *) echo "$_value (process $pid of $(stat -c %U "/proc/$pid" || echo 'a container'))" ;;
+        esac
+    done)
+    if [ -n "$found" ]; then
+        echo "$found"
+    elif _is_busy && sleep 0.5 && _is_busy; then # The first reading may be the tail of our last run.
+        echo "graphics, or a process of another user (the GPU is $((_value / 10))% busy)"
+    fi
+) 2>/dev/null
+
+_jetson_clocks() { _bounded "${jetson_clocks:-jetson_clocks}" "$@" 2>&1; }
+
+_fail() {
+    echo "$*" | tr '\n' ' ' | cut -c -400 >&2
+    exit 1
+}
+
+# Stores the present clocks in $1, which exists afterwards only if there is something to restore.
+# jetson_clocks exits 0 when it fails, so both of these judge by reading back.
+lock_clocks() (
+    command -v "${jetson_clocks:-jetson_clocks}" >/dev/null || _fail 'The board has no jetson_clocks.'
+    [ ! -e "$1" ] || _fail "$1 holds clocks that were never restored."
+    _ranges >"$1.ranges"
+    # It does not quote the name of its file, so it gets one with no folder, which could hold a space.
+    cd "${1%/*}" || exit
+    said=$(_jetson_clocks --store "${1##*/}") && [ -s "$1" ] || {
+        rm -f "$1"
+        _fail "jetson_clocks did not store the clocks. $said"
+    }
+    said=$(_jetson_clocks)
+    free=$(_ranges | awk '$3 != $4 { printf " %s", $2 } $2 == "gpu" { n++ } END { if (!n) print " gpu" }')
+    [ -n "$free" ] || exit 0
+    restore_clocks "$1" && rm -f "$1"
+    _fail "After jetson_clocks, these clocks do not read as locked:$free. $said"
+)
+
+restore_clocks() (
+    cd "${1%/*}" || exit
+    said=$(_jetson_clocks --restore "${1##*/}")
+    # jetson_clocks raises the floors. The ceilings are the power mode's, and heat lowers them.
+    [ "$(_ranges | cut -d' ' -f2,3)" = "$(cut -d' ' -f2,3 "$1.ranges")" ] ||
+        _fail "After jetson_clocks --restore, the clocks are not as they were. $said"
+)
