@@ -221,6 +221,13 @@ class Config(Section):
             )
         return self.boards[name]
 
+    def environment(self, board: str) -> dict[str, str]:
+        """What the user adds to the program's environment on a board."""
+        return {**self.app.env, **self.board(board).env}
+
+    def library_path(self, board: str) -> list[str]:
+        return [folder for folder in self.environment(board).get("LD_LIBRARY_PATH", "").split(":") if folder]
+
 
 class Project(BaseModel):
     """A configuration, and the folder that its local paths are relative to."""
@@ -229,6 +236,9 @@ class Project(BaseModel):
 
     folder: Path
     config: Config
+
+    def override(self, **sections: object) -> Self:
+        return self.model_copy(update={"config": self.config.model_copy(update=sections)})
 
     def store_folder(self, flag: Path | None = None) -> Path:
         return flag or self.folder / STORE_NAME

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from crossprof.config import Compare, Variant
+from crossprof.config import Compare, Profile, Variant
 from crossprof.findings import Finding, Status
 
 FORMAT = 1
@@ -123,7 +123,9 @@ class Manifest(Record):
     program: tuple[str, ...]
     frame: str | None = None
     skip: int = 0
-    settings: str = ""  # a hash of the configuration, so that --resume can tell that it has changed
+    settings: str = ""  # a hash of [app], whose `env` may hold secrets; by it --resume sees a change
+    profile: Profile = Profile()
+    allowed: tuple[str, ...] = ()  # the verifier's errors that the user overruled
     compare: Compare = Compare()
     boards: dict[str, BoardRecord]
     builds: dict[str, Variant]  # the first is the baseline

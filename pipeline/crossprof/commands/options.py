@@ -6,6 +6,7 @@ Path or a Literal, perhaps `| None`; or bool; or a Sequence of str or Path, whic
 add --format, --output and --debug to every command.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -25,3 +26,7 @@ ConfigFile = Annotated[Path | None, Option("The configuration file. Default: the
 StoreFolder = Annotated[Path | None, Option("The store. Default: .crossprof beside the configuration.")]
 Module = Annotated[str | None, Option("The Jetson module, such as orin-nano. `targets` lists them.")]
 Jetpack = Annotated[str | None, Option("The JetPack release, such as 6.2.")]
+Boards = Annotated[Sequence[str], Option("Use only this configured board. Repeat it for more.")]
+Label = Annotated[str | None, Option("A name by which to find the experiment later.")]
+Rounds = Annotated[int | None, Option("How many times to run each build. Default: 10 to compare, 3 for one.")]
+Allow = Annotated[Sequence[str], Option("Lower this error of the verifier's to a warning. Repeatable.")]
