@@ -79,7 +79,7 @@ def _blocks(log: IO[bytes]) -> Iterator[bytes]:
 
 
 def _lines_showing(failure: KnownFailure, block: bytes) -> Iterator[tuple[int, int]]:
-    """The span of the first line with each sign. A plain search for its longest part does most of the work."""
+    """Where each sign first shows. A plain search for its longest part does most of the work."""
     for sign in failure.signs:
         anchor = max(_parts(sign), key=len)
         end = 0

@@ -1,0 +1,135 @@
+"""The GPU code inside a program: nvcc's fat binaries.
+
+A section holds containers back to back, one for each compiled unit. A container holds images of that unit:
+cubins (machine code, or SASS) for some GPUs, and PTX for the driver to compile on others. The headers say
+what an image is for, so only a few images need ever be unpacked.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import cramjam
+
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<I2xHQ")  # magic, size of this header, size of the entries
+# kind, size of this header, padded size, packed size, minor and major version, SM, flags, unpacked size
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_PTX, _CUBIN = 1, 2
+_DEBUG, _LZ4, _ZSTD, _ONE_GPU, _ONE_FAMILY = 0x2, 0x2000, 0x8000, 0x10_0000, 0x20_0000
+
+_PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
+_CUBIN_KERNEL = re.compile(rb"\.nv\.constant0\.([\w$]+)\0")  # the section that holds a kernel's parameters
+_TOOLKIT_NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.")
+
+
+class Damaged(Exception):
+    """The file is cut short or contradicts itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    is_ptx: bool
+    sm: int
+    suffix: str  # "a" if it is for exactly this GPU, "f" if for its family
+    isa: tuple[int, int]  # the version of PTX
+    debug: bool
+    offset: int
+    stored_size: int
+    size: int
+    packing: int
+
+    @property
+    def target(self) -> str:
+        """As cuobjdump names it, which leaves out the f."""
+        return f"{'compute' if self.is_ptx else 'sm'}_{self.sm}{self.suffix.strip('f')}"
+
+
+Unit = tuple[Image, ...]
+
+
+def read_units(file: IO[bytes], offset: int, size: int) -> Iterator[Unit]:
+    """The units in a section, less those with no image."""
+    end = offset + size
+    while (offset := _past_padding(file, offset, end)) < end:
+        magic, header_size, entries_size = _header(file, _CONTAINER, offset, end)
+        first = offset + header_size
+        offset = first + entries_size
+        if magic != _MAGIC or header_size < _CONTAINER.size or offset > end:
+            raise Damaged("a fat binary has a bad header")
+        if unit := tuple(_images(file, first, offset)):
+            yield unit
+
+
+def _past_padding(file: IO[bytes], offset: int, end: int) -> int:
+    while offset < end:
+        file.seek(offset)
+        chunk = file.read(min(256, end - offset))
+        rest = chunk.lstrip(b"\0")
+        offset += len(chunk) - len(rest)
+        if rest or not chunk:
+            break
+    return offset
+
+
+def _header(file: IO[bytes], layout: struct.Struct, offset: int, end: int) -> tuple[int, ...]:
+    file.seek(offset)
+    data = file.read(min(layout.size, end - offset))
+    if len(data) < layout.size:
+        raise Damaged("a fat binary is cut short")
+    return layout.unpack(data)
+
+
+def _images(file: IO[bytes], offset: int, end: int) -> Iterator[Image]:
+    while offset < end:
+        kind, header_size, padded, packed, minor, major, sm, flags, size = _header(file, _ENTRY, offset, end)
+        start = offset + header_size
+        offset = start + padded
+        if header_size < _ENTRY.size or offset > end or packed > padded:
+            raise Damaged("an image runs past the end of its fat binary")
+        if kind in (_PTX, _CUBIN):  # The others, such as LTO's, are for the linker.
+            packing = flags & (_LZ4 | _ZSTD)
+            yield Image(
+                is_ptx=kind == _PTX,
+                sm=sm,
+                suffix="a" if flags & _ONE_GPU else "f" if flags & _ONE_FAMILY else "",
+                isa=(major, minor),
+                debug=bool(flags & _DEBUG),
+                offset=start,
+                stored_size=packed if packing else padded,
+                size=size if packing else padded,
+                packing=packing,
+            )
+
+
+def unpack(file: IO[bytes], image: Image, limit: int) -> bytes | None:
+    """An image's cubin or PTX text, or None if that is larger than the limit."""
+    if max(image.size, image.stored_size) > limit:
+        return None
+    file.seek(image.offset)
+    code = file.read(image.stored_size)
+    if image.packing:
+        buffer = bytearray(image.size)
+        codec = cramjam.lz4.decompress_block_into if image.packing == _LZ4 else cramjam.zstd.decompress_into
+        try:
+            filled = codec(code, buffer)
+        except cramjam.DecompressionError as error:
+            raise Damaged(f"its {image.target} image cannot be unpacked") from error
+        code = bytes(memoryview(buffer)[:filled])
+    if not image.is_ptx and not code.startswith(b"\x7fELF"):
+        raise Damaged(f"its {image.target} image is no cubin")
+    return code
+
+
+def kernel_names(image: Image, code: bytes) -> list[str]:
+    """Mangled, each once."""
+    pattern = _PTX_KERNEL if image.is_ptx else _CUBIN_KERNEL
+    return [name.decode() for name in dict.fromkeys(pattern.findall(code))]
+
+
+def toolkit_major(cubin: bytes) -> int:
+    """The CUDA release that made a cubin. New ones have a note; older ones put 126 for 12.6 in e_version."""
+    note = _TOOLKIT_NOTE.search(cubin)
+    return int(note[1]) if note else int.from_bytes(cubin[20:24], "little") // 10

@@ -1,0 +1,27 @@
+"""Lists of names in a message."""
+
+from collections.abc import Iterable
+
+import pycxxfilt
+
+_MOST_NAMES = 4
+_LONGEST = 70
+
+
+def some(names: Iterable[str], *, of_more: bool = False) -> str:
+    """The first few, and a count of the rest unless the names are themselves only some `of_more`."""
+    unique = list(dict.fromkeys(names))
+    shown = ", ".join(_cut(name) for name in unique[:_MOST_NAMES])
+    rest = len(unique) - _MOST_NAMES
+    return f"{shown} and others" if of_more else f"{shown} and {rest} more" if rest > 0 else shown
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= _LONGEST else f"{name[:_LONGEST]}..."
+
+
+def demangled(symbol: str) -> str:
+    try:
+        return (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or symbol
+    except ValueError:
+        return symbol
