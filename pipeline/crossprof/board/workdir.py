@@ -1,0 +1,54 @@
+"""crossprof's folder on a board. It bears a mark, and nothing without the mark is written to or removed.
+
+blobs/      uploads, named by their SHA-256
+deployed/   each project's builds, as last laid out
+prepared/   the cached outputs of `prepare`
+holds/      the job script and its jobs, while a board is held
+home/ tmp/  HOME and TMPDIR for programs and profilers
+"""
+
+from pathlib import PurePosixPath
+from shlex import quote
+
+from crossprof.board.link import Completed, Link
+from crossprof.findings import BoardError, Stage
+
+MARK = ".made-by-crossprof"
+_FIX = "Set the board's `workdir` to a writable folder with room, on a disk that allows programs to run."
+
+
+def claim_script(workdir: PurePosixPath) -> str:
+    """Shell lines that make and enter the folder, or fail with the reason."""
+    if set(str(workdir)) & set("%:;\n"):
+        message = f"The work folder {workdir} has a % : or ; in it, which profilers and the loader misread."
+        raise BoardError("bad-workdir", message, _FIX, stage="deploy")
+    return f"""
+        w={quote(str(workdir))}
+        if [ ! -e "$w/{MARK}" ] && [ -n "$(ls -A "$w/" 2>/dev/null)" ]; then
+            echo "it holds files that crossprof did not make" >&2; exit 1
+        fi
+        mkdir -p "$w" && cd "$w" && : >{MARK} && chmod 700 . {MARK} || exit 1
+        ./{MARK} || {{ echo "programs may not run there" >&2; exit 1; }}
+    """
+
+
+def checked(done: Completed, workdir: PurePosixPath, stage: Stage = "deploy") -> Completed:
+    """A failure of our own plumbing on a board is all but always the work folder's."""
+    if done.status:
+        code = "disk-full" if "No space left" in done.stderr else "bad-workdir"
+        reason = "; ".join(done.stderr.strip().splitlines()[-3:]) or f"status {done.status}"
+        raise BoardError(code, f"Cannot use the work folder {workdir}: {reason}", _FIX, stage=stage)
+    return done
+
+
+def prune(link: Link, workdir: PurePosixPath, hold: PurePosixPath) -> int:
+    """Remove all but the present hold, and return the bytes freed."""
+    script = f"""
+        cd {quote(str(workdir))} && [ -e {MARK} ] || exit
+        set -- blobs deployed prepared home
+        for old in holds/*; do [ "$old" = holds/{hold.name} ] || set -- "$@" "$old"; done
+        du -skc "$@" 2>/dev/null | tail -n 1 | cut -f 1
+        chmod -R u+w "$@" 2>/dev/null
+        rm -rf --one-file-system "$@"
+    """
+    return int(checked(link.run(script, timeout=600), workdir).stdout) * 1024
