@@ -1,0 +1,89 @@
+# Nightly profiling in a lab with several runners. Copy to .github/workflows/nightly.yml.
+# Each job measures one board into a store of its own; `merge` copies those into the saved history.
+name: nightly profile
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: crossprof-history # two merges at once would each save a history without the other's night
+
+env:
+  CROSSPROF: crossprof # what pip installs: a name, a wheel, or git+URL@TAG
+
+jobs:
+  measure:
+    strategy:
+      fail-fast: false
+      matrix:
+        board: [orin, nano] # as named in crossprof.toml
+    runs-on: [self-hosted, linux] # with Docker, and an SSH key for the boards
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the baseline is an older commit
+          submodules: recursive
+          lfs: true
+      - name: Install crossprof
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$CROSSPROF"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - name: Measure
+        run: crossprof nightly --board "$BOARD"
+        env:
+          BOARD: ${{ matrix.board }}
+          CROSSPROF_SUDO_PASSWORD: ${{ secrets.BOARD_SUDO_PASSWORD }}
+      - name: Show the report
+        if: always()
+        run: cat crossprof-reports/report.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: reports-${{ matrix.board }}
+          path: crossprof-reports
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: store-${{ matrix.board }}
+          include-hidden-files: true
+          # raw/ holds the board's environment variables, and builds/ is only a cache.
+          path: |
+            .crossprof
+            !.crossprof/*/raw
+            !.crossprof/builds
+
+  merge:
+    needs: measure
+    if: always()
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/cache/restore@v4
+        with:
+          path: history
+          key: crossprof-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: crossprof-history-
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: store-*
+          merge-multiple: true
+          path: history
+      - uses: actions/cache/save@v4
+        with:
+          path: history
+          key: crossprof-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Draw the history
+        run: |
+          pipx install "$CROSSPROF"
+          crossprof history --store history --format html --output history.html
+      - uses: actions/upload-artifact@v4
+        with:
+          name: history # also a backup: GitHub drops a cache that goes unused for a week
+          path: |
+            history.html
+            history
