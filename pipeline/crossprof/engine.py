@@ -244,7 +244,7 @@ class Engine:
                 auto_remove=True,
                 binds=[f"{name}:{mount}" for name, mount in (volumes or {}).items()],
                 network_mode=mode,
-                port_bindings={port: ("127.0.0.1",) for port in ports},
+                port_bindings=dict.fromkeys(ports, ("127.0.0.1",)),
             )
             config.update(host_config or {})
             created = self._api.create_container(

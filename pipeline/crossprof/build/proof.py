@@ -1,0 +1,122 @@
+"""A toolchain image must compile one kernel that verifies, before anybody's project is blamed for its faults."""
+
+import hashlib
+import io
+import json
+import re
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from crossprof.build.downloads import exclusive
+from crossprof.build.recipes import shipped
+from crossprof.engine import Container, Engine, Image
+from crossprof.events import Notify, Progress
+from crossprof.findings import BuildError
+from crossprof.platforms import Platform
+from crossprof.resources import cache_folder
+from crossprof.verify import verify
+
+_SECONDS = 900  # a few are enough, unless the image is emulated
+_FIX = "Repair the image, or take `image`, `base_image` and `packages` out of [build] to use crossprof's own."
+
+
+@dataclass(frozen=True)
+class Compilers:
+    cuda_home: str
+    cc: str
+    cxx: str
+
+
+def proven_compilers(
+    engine: Engine, image: Image, name: str, platform: Platform, notify: Notify
+) -> Compilers:
+    """Where the image's compilers are. A proof is remembered for each image and platform."""
+    subject = (image.id, platform.machine, platform.sm, platform.driver_cuda, platform.target_dir)
+    ubuntu = platform.release and platform.release.ubuntu
+    key = hashlib.sha256(repr((subject, ubuntu)).encode()).hexdigest()[:16]
+    record = cache_folder() / "proofs" / f"{key}.json"
+    with exclusive(f"proof-{key}"):
+        if record.exists():
+            return Compilers(**json.loads(record.read_text()))
+        notify(Progress("build", f"Testing the {name} toolchain with one kernel for {platform}"))
+        compilers = _prove(engine, image, name, platform)
+        record.parent.mkdir(exist_ok=True)
+        record.with_suffix(".partial").write_text(json.dumps(asdict(compilers)))
+        record.with_suffix(".partial").rename(record)
+    return compilers
+
+
+def _prove(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
+    try:
+        with engine.container(image.id) as container, tempfile.TemporaryDirectory() as scratch:
+            compilers = _find(container, name, platform)
+            program = Path(scratch, "proof")
+            _compile(container, compilers, name, platform, program)
+            verdict = verify([program], platform)
+    except BuildError as error:
+        if error.finding.code != "engine-failed":
+            raise
+        raise _unable_to_start(engine, image, name) from error
+    if not verdict.ok:
+        errors = [replace(finding, path=None) for finding in verdict.findings if finding.severity == "error"]
+        message = f"The {name} toolchain makes programs that will not run on {platform}."
+        raise BuildError("wrong-toolchain", message, _FIX, stage="build", related=errors)
+    return compilers
+
+
+def _unable_to_start(engine: Engine, image: Image, name: str) -> BuildError:
+    if image.machine == engine.machine:
+        message = f"The image {name} does not start. It needs /bin/sh and cat."
+        return BuildError("incomplete-image", message, _FIX, stage="build")
+    return BuildError(
+        "no-emulation",
+        f"The image {name} is for {image.machine}, which Docker on this {engine.machine} machine cannot run.",
+        f"Use an image for {engine.machine}, or install qemu-user-static where Docker runs.",
+        stage="build",
+    )
+
+
+def _find(container: Container, name: str, platform: Platform) -> Compilers:
+    output, said = io.BytesIO(), list[str]()
+    command = ["sh", "-c", shipped("tools/find-compilers.sh"), "sh", platform.machine]
+    if container.run(command, stdout=output, on_line=said.append, timeout=_SECONDS):
+        raise _failure(name, platform, said)
+    nvcc, cc, cxx = output.getvalue().decode(errors="replace").splitlines()
+    wanted = {"nvcc": nvcc, f"{platform.machine}-linux-gnu-gcc": cc, f"{platform.machine}-linux-gnu-g++": cxx}
+    if missing := [tool for tool, path in wanted.items() if not path]:
+        raise BuildError(
+            "incomplete-image",
+            f"The image {name} has no {' and no '.join(missing)}, so it cannot build for {platform}.",
+            f"They must be on its PATH; CROSS_COMPILE in the image names another prefix for GCC. {_FIX}",
+            stage="build",
+        )
+    return Compilers(str(PurePosixPath(nvcc).parents[1]), cc, cxx)
+
+
+def _compile(
+    container: Container, compilers: Compilers, name: str, platform: Platform, program: Path
+) -> None:
+    script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
+    nvcc = [f"{compilers.cuda_home}/bin/nvcc", "-ccbin", compilers.cxx, f"-arch=sm_{platform.sm}"]
+    source, said = io.BytesIO(shipped("tools/proof.cu").encode()), list[str]()
+    with program.open("wb") as output:
+        command = ["sh", "-c", script, "sh", *nvcc]
+        if container.run(command, stdin=source, stdout=output, on_line=said.append, timeout=_SECONDS):
+            raise _failure(name, platform, said)
+
+
+def _failure(name: str, platform: Platform, said: list[str]) -> BuildError:
+    text = "".join(f"\n  {line}" for line in said[-10:])
+    if "qemu: uncaught target signal" in text or "rosetta error" in text:
+        code, message = (
+            "emulator-crashed",
+            f"The emulator crashed in the image {name}, through no fault of yours:",
+        )
+        fix = "Use an image for this machine's own processor, with a cross compiler, as crossprof's own are."
+    elif re.search(r"not found|No such file or directory|cannot find", text):
+        code, message = "incomplete-image", f"The image {name} lacks a part of the CUDA toolchain:"
+        fix = f"Some Jetson images borrow CUDA from the board, and cannot build anywhere else. {_FIX}"
+    else:
+        code, message, fix = "wrong-toolchain", f"The {name} toolchain cannot compile for {platform}:", _FIX
+    return BuildError(code, message + text, fix, stage="build")
