@@ -1,0 +1,163 @@
+"""What a reader should know before trusting a result."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median
+
+from crossprof.analysis import names
+from crossprof.analysis.comparison import Change, Comparison, recounted
+from crossprof.analysis.pairs import Pair
+from crossprof.analysis.samples import Sample
+from crossprof.analysis.significance import outliers
+from crossprof.findings import Finding, Severity
+
+_CLOCKS = {"gpu_mhz": "GPU clock", "cpu_mhz": "CPU clock", "emc_mhz": "memory clock"}
+_CLOCK_TOLERANCE = 0.03
+_DEGREES_TOLERANCE = 10
+
+
+def about(pair: Pair, code: str, severity: Severity, message: str, fix: str | None = None) -> Finding:
+    return Finding(code, severity, message, fix, "compare", pair.candidate.board, pair.candidate.label)
+
+
+def listed(items: Iterable[str], limit: int = 3) -> str:
+    """A few items for a sentence, and a count of the rest."""
+    every = list(items)
+    more = f" and {len(every) - limit} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + more
+
+
+def on_samples(samples: Sequence[Sample]) -> Iterator[Finding]:
+    """Rounds that were dropped, and a power mode that changed under way."""
+    for sample in {(sample.experiment, sample.board): sample for sample in samples}.values():
+        rounds = [r for r in (sample.manifest.rounds if sample.manifest else ()) if r.board == sample.board]
+        if reasons := Counter(round.dropped for round in rounds if round.dropped):
+            message = f"{reasons.total()} of {len(rounds)} rounds were dropped: {listed(reasons)}."
+            fix = "Cool the board better, check its power supply, or choose a lower power mode."
+            yield Finding("dropped-rounds", "warning", message, fix, "compare", sample.board)
+        modes = {run.conditions.power_mode for round in rounds for run in round.runs} - {None}
+        if len(modes) > 1:
+            message = f"The power mode changed during the experiment: {listed(sorted(map(str, modes)))}."
+            fix = "Find out who changed it, and measure again."
+            yield Finding("conditions-differ", "warning", message, fix, "compare", sample.board)
+
+
+def on_comparisons(comparisons: Sequence[Comparison]) -> list[Finding]:
+    found = [
+        finding
+        for comparison in comparisons
+        for caveats in (_on_method, _on_rows, on_conditions, _on_outliers)
+        for finding in caveats(comparison)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def incomparable(pair: Pair) -> Finding:
+    replayed, traced = sorted((pair.baseline, pair.candidate), key=lambda sample: not sample.counters)
+    message = (
+        f"{replayed.label} holds kernels replayed for their metrics and {traced.label} is a trace. "
+        "Replay changes clocks and caches, so their durations are never compared."
+    )
+    return about(pair, "incomparable", "error", message, "Measure both with the same profiler.")
+
+
+def _on_method(comparison: Comparison) -> Iterator[Finding]:
+    a, b = comparison.baseline, comparison.candidate
+    again = "`crossprof profile --against REF` measures both builds in turn on one board."
+    if not comparison.same_board:
+        where = " and ".join(sample.board or sample.device or sample.label for sample in (a, b))
+        message = f"These are different boards ({where}), so they stand side by side without a verdict."
+        yield about(comparison, "different-boards", "warning", message, again)
+    elif not comparison.same_profiler:
+        message = f"{a.profiler} and {b.profiler} cost a program different overheads, so there is no verdict."
+        yield about(comparison, "different-profilers", "warning", message, "Use one profiler for both.")
+    elif min(len(a.rounds), len(b.rounds)) < 2:
+        message = "A single run cannot show how much runs differ, so there is no verdict."
+        fix = "Give each build a folder with several runs, or use `crossprof profile` with more --rounds."
+        yield Finding("single-run", "note", message, fix, "compare")
+    elif not comparison.interleaved:
+        message = "The builds did not take turns, so any drift of the board between them looks like a change."
+        if not (a.machine and b.machine):
+            message += " Files do not say which board they came from; these verdicts assume the same one."
+        yield Finding("drift-possible", "note", message, again, "compare")
+
+
+def _on_rows(comparison: Comparison) -> Iterator[Finding]:
+    def short(changes: Sequence[Change]) -> dict[Change, str]:
+        labels = names.labels((change.key for change in changes), 60)
+        return {change: labels[change.key] for change in changes}
+
+    if renamed := [change for change in comparison.changes if change.renamed]:
+        message = f"Matched by name alone, as the signature changed: {listed(short(renamed).values())}."
+        yield about(comparison, "signature-changed", "note", message)
+    if comparison.per is None and (changes := recounted(comparison.changes)):
+        counts = (
+            f"{name} {change.before.count or 0:.10g} to {change.after.count or 0:.10g}"
+            for change, name in short(changes).items()
+            if change.before and change.after
+        )
+        message = f"Launch counts differ ({listed(counts, 2)}), and the times compared are totals per run."
+        fix = "If the runs did different amounts of work, use --per call, --per NAME, or set a frame."
+        yield about(comparison, "launch-counts-differ", "warning", message, fix)
+
+
+def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
+    gated = [change for change in comparison.changes if change.gated]
+    for sample, side in ((comparison.baseline, "before_values"), (comparison.candidate, "after_values")):
+        odd: dict[int, str] = {}
+        for change in gated:
+            for round, ratio in outliers(getattr(change, side)).items():
+                odd.setdefault(round, f"run {round} ({names.label(change.key)} {ratio - 1:+.0%})")
+        if odd:
+            message = f"Far from the other runs, but kept: {listed(odd[round] for round in sorted(odd))}."
+            fix = "Something may have disturbed the board. The HTML report shows every run."
+            yield Finding("outlying-runs", "note", message, fix, "compare", sample.board, sample.label)
+
+
+def on_conditions(pair: Pair) -> Iterator[Finding]:
+    a, b = pair.baseline, pair.candidate
+    if not (a.cell and b.cell and pair.same_board):
+        return
+    first, second = _settings(a), _settings(b)
+    differences = [
+        f"{name} {first[name]} against {second[name]}"
+        for name in first
+        if first[name] and second[name] and first[name] != second[name]
+    ]
+    if differences := differences + list(_readings(a, b)):
+        message = f"{a.label} and {b.label} ran under different conditions: {'; '.join(differences)}."
+        fix = "Use one power mode, set lock_clocks for the board, and measure both in one experiment."
+        yield about(pair, "conditions-differ", "warning", message, fix)
+    if paths := sorted({path for path, _ in a.cell.inputs.items() ^ b.cell.inputs.items()}):
+        message = f"{a.label} and {b.label} had different inputs: {listed(paths, 5)}."
+        yield about(
+            pair, "inputs-differ", "warning", message, "A change may come from these, not from the code."
+        )
+
+
+def _settings(sample: Sample) -> Mapping[str, str | None]:
+    assert sample.manifest and sample.cell
+    manifest, board = sample.manifest, sample.manifest.boards[sample.cell.board]
+    states = [run.conditions for run in sample.runs.values()]
+    locks = {
+        "locked" if state.clocks_locked else "free" for state in states if state.clocks_locked is not None
+    }
+    return {
+        "power mode": "/".join(sorted({state.power_mode for state in states if state.power_mode})),
+        "clocks": "/".join(sorted(locks)),
+        "L4T": board.l4t,
+        "profiler version": board.profiler_version,
+        "toolchain": sample.cell.built.toolchain if sample.cell.built else None,
+        "command": f"`{' '.join(manifest.program)}`",
+        "frame": manifest.frame or "none",
+        "skip": str(manifest.skip),
+    }
+
+
+def _readings(a: Sample, b: Sample) -> Iterator[str]:
+    for field, name in {**_CLOCKS, "temperature_c": "temperature"}.items():
+        if a.readings(field) and b.readings(field):
+            first, second = median(a.readings(field)), median(b.readings(field))
+            unit, limit = ("MHz", first * _CLOCK_TOLERANCE) if field in _CLOCKS else ("C", _DEGREES_TOLERANCE)
+            if abs(first - second) > limit:
+                yield f"{name} {first:.0f} against {second:.0f} {unit}"

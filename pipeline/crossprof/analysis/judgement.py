@@ -1,0 +1,84 @@
+"""From samples to an outcome: the comparisons, their caveats and the gate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from crossprof.analysis import caveats, gate
+from crossprof.analysis.comparison import Comparison, compare, line_up
+from crossprof.analysis.outcome import Outcome
+from crossprof.analysis.pairs import Pair
+from crossprof.analysis.samples import Sample, samples_of
+from crossprof.config import Compare
+from crossprof.findings import Failure, Finding, Status
+from crossprof.manifest import Manifest
+from crossprof.store import Experiment
+
+
+def judge(
+    samples: Sequence[Sample], pairs: Sequence[Pair], settings: Compare, *, per: str | None, gated: bool
+) -> Outcome:
+    comparisons = compare(pairs, settings, per)
+    refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
+    findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
+    # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
+    failed = [sample for sample in _baselines(samples) if not sample.usable]
+    stand_ins = [each for each in comparisons if each.interleaved and each.baseline.board in _boards(failed)]
+    findings += [_missing(sample, stand_ins) for sample in failed if len(samples) > len(failed)]
+    status = Status.OK
+    if gated:
+        status, verdicts = gate.gate([each for each in comparisons if each not in stand_ins], samples)
+        findings += verdicts
+    else:
+        findings += [gate.vanished(each, "warning") for each in comparisons if each.work_vanished]
+    status = Status.worst([status, Status.USAGE if refused else Status.OK])
+    return Outcome(samples, findings, status, comparisons, gated=gated)
+
+
+def with_changes_since(outcome: Outcome, earlier: Sequence[Experiment], per: str | None) -> Outcome:
+    """Set each sample beside the same build in the newest earlier experiment that measured it alike."""
+    since = [found for sample in outcome.samples if sample.usable and (found := _since(sample, earlier, per))]
+    notes = [finding for comparison in since for finding in caveats.on_conditions(comparison)]
+    return replace(outcome, since=since, findings=[*outcome.findings, *notes])
+
+
+def _since(sample: Sample, earlier: Sequence[Experiment], per: str | None) -> Comparison | None:
+    assert sample.manifest and sample.board
+    wanted = measurement(sample.manifest, sample.board, sample.build)
+    for experiment in reversed(earlier):
+        manifest = experiment.manifest
+        cells = [cell for cell in manifest.cells if cell.status == "ok"]
+        if alike := [cell for cell in cells if measurement(manifest, cell.board, cell.build) == wanted]:
+            try:
+                before = next(each for each in samples_of(experiment) if each.cell in alike)
+                if before.usable:
+                    return line_up(Pair(replace(before, label=manifest.id), sample), Compare(), per)
+            except Failure:  # damaged, or without the row that --per names: an older one may serve
+                continue
+    return None
+
+
+def measurement(manifest: Manifest, board: str, build: str) -> tuple[object, ...]:
+    """What two experiments must share for their times to mean the same."""
+    record = manifest.boards[board]
+    program = (*manifest.program, *manifest.builds[build].args)
+    return record.machine_id or record.host, record.profiler, record.counters, program, manifest.frame, build
+
+
+def _baselines(samples: Sequence[Sample]) -> Iterator[Sample]:
+    """Those of the first source that their own experiment names as its baseline."""
+    manifest = samples[0].manifest
+    if manifest and len(manifest.builds) > 1:
+        first = next(iter(manifest.builds))
+        yield from (each for each in samples if each.experiment == manifest.id and each.build == first)
+
+
+def _boards(samples: Sequence[Sample]) -> set[str | None]:
+    return {sample.board for sample in samples}
+
+
+def _missing(baseline: Sample, stand_ins: Sequence[Comparison]) -> Finding:
+    message = f"The baseline, {baseline.label}, has no result ({baseline.status})."
+    if other := next((each.baseline for each in stand_ins if each.baseline.board == baseline.board), None):
+        message += f" The other builds are set against {other.label}."
+    fix = "Repair the baseline, or choose another."
+    return Finding("missing-baseline", "warning", message, fix, "compare", baseline.board, baseline.label)

@@ -1,0 +1,102 @@
+"""A row's statistics over the runs of one build."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import isfinite
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+
+from crossprof.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Kind
+
+Key = tuple[Kind, str]
+BUSY: Key = ("total", GPU_BUSY)
+FRAME: Key = ("total", FRAME_TIME)
+WALL: Key = ("total", WALL_TIME)
+TOTALS = (BUSY, FRAME, WALL)
+
+
+@dataclass(frozen=True)
+class Metric:
+    value: float | None  # None where the GPU has no such counter
+    unit: str | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """`count`, `total_ns` and `gpu_ns` are means per run. The median and p95 are medians over the runs."""
+
+    kind: Kind
+    name: str
+    count: float | None
+    total_ns: float | None
+    median_ns: float | None
+    p95_ns: float | None
+    min_ns: float | None
+    max_ns: float | None
+    gpu_ns: float | None
+    grid: str | None
+    block: str | None
+    registers: int | None
+    shared_bytes: int | None
+    metrics: Mapping[str, Metric]
+    counts: Mapping[int, int]  # by round, where above zero
+    totals: Mapping[int, float]
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name
+
+    @property
+    def mean_ns(self) -> float | None:
+        return self.total_ns / self.count if self.total_ns is not None and self.count else None
+
+    def values(self, per: "Row | None") -> dict[int, float]:
+        """One value for each run: the total time, perhaps divided by a row's count in that run."""
+        if per is None:
+            return dict(self.totals)
+        return {
+            round: total / per.counts[round] for round, total in self.totals.items() if round in per.counts
+        }
+
+
+def summarise(table: pl.DataFrame) -> dict[Key, Row]:
+    """The rows of one build on one board: by kind, and the costliest first."""
+    runs = table["round"].n_unique()
+    sums = pl.col("count", "total_ns", "gpu_ns")
+    grouped = table.group_by("kind", "name").agg(
+        (sums.mean() * sums.count() / runs),  # a run without the row counts as 0, but unknown stays null
+        pl.col("median_ns", "p95_ns").median(),
+        pl.col("min_ns").min(),
+        pl.col("max_ns").max(),
+        pl.col("grid", "block", "registers", "shared_bytes").first(),
+        "metrics",
+        "round",
+        counts="count",
+        totals="total_ns",
+    )
+    rows = []
+    for fields in grouped.filter(pl.col("kind").is_in(KINDS)).iter_rows(named=True):
+        rounds = fields.pop("round")
+        for column in ("counts", "totals"):
+            fields[column] = {
+                round: value for round, value in zip(rounds, fields[column], strict=True) if value
+            }
+        fields["metrics"] = _mean_metrics(fields["metrics"])
+        rows.append(Row(**fields))
+    return {row.key: row for row in sorted(rows, key=_place)}
+
+
+def _place(row: Row) -> tuple[int, float, str]:
+    within = TOTALS.index(row.key) if row.key in TOTALS else -(row.total_ns or 0)
+    return KINDS.index(row.kind), within, row.name
+
+
+def _mean_metrics(runs: list[list[dict[str, Any]] | None]) -> dict[str, Metric]:
+    seen: dict[tuple[str, str | None], list[float]] = {}
+    for metric in (metric for run in runs for metric in run or ()):
+        values = seen.setdefault((metric["name"], metric["unit"]), [])
+        if metric["value"] is not None and isfinite(metric["value"]):
+            values.append(metric["value"])
+    return {name: Metric(fmean(values) if values else None, unit) for (name, unit), values in seen.items()}

@@ -1,0 +1,115 @@
+"""A sample: the runs of one build on one board, from files or from a stored experiment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
+from crossprof.table import GPU_KINDS
+
+if TYPE_CHECKING:  # files are summarised without loading pydantic
+    from crossprof.manifest import Cell, Manifest, Run
+    from crossprof.store import Experiment
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    label: str
+    table: pl.DataFrame
+    profiler: str | None = None
+    counters: bool = False  # kernels were replayed for metrics
+    device: str | None = None  # the GPU's name, which is all that a file tells of its board
+    manifest: Manifest | None = None
+    cell: Cell | None = None
+
+    @property
+    def board(self) -> str | None:
+        return self.cell.board if self.cell else None
+
+    @property
+    def build(self) -> str:
+        return self.cell.build if self.cell else self.label
+
+    @property
+    def status(self) -> str:
+        return self.cell.status if self.cell else "ok"
+
+    @property
+    def usable(self) -> bool:
+        return self.status == "ok" and not self.table.is_empty()
+
+    @property
+    def experiment(self) -> str | None:
+        return self.manifest.id if self.manifest else None
+
+    @property
+    def machine(self) -> str | None:
+        return self.manifest.boards[self.cell.board].machine_id if self.manifest and self.cell else None
+
+    @cached_property
+    def rounds(self) -> list[int]:
+        return self.table["round"].unique().sort().to_list()
+
+    @cached_property
+    def rows(self) -> dict[Key, Row]:
+        return summarise(self.table)
+
+    @cached_property
+    def runs(self) -> dict[int, Run]:
+        """What the manifest says of each run that was kept, by round."""
+        rounds = self.manifest.rounds if self.manifest else ()
+        kept = (round for round in rounds if round.board == self.board and not round.dropped)
+        return {round.number: run for round in kept for run in round.runs if run.build == self.build}
+
+    @cached_property
+    def gpu_ns(self) -> float:
+        """The GPU rows' times added up. Unlike GPU busy time, it counts overlaps twice."""
+        return sum(row.total_ns or 0 for row in self.rows.values() if row.kind in GPU_KINDS)
+
+    @cached_property
+    def _api_ns(self) -> float:
+        return sum(row.total_ns or 0 for row in self.rows.values() if row.kind == "api")
+
+    def share(self, row: Row) -> float | None:
+        """Of GPU time for a GPU row, of API time for an API call, and of wall time for the rest."""
+        wall = self.rows[WALL].total_ns if WALL in self.rows else None
+        whole = self.gpu_ns if row.kind in GPU_KINDS else self._api_ns if row.kind == "api" else wall
+        return row.total_ns / whole if whole and row.total_ns is not None else None
+
+    def spread(self, row: Row) -> float | None:
+        """The relative standard deviation between runs."""
+        values = row.values(self.rows.get(FRAME)).values()
+        return stdev(values) / fmean(values) if len(values) > 1 else None
+
+    def readings(self, condition: str) -> list[float]:
+        """One numeric field of the runs' conditions, where the board reported it."""
+        values = (getattr(run.conditions, condition) for run in self.runs.values())
+        return [value for value in values if value is not None]
+
+    def mean(self, condition: str) -> float | None:
+        return fmean(values) if (values := self.readings(condition)) else None
+
+
+def samples_of(experiment: Experiment) -> list[Sample]:
+    """One for each cell, failed ones included: board by board, with the baseline first."""
+    manifest, table = experiment.manifest, experiment.table()
+    parts = table.partition_by("board", "build", as_dict=True)
+    boards, builds = list(manifest.boards), list(manifest.builds)
+    return [
+        Sample(
+            cell.build,
+            parts.get((cell.board, cell.build), table.clear()),
+            manifest.boards[cell.board].profiler,
+            manifest.boards[cell.board].counters,
+            manifest=manifest,
+            cell=cell,
+        )
+        for cell in sorted(
+            manifest.cells, key=lambda cell: (boards.index(cell.board), builds.index(cell.build))
+        )
+    ]

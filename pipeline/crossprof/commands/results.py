@@ -1,0 +1,63 @@
+"""What `profile`, `demo` and `nightly` show of an experiment, and the options that shape a result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+from crossprof.commands.options import Option
+from crossprof.findings import Finding, Status, UsageError
+from crossprof.report.document import Document
+
+if TYPE_CHECKING:
+    from crossprof.store import Experiment, Store
+
+FORMATS = ("csv", "markdown", "html", "junit")
+
+Gate = Annotated[bool, Option("Exit 3 if anything that matters is slower, and 7 if nothing could be tested.")]
+Per = Annotated[str | None, Option("Compare time per `call`, or per count of this NVTX range or kernel.")]
+Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, that marks each frame.")]
+Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]
+
+
+def experiment_document(
+    store: Store,
+    experiment: Experiment,
+    *,
+    gate: bool,
+    per: str | None = None,
+    findings: Sequence[Finding] = (),
+) -> Document:
+    """`findings` join the experiment's own, in every view."""
+    from crossprof.analysis import judgement, pairs
+    from crossprof.analysis.gate import failure
+    from crossprof.analysis.samples import samples_of
+    from crossprof.report import outline, records, views
+
+    manifest = experiment.manifest
+    samples = samples_of(experiment)
+    statuses = [failure(sample) for sample in samples]
+    try:
+        outcome = judgement.judge(samples, pairs.within(samples), manifest.compare, per=per, gated=gate)
+    except UsageError as error:  # a slip in --per must not hide what was measured
+        outcome = judgement.judge(samples, pairs.within(samples), manifest.compare, per=None, gated=gate)
+        findings, statuses = [*findings, *error.findings], [*statuses, error.status]
+    if len(manifest.builds) == 1:
+        created = manifest.created.timestamp()
+        earlier = [each for each in store.experiments() if each.manifest.created.timestamp() < created]
+        outcome = judgement.with_changes_since(outcome, earlier, per)
+    outcome = replace(
+        outcome,
+        findings=list(dict.fromkeys([*manifest.findings, *findings, *outcome.findings])),
+        status=Status.worst([outcome.status, *statuses]),
+    )
+    fields = {
+        "id": manifest.id,
+        "results": records.results(samples),
+        "rows": records.rows(samples),
+        "comparison": records.changes(outcome.comparisons),
+        "ranking": records.ranking(outcome),
+        "since": records.changes(outcome.since),
+    }
+    return views.document(outcome, fields, lambda: outline.of_experiment(outcome))

@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
+from crossprof.commands.results import Frame, Skip
+from crossprof.events import Notify
+from crossprof.findings import UsageError
+from crossprof.report.document import Document
+
+if TYPE_CHECKING:
+    from crossprof.table import Kind
+
+FORMATS = ("csv", "markdown", "html")
+
+
+def summarize(
+    notify: Notify,
+    source: Annotated[str, Argument("A profiler's file, a folder of runs, or ID[:BUILD][@BOARD].")],
+    kind: Annotated[
+        Sequence[str], Option("Read only kernel, memcpy, memset, graph, nvtx, api or total rows. Repeats.")
+    ] = (),
+    frame: Frame = None,
+    skip: Skip = 0,
+    store: StoreFolder = None,
+    config: ConfigFile = None,
+) -> Document:
+    """Show the table for one source.
+
+    ID is an experiment's id, a unique prefix of it, its label, `latest` or `latest~1`.
+    """
+    from crossprof.analysis.outcome import Outcome
+    from crossprof.commands.sources import Loader
+    from crossprof.report import outline, records, views
+
+    loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
+    outcome = Outcome(loaded.samples, loaded.findings, loaded.status)
+    fields = {"rows": records.rows(loaded.samples)}
+    return views.document(outcome, fields, lambda: outline.of_summary(outcome, whole=bool(kind)))
+
+
+def _kinds(given: Sequence[str]) -> "list[Kind]":
+    from crossprof.table import KINDS
+
+    wanted = {word.strip().lower() for each in given for word in each.split(",")}
+    if unknown := wanted.difference(KINDS):
+        message = f"--kind is one of {', '.join(KINDS)}, not {min(unknown)!r}."
+        raise UsageError("bad-usage", message, "See --help.", stage="configure")
+    return [kind for kind in KINDS if kind in wanted]

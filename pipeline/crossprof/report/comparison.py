@@ -1,0 +1,184 @@
+"""The comparison table, which leads with the answer, and the tables that sum up a batch."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from crossprof.analysis import names
+from crossprof.analysis.comparison import PER_CALL, Change, Comparison
+from crossprof.analysis.outcome import Place
+from crossprof.analysis.rows import FRAME, WALL, Row
+from crossprof.analysis.samples import Sample
+from crossprof.report import figures
+from crossprof.report.sheets import Line, Section, Sheet
+
+COLUMNS = ("baseline", "candidate", "ratio", "95% interval", "verdict")
+_MOST_ROWS = 20
+_LAUNCH_SETTINGS = {
+    "grid": "grid",
+    "block": "block",
+    "registers": "registers",
+    "shared_bytes": "shared bytes",
+}
+
+
+def section(comparison: Comparison, *, fold: bool = True) -> Section:
+    shown = [change for change in comparison.changes if not fold or _stands_out(change)]
+    shown = shown[: len(comparison.totals) + _MOST_ROWS] if fold else shown
+    rest = Counter(change.verdict for change in set(comparison.changes) - set(shown))
+    tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(rest.items(), reverse=True))
+    footer = f"{figures.plural(rest.total(), 'more row')}: {tally}." if rest else None
+    lines = [_line(comparison, change) for change in shown]
+    sheet = Sheet(f"Per {unit(comparison)}", COLUMNS, lines, footer, mixed=True)
+    lead = comparison.headline
+    remarks = [_method(comparison), *_energy(comparison)]
+    return Section(
+        f"{title(comparison)}: {answer(comparison)}", remarks, [sheet], lead.verdict if lead else None
+    )
+
+
+def title(comparison: Comparison) -> str:
+    a, b = comparison.baseline, comparison.candidate
+    on_a, on_b = (f" on {sample.board}" if sample.board else "" for sample in (a, b))
+    return (
+        f"{b.label} against {a.label}{on_b}" if on_a == on_b else f"{b.label}{on_b} against {a.label}{on_a}"
+    )
+
+
+def unit(comparison: Comparison) -> str:
+    return names.label(("kernel", comparison.per or "run"))
+
+
+def answer(comparison: Comparison) -> str:
+    if comparison.work_vanished:
+        return "most of the GPU work is gone"
+    totals = [change for change in comparison.totals if change.ratio]
+    if comparison.per:
+        totals = [change for change in totals if comparison.per_of(change.key) != "run"]
+    leading = [change for change in totals if change.key != WALL or change.verdict == "slower"] or totals
+    leading = (
+        leading or [change for change in comparison.changes if change.ratio and change.key[0] != "total"][:1]
+    )
+    return (
+        ", ".join(f"{names.label(change.key)} {phrase(change)}" for change in leading) or "no times in common"
+    )
+
+
+def phrase(change: Change) -> str:
+    if change.ratio is None or change.verdict == "same":
+        return "the same" if change.verdict == "same" else change.verdict
+    if change.verdict != "inconclusive":
+        return f"{figures.size(change.ratio)} {change.verdict}"
+    direction = "lower" if change.ratio < 1 else "higher"
+    return f"{figures.size(change.ratio)} {direction} ({'inconclusive' if change.estimate else 'no verdict'})"
+
+
+def interval(change: Change) -> str:
+    return "-".join(map(figures.ratio, change.estimate.interval)) if change.estimate else figures.UNKNOWN
+
+
+def ranking(places: Sequence[Place]) -> Section:
+    first = places[0]
+    lines = [
+        Line(
+            f"{place.rank}. {place.sample.label}",
+            [figures.duration(place.ns), figures.ratio(place.ratio), place.verdict or "baseline"],
+            tone=place.verdict,
+        )
+        for place in places
+    ]
+    where = f" on {first.sample.board}" if first.sample.board else ""
+    remark = "Each verdict is against the baseline. Close neighbours may be in either order."
+    sheet = Sheet("Build", (first.name, "ratio", "verdict"), lines)
+    return Section(f"Ranking by {first.name}{where}: {first.sample.label} leads", [remark], [sheet])
+
+
+def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) -> Section | None:
+    """Every build's headline time on every board."""
+    lead = next((comparison.headline for comparison in comparisons if comparison.headline), None)
+    boards = list(dict.fromkeys(sample.board for sample in samples))
+    if lead is None or len(boards) < 2 or not all(comparison.interleaved for comparison in comparisons):
+        return None
+    cells = {(each.label, each.board): figures.UNKNOWN if each.usable else each.status for each in samples}
+    for comparison in comparisons:
+        if change := comparison.change(lead.key):
+            a, b = comparison.baseline, comparison.candidate
+            cells[a.label, a.board] = figures.duration(change.baseline_ns)
+            cells[b.label, b.board] = figures.duration(change.candidate_ns)
+    builds = dict.fromkeys(sample.label for sample in samples)
+    lines = [
+        Line(build, [cells.get((build, board), figures.UNKNOWN) for board in boards]) for build in builds
+    ]
+    sheet = Sheet("Build", [str(board) for board in boards], lines)
+    return Section(f"Boards side by side: {lead.key[1]}", ["Verdicts hold only within one board."], [sheet])
+
+
+def _stands_out(change: Change) -> bool:
+    kind = change.key[0]
+    if kind == "total" or change.verdict in ("slower", "faster"):
+        return True
+    if change.verdict == "inconclusive":
+        return change.gated and change.ratio is not None and abs(change.ratio - 1) > change.threshold
+    return change.verdict != "same" and kind != "api"
+
+
+def _line(comparison: Comparison, change: Change) -> Line:
+    times = map(figures.duration, (change.baseline_ns, change.candidate_ns))
+    cells = [*times, figures.ratio(change.ratio), interval(change), change.verdict]
+    return Line(change.key, cells, "; ".join(_notes(comparison, change)) or None, change.verdict)
+
+
+def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
+    if change.key != FRAME and (per := comparison.per_of(change.key)) != (comparison.per or "run"):
+        yield f"per {per}"
+    if change.before and change.after and change.key[0] != "total":
+        yield from _what_else(comparison, change.before, change.after, change.threshold)
+    if change.renamed:
+        yield "signature changed"
+    if change.verdict == "inconclusive" and change.detectable:
+        yield f"these runs could show a change of {figures.size(1 + change.detectable)} or more"
+
+
+def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float) -> Iterator[str]:
+    framed = comparison.change(FRAME) is not None
+    frames = [
+        (s.rows[FRAME].count or 1) if framed else 1 for s in (comparison.baseline, comparison.candidate)
+    ]
+    was, now = (
+        figures.count(row.count and row.count / n) for row, n in zip((before, after), frames, strict=True)
+    )
+    if was != now:
+        noun = "launches" if before.kind in ("kernel", "graph") else "count"
+        yield f"{noun}{' per frame' * framed} {was} -> {now}"
+        if comparison.per != PER_CALL and before.mean_ns and after.mean_ns:
+            each = after.mean_ns / before.mean_ns
+            yield f"{figures.size(each)} {'less' if each < 1 else 'more'} time per call"
+    for field, name in _LAUNCH_SETTINGS.items():
+        old, new = getattr(before, field), getattr(after, field)
+        if None not in (old, new) and old != new:
+            yield f"{name} {old} -> {new}"
+    if before.gpu_ns and after.gpu_ns and before.count and after.count:
+        old, new = before.gpu_ns / before.count, after.gpu_ns / after.count
+        if abs(new / old - 1) > threshold:
+            yield f"GPU time launched per range {figures.duration(old)} -> {figures.duration(new)}"
+
+
+def _method(comparison: Comparison) -> str:
+    a, b = len(comparison.baseline.rounds), len(comparison.candidate.rounds)
+    runs = figures.plural(min(a, b), "interleaved round") if comparison.interleaved else f"{a} and {b} runs"
+    if a == b == 1:
+        runs = "one run of each"
+    rows = Counter(change.verdict for change in comparison.changes if change.key[0] != "total")
+    tally = ", ".join(
+        f"{rows[verdict]} {verdict}" for verdict in ("slower", "faster", "added", "removed") if rows[verdict]
+    )
+    return f"From {runs}. Of {figures.plural(rows.total(), 'row')}: {tally}." if tally else f"From {runs}."
+
+
+def _energy(comparison: Comparison) -> Iterator[str]:
+    parts = []
+    for field, name, symbol in (("energy_j", "energy per run", "J"), ("power_w", "power", "W")):
+        before, after = comparison.baseline.mean(field), comparison.candidate.mean(field)
+        if before and after:
+            parts.append(f"{name} {figures.digits(before)} -> {figures.digits(after)} {symbol}")
+    if parts:
+        yield f"Whole board, profiler included: {', '.join(parts)}."

@@ -1,0 +1,59 @@
+"""Numbers as people read them. All in ASCII, which every terminal and log can take."""
+
+from math import floor, log10
+
+UNKNOWN = "-"
+
+
+def digits(value: float, significant: int = 3) -> str:
+    """Rounded, with its trailing zeros and without an exponent."""
+    if not value:
+        return "0"
+    rounded = float(f"{value:.{significant}g}")
+    return f"{value:.{max(significant - 1 - floor(log10(abs(rounded))), 0)}f}"
+
+
+def duration(ns: float | None) -> str:
+    if ns is None:
+        return UNKNOWN
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if abs(ns) >= size * 0.9995:
+            return f"{digits(ns / size)} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def count(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:.0f}" if value == round(value) or value >= 100 else digits(value)
+
+
+def percent(fraction: float | None) -> str:
+    return UNKNOWN if fraction is None else f"{fraction:.1%}"
+
+
+def ratio(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if not 1e-3 <= value < 1e4:
+        return f"{value:.0e}"
+    return digits(value, 4 if 1 <= value < 10 else 3)
+
+
+def change(value: float | None) -> str:
+    """A ratio in few characters: `+4.2%`, or `1/36` and `36x` once percentages stop being helpful."""
+    if value is None:
+        return UNKNOWN
+    if value >= 2:
+        return f"{digits(value, 2)}x"
+    return f"1/{digits(1 / value, 2)}" if value <= 0.5 else f"{value - 1:+.1%}"
+
+
+def size(value: float) -> str:
+    """How far a ratio is from 1, in either direction: `4.2%` or `35.8x`."""
+    factor = max(value, 1 / value)
+    return f"{digits(factor)}x" if factor >= 1.5 else f"{abs(value - 1):.1%}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,49 @@
+"""An outcome in every format. Each view loads its libraries only if it is asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from crossprof.analysis.outcome import Outcome
+from crossprof.findings import Finding
+from crossprof.report import records
+from crossprof.report.document import Document, Format
+from crossprof.report.sheets import Section
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def document(
+    outcome: Outcome, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
+) -> Document:
+    def html() -> str:
+        from crossprof.report.html import outcome_page
+
+        return outcome_page(outcome)
+
+    def junit() -> str:
+        from crossprof.report.junit import junit
+
+        return junit(outcome)
+
+    def csv() -> str:
+        return records.as_csv(records.changes(outcome.comparisons) or records.rows(outcome.samples))
+
+    views = {**text_views(sections, outcome.findings), "csv": csv, "html": html, "junit": junit}
+    return Document(outcome.findings, outcome.status, fields, views)
+
+
+def text_views(
+    sections: Callable[[], Sequence[Section]], findings: Sequence[Finding]
+) -> dict[Format, Callable[[], "RenderableType"]]:
+    def table() -> "RenderableType":
+        from crossprof.report.terminal import Page
+
+        return Page(sections())
+
+    def markdown() -> str:
+        from crossprof.report.markdown import markdown
+
+        return markdown(sections(), findings)
+
+    return {"table": table, "markdown": markdown}
