@@ -1,0 +1,210 @@
+"""The files that a build sees, from the working tree or from a commit, each known by its contents."""
+
+import hashlib
+import io
+import os
+import stat
+import tarfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from pathlib import Path, PurePosixPath
+
+from rich.filesize import decimal
+
+from crossprof.build import git, memory, sources
+from crossprof.config import FILE_NAME, STORE_NAME, Project
+from crossprof.findings import BuildError, UsageError
+
+MAX_FILES = 200_000
+MAX_BYTES = 20 * 10**9
+
+# A file's times move in ticks, so one written just now could be written again with no trace in them.
+_SETTLED_NS = 2 * 10**9
+_PROGRAM, _PLAIN = stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Versions are git's modes and object ids, so a clean working tree equals its commit."""
+
+    root: Path
+    source: PurePosixPath  # the folder to build, under the root
+    versions: Mapping[str, str]
+    commit: str | None = None
+    dirty: bool = False
+    blobs: Mapping[str, git.Blob] = field(default_factory=dict)  # empty for the working tree
+
+    def read(self, paths: Iterable[str]) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
+        """Each file's description, and a stream from which the caller must read exactly its size."""
+        if self.blobs:
+            return self._read_blobs(paths)
+        return (member for path in paths for member in self._read_file(path))
+
+    def contents(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        return ((member.name, stream.read(member.size)) for member, stream in self.read(paths))
+
+    def _read_blobs(self, paths: Iterable[str]) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
+        for repository, group in groupby(paths, lambda path: self.blobs[path].repository):
+            blobs = {path: self.blobs[path] for path in group}
+            for (path, blob), stream in zip(
+                blobs.items(), git.contents(repository, blobs.values()), strict=True
+            ):
+                link = os.fsdecode(stream.read(blob.size)) if stat.S_ISLNK(blob.mode) else None
+                yield _member(path, blob.mode, blob.size, link), stream
+
+    def _read_file(self, name: str) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
+        path = self.root / name
+        try:
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode):
+                with path.open("rb") as stream:
+                    yield _member(name, _mode(status), status.st_size, None), stream
+            else:
+                link = str(path.readlink()) if stat.S_ISLNK(status.st_mode) else None
+                yield _member(name, _mode(status), 0, link), io.BufferedReader(io.BytesIO())
+            changed = version(path) != self.versions[name]
+        except FileNotFoundError:
+            changed = True
+        if changed:
+            raise BuildError(
+                "source-changed", f"{path} changed while it was being read.", "Run again.", stage="build"
+            )
+
+
+def _member(name: str, mode: int, size: int, link: str | None) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.mode = stat.S_IMODE(mode) or 0o755
+    if link is not None:
+        member.type, member.linkname = tarfile.SYMTYPE, link
+    elif stat.S_ISDIR(mode):
+        member.type = tarfile.DIRTYPE
+    else:
+        member.size = size
+    return member
+
+
+def take(project: Project, ref: str | None, store: Path) -> Snapshot:
+    folder = sources.source_folder(project)
+    if not folder.is_dir():
+        raise UsageError(
+            "no-source", f"{folder} is not a folder.", "Correct `source` under [build].", stage="configure"
+        )
+    top = sources.repository(project) if ref else git.top_level(folder)
+    root = top or Path(os.path.commonpath([folder, project.folder.resolve()]))
+    source = PurePosixPath(folder.relative_to(root))
+
+    if ref:
+        commit = sources.resolve(project, ref)
+        tree = git.tree(root, commit)
+        blobs = {path: tree[path] for path in _wanted(root, tree, source, store)}
+        _check_size(root, sum(blob.size for blob in blobs.values()))
+        versions = {path: f"{blob.mode:o} {blob.id}" for path, blob in blobs.items()}
+        return Snapshot(root, source, versions, commit, blobs=blobs)
+
+    versions = _versions(root, _wanted(root, git.working_files(root) if top else _walk(root), source, store))
+    if top is None:
+        return Snapshot(root, source, versions)
+    changes = git.records(root, "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all")
+    dirty = any(
+        "D" in change[:2] or change[3:] in versions or (root / change[3:]).is_dir() for change in changes
+    )
+    return Snapshot(root, source, versions, git.commit(root, "HEAD"), dirty)
+
+
+def folder_versions(folder: Path, store: Path) -> dict[str, str]:
+    """The files of a folder, whatever git thinks of them."""
+    return _versions(folder, _wanted(folder, _walk(folder), PurePosixPath(), store))
+
+
+def _walk(root: Path) -> Iterator[str]:
+    """The files of a folder that has no git to say what to ignore, and its empty folders."""
+    for folder, folders, files in os.walk(root):
+        here = Path(folder)
+        if here != root and "pyvenv.cfg" in files:
+            folders.clear()
+            continue
+        if here != root and not (folders or files):
+            yield str(here.relative_to(root))
+        links = [name for name in folders if (here / name).is_symlink()]
+        folders[:] = [name for name in folders if name not in (".git", STORE_NAME)]
+        yield from (str((here / name).relative_to(root)) for name in (*files, *links))
+
+
+def _wanted(root: Path, listed: Iterable[str], source: PurePosixPath, store: Path) -> list[str]:
+    """Leaves out the store, our configuration, which may hold secrets, and what CMake made elsewhere."""
+    paths = sorted(set(islice(listed, MAX_FILES + 1)))
+    if len(paths) > MAX_FILES:
+        raise _too_large(root, f"more than {MAX_FILES:,} files")
+    stores = [store.resolve().relative_to(root)] if store.resolve().is_relative_to(root) else []
+    caches = {PurePosixPath(path).parent for path in paths if path.endswith("CMakeCache.txt")}
+    trees = tuple(f"{folder}/" for folder in (*stores, *caches) if not source.is_relative_to(folder))
+    names = {STORE_NAME, FILE_NAME, "CMakeCache.txt", "CMakeFiles"}
+    return [path for path in paths if not path.startswith(trees) and names.isdisjoint(path.split("/"))]
+
+
+def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
+    """Reads only the files whose inodes have changed. No tool can set an inode's change time back."""
+    statuses = {}
+    for name in paths:
+        try:
+            statuses[name] = os.lstat(f"{root}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+    _check_size(root, sum(status.st_size for status in statuses.values()))
+
+    place = memory.place("digests", str(root))
+    known: dict[str, str] = memory.recall(place) or {}
+    settled = time.time_ns() - _SETTLED_NS
+    versions, kept = {}, {}
+    for name, status in statuses.items():
+        if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
+            inode = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {name}"
+            versions[name] = known.get(inode) or version(root / name)
+            if status.st_ctime_ns < settled:
+                kept[inode] = versions[name]
+    if kept != known:
+        memory.keep(place, kept)
+    return versions
+
+
+def _mode(status: os.stat_result) -> int:
+    if stat.S_ISREG(status.st_mode):
+        return _PROGRAM if status.st_mode & stat.S_IXUSR else _PLAIN
+    return stat.S_IFMT(status.st_mode)
+
+
+def version(path: Path) -> str:
+    status = path.lstat()
+    digest = hashlib.sha1(f"blob {status.st_size}\0".encode(), usedforsecurity=False)
+    if stat.S_ISDIR(status.st_mode):
+        return "folder"
+    if stat.S_ISLNK(status.st_mode):
+        digest.update(os.fsencode(path.readlink()))
+    else:
+        try:
+            with path.open("rb") as stream:
+                hashlib.file_digest(stream, lambda: digest)
+        except PermissionError as error:
+            raise UsageError(
+                "unreadable-file",
+                f"Cannot read {path}: {error.strerror}.",
+                "Make it readable, or have git ignore it.",
+                stage="build",
+            ) from error
+    return f"{_mode(status):o} {digest.hexdigest()}"
+
+
+def _check_size(root: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise _too_large(root, f"{decimal(size)}, and the limit is {decimal(MAX_BYTES)}")
+
+
+def _too_large(root: Path, amount: str) -> UsageError:
+    return UsageError(
+        "sources-too-large",
+        f"The build would get a copy of {root}, which holds {amount}.",
+        "Have git ignore what the build does not need. `files` can still deploy ignored data.",
+        stage="build",
+    )
