@@ -86,4 +86,8 @@ def _search(
         library = read(path)
         if library is None or library.machine == by.machine:  # The loader passes over another machine's.
             return path, library
-    return next(filter(os.path.lexists, paths), None), None
+    # A link to an absolute path may well lead somewhere on the board.
+    broken = (
+        it for it in paths if os.path.lexists(it) and not (it.is_symlink() and it.readlink().is_absolute())
+    )
+    return next(broken, None), None

@@ -43,8 +43,8 @@ class Image:
 
     @property
     def target(self) -> str:
-        """As cuobjdump names it, which leaves out the f."""
-        return f"{'compute' if self.is_ptx else 'sm'}_{self.sm}{self.suffix.strip('f')}"
+        """As cuobjdump names it, which leaves the f out of a cubin's name."""
+        return f"compute_{self.sm}{self.suffix}" if self.is_ptx else f"sm_{self.sm}{self.suffix.strip('f')}"
 
 
 Unit = tuple[Image, ...]

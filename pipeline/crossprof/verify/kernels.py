@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, Literal, get_args
 
 from crossprof import platforms
 from crossprof.findings import Finding
@@ -18,7 +18,7 @@ _NAMEABLE = 16 << 20
 _UNITS_TO_NAME = 8
 _PTX_LAGS_CUDA = 4  # PTX 8 came with CUDA 12, and PTX 9 with 13
 
-_Fit = Literal["sass", "jit", "too-new", "none"]
+_Fit = Literal["sass", "jit", "too-new", "none"]  # from best to worst
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,10 @@ def _toolkit(file: IO[bytes], images: Sequence[Image]) -> int | None:
 
 def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
     fits = [_fit(unit, platform) for unit in code.units]
-    if code.relocatable and (again := {_fit(unit, platform) for unit in code.relocatable}):
-        fallback: _Fit = "none" if "none" in again else "too-new" if "too-new" in again else "jit"
-        fits = [fallback if fit == "none" and "sass" not in again else fit for fit in fits]
+    if "none" in fits and code.relocatable:
+        parts = [[image for image in unit if image.is_ptx] for unit in code.relocatable]
+        relinked = max((_fit(part, platform) for part in parts), key=get_args(_Fit).index)
+        fits = [relinked if fit == "none" else fit for fit in fits]
 
     def units(*kinds: _Fit) -> list[Unit]:
         return [unit for unit, fit in zip(code.units, fits, strict=True) if fit in kinds]
@@ -81,9 +82,9 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
         yield Finding(
             "partial-kernel-image",
             "warning",
-            f"{len(lacking)} of its {total} units with kernels have no code that {gpu} can run, so a launch "
-            f"of these would fail{_kernels(elf, lacking)}. Large libraries hold such units on purpose.",
-            f"If the code is yours: {rebuild[0].lower()}{rebuild[1:]}",
+            f"In {len(lacking)} of its {total} compiled units there is no code that {gpu} can run, so these "
+            f"kernels would fail to launch{_kernels(elf, lacking)}.",
+            f"{rebuild} Large libraries hold such units on purpose, and choose among them as they run.",
         )
     elif units("too-new"):
         images = (image for unit in (*lacking, *code.relocatable) for image in unit)
@@ -107,9 +108,8 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
         yield Finding(
             "jit-only",
             "warning",
-            f"{len(compiled)} of its {total} units with kernels have PTX but no machine code for {gpu}. The "
-            f"driver compiles them as they load, which is slow and may differ from nvcc's code"
-            f"{_kernels(elf, compiled)}.",
+            f"These kernels have PTX but no machine code for {gpu}{_kernels(elf, compiled)}. The driver "
+            "compiles them as they load, which is slow and may give other code than nvcc would.",
             rebuild,
         )
     if debug := [unit for unit in code.units if any(image.debug for image in unit)]:
@@ -121,7 +121,7 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
         )
 
 
-def _fit(unit: Unit, platform: Platform) -> _Fit:
+def _fit(unit: Sequence[Image], platform: Platform) -> _Fit:
     suited = [image for image in unit if _suits(image, platform)]
     if not suited:
         return "none"

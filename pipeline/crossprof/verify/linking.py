@@ -11,6 +11,7 @@ from crossprof.findings import Finding
 from crossprof.platforms import Platform
 from crossprof.verify import elf as elf_reader
 from crossprof.verify.chain import DRIVER, Chain, Need
+from crossprof.verify.elf import Elf
 from crossprof.verify.wording import demangled, some
 
 _SYSTEM = {
@@ -26,15 +27,21 @@ _STUB_FIX = "Stubs are for linking only. Do not ship them, and keep their folder
 OnBoard = Mapping[Wanted, Library]
 
 
-def judge(chain: Chain, platform: Platform, board: OnBoard | None) -> Iterator[Finding]:
-    """`board` has the answer for each library that is not shipped. Without it, the tables judge."""
+def judge(
+    chain: Chain, platform: Platform, board: OnBoard | None, on_path: Mapping[str, Elf]
+) -> Iterator[Finding]:
+    """`board` has the answer for each library that is not shipped; without it, the tables judge.
+
+    `on_path` holds the shipped libraries by name, since the board's libraries will find them too.
+    """
+    shipped = {**on_path, **{need.wanted.name: need.provider for need in chain.needs if need.provider}}
     for need in chain.needs:
         if need.shipped:
             found = _judge_shipped(need, platform)
         elif board is None:
             found = _judge_by_tables(need, platform)
         else:
-            found = _judge_on_board(need, board[need.wanted], chain, platform)
+            found = _judge_on_board(need, board[need.wanted], shipped, platform)
         yield from (replace(finding, path=str(need.by.path)) for finding in found)
     for finding in (*_conflicts(chain, board or {}), *_unknown(chain, platform, board)):
         yield replace(finding, path=str(chain.root.path))
@@ -112,7 +119,9 @@ def _no_runtime(name: str, platform: Platform) -> Finding:
     return Finding("cuda-runtime-mismatch", "error", message, fix)
 
 
-def _judge_on_board(need: Need, library: Library, chain: Chain, platform: Platform) -> Iterator[Finding]:
+def _judge_on_board(
+    need: Need, library: Library, shipped: Mapping[str, Elf], platform: Platform
+) -> Iterator[Finding]:
     name = need.wanted.name
     if library.path is None:
         if library.problem:
@@ -133,12 +142,11 @@ def _judge_on_board(need: Need, library: Library, chain: Chain, platform: Platfo
     if runtime := _RUNTIME.fullmatch(name):
         yield from runtime_too_new("It needs the", int(runtime[1]), platform)
     yield from _too_new(need, library.lacks, library.offers, f"the board's {name}", platform)
-    yield from _judge_further_down(name, library, chain)
+    yield from _judge_further_down(name, library, shipped)
 
 
-def _judge_further_down(name: str, library: Library, chain: Chain) -> Iterator[Finding]:
+def _judge_further_down(name: str, library: Library, shipped: Mapping[str, Elf]) -> Iterator[Finding]:
     """What a library of the board's needs in turn. A shipped library takes the place of the board's."""
-    shipped = {need.wanted.name: need.provider for need in chain.needs if need.provider}
     if misses := [each for each in library.misses if each not in shipped]:
         yield _missing(f"It needs {name}, which in turn needs {some(misses)}, and the board has none.")
     unmet = [

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,14 +54,13 @@ def named_as_library(path: Path) -> bool:
     return bool(_LIBRARY_NAME.fullmatch(path.name))
 
 
-def library_homes(paths: Sequence[Path]) -> list[Path]:
+def library_homes(files: Iterable[Path]) -> list[Path]:
     """The folders with shared libraries. Stubs are for the linker, and would hide the real thing."""
-    libraries = (path for path in walk(paths) if named_as_library(path) and head(path) == elf.MAGIC)
-    homes = {path.parent for path in libraries if path.parent.name != "stubs"}
+    homes = {path.parent for path in files if named_as_library(path) and path.parent.name != "stubs"}
     return sorted(homes, key=lambda home: (len(home.parts), home))
 
 
 def library_folders(folder: Path) -> list[str]:
     """Where the loader must look for the shipped libraries, relative to the folder."""
     with reading():
-        return [home.relative_to(folder).as_posix() for home in library_homes([folder])]
+        return [home.relative_to(folder).as_posix() for home in library_homes(walk([folder]))]

@@ -1,6 +1,7 @@
 """Puts the rules together."""
 
 import difflib
+import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -87,9 +88,16 @@ class _Inspection:
 
     def run(self, paths: Sequence[Path], libraries: BoardLibraries | None) -> None:
         # A library is listed under its own name rather than a link's.
-        for path in sorted(shipment.walk(paths), key=Path.is_symlink):
+        found = sorted(shipment.walk(paths), key=Path.is_symlink)
+        for path in found:
             self._meet(path, named=path in paths)
-        chains = self._chains(shipment.library_homes(paths))
+        homes = shipment.library_homes(found)
+        on_path = {
+            it.name: elf
+            for it in filter(shipment.named_as_library, found)
+            if it.parent in homes and (elf := self._read(it))
+        }
+        chains = self._chains(homes)
         wanted = [need.wanted for each in chains for need in each.needs if not need.shipped]
         board = libraries.find(wanted, self.platform.machine) if libraries else None
         if libraries and board is None:
@@ -97,10 +105,10 @@ class _Inspection:
             self.findings.append(Finding("cannot-tell", "note", message))
         platform = linking.with_compat_driver(self.platform, board)
         for each in chains:
-            self._judge(each.root, linking.judge(each, platform, board))
+            self._judge(each.root, linking.judge(each, platform, board, on_path))
         for elf in self._native():
             self._judge(elf, self._judge_code(elf, platform))
-        all_read = len(self._native()) == len(self.files)
+        all_read = sum(bool(elf.sections) for elf in self._native()) == len(self.files)
         if all_read and not any(code.units for code in self._code.values()):
             message = "These files hold no CUDA kernel."
             fix = "That is as it should be if the GPU work is in the board's libraries, such as TensorRT."
@@ -120,7 +128,7 @@ class _Inspection:
             self._corrupt(path, "it is empty")
 
     def _read(self, path: Path, *, named: bool = False) -> Elf | None:
-        real = path.resolve()
+        real = Path(os.path.realpath(path))
         if real not in self._elves:
             self._elves[real] = None
             try:

@@ -1,11 +1,13 @@
 """Lists of names in a message."""
 
+import re
 from collections.abc import Iterable
 
 import pycxxfilt
 
 _MOST_NAMES = 4
 _LONGEST = 70
+_STATIC_PREFIX = re.compile(r"^__nv_static_\w+?_(?=_Z)")  # what -rdc puts before a static kernel's name
 
 
 def some(names: Iterable[str], *, of_more: bool = False) -> str:
@@ -21,6 +23,7 @@ def _cut(name: str) -> str:
 
 
 def demangled(symbol: str) -> str:
+    symbol = _STATIC_PREFIX.sub("", symbol)
     try:
         return (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or symbol
     except ValueError:
