@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from errno import EDQUOT, ENOSPC
@@ -44,9 +44,11 @@ class Experiment:
 
     def table(self) -> pl.DataFrame:
         """The runs of the rounds that the manifest lists and has not dropped."""
-        paths = [self._round_file(round) for round in self.manifest.rounds if not round.dropped]
+        paths = [
+            str(self._round_file(round).absolute()) for round in self.manifest.rounds if not round.dropped
+        ]
         try:
-            return read_tables(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
+            return _scan(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
         except (OSError, pl.exceptions.PolarsError) as error:
             raise _corrupt(self.folder, error) from error
 
@@ -130,7 +132,7 @@ class Store:
             try:
                 found.append(Experiment(self.folder / name))
             except Failure as failure:
-                self.findings.append(left_out(failure))
+                self.findings.append(_left_out(failure))
         return sorted(found, key=lambda experiment: experiment.manifest.created.timestamp())
 
     def find(self, name: str) -> Experiment:
@@ -163,11 +165,36 @@ class Store:
             related=self.findings,
         )
 
+    def digests(self, experiments: Sequence[Experiment]) -> pl.DataFrame:
+        """Their digests, with a column `id`. A stored digest only saves the time of reading the rounds."""
+        files = {
+            str(each.folder.absolute() / DIGEST): each.manifest.id
+            for each in experiments
+            if each.manifest.finished
+        }
+        try:
+            stored = _scan(list(files), DIGEST_SCHEMA, path_column="id").with_columns(
+                pl.col("id").replace(files)
+            )
+            tables = [stored.collect()] if files else []
+            rest = [each for each in experiments if not each.manifest.finished]
+        except (OSError, pl.exceptions.PolarsError):
+            if len(experiments) > 1:  # close in on the damaged one
+                half = len(experiments) // 2
+                return pl.concat([self.digests(experiments[:half]), self.digests(experiments[half:])])
+            tables, rest = [], list(experiments)
+        for each in rest:
+            try:
+                tables.append(each.digest().with_columns(id=pl.lit(each.manifest.id)))
+            except Failure as failure:
+                self.findings.append(_left_out(failure))
+        return pl.concat([pl.DataFrame(schema={**DIGEST_SCHEMA, "id": pl.String}), *tables])
+
     def _ids(self) -> list[str]:
         return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
 
 
-def left_out(failure: Failure) -> Finding:
+def _left_out(failure: Failure) -> Finding:
     """One unreadable experiment among many is only a warning."""
     found = failure.finding
     return Finding(
@@ -175,7 +202,7 @@ def left_out(failure: Failure) -> Finding:
     )
 
 
-def read_tables(paths: list[Path], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
+def _scan(paths: list[str], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
     """Read by column name, so that versions which add columns can open each other's tables."""
     return pl.scan_parquet(
         paths,

@@ -21,6 +21,15 @@ Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, 
 Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]
 
 
+def failure_document(findings: Sequence[Finding], status: Status) -> Document:
+    """Every view of a job that failed before it had an experiment."""
+    from crossprof.analysis.outcome import Outcome
+    from crossprof.report import views
+    from crossprof.report.sheets import Section
+
+    return views.document(Outcome([], findings, status), {}, lambda: [Section("Nothing was measured")])
+
+
 def experiment_document(
     store: Store,
     experiment: Experiment,

@@ -22,7 +22,7 @@ _LAUNCH_SETTINGS = {
 
 
 def section(comparison: Comparison, *, fold: bool = True) -> Section:
-    shown = [change for change in comparison.changes if not fold or _stands_out(change)]
+    shown = [change for change in comparison.changes if not fold or stands_out(change)]
     shown = shown[: len(comparison.totals) + _MOST_ROWS] if fold else shown
     rest = Counter(change.verdict for change in set(comparison.changes) - set(shown))
     tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(rest.items(), reverse=True))
@@ -48,18 +48,20 @@ def unit(comparison: Comparison) -> str:
     return names.label(("kernel", comparison.per or "run"))
 
 
+def leading(comparison: Comparison) -> list[Change]:
+    """The totals that are in the comparison's unit, or failing those, the row that changed most."""
+    timed = [change for change in comparison.changes if change.ratio]
+    alike = [change for change in timed if not comparison.per or comparison.per_of(change.key) != "run"]
+    return [change for change in alike if change.key[0] == "total"] or alike[:1]
+
+
 def answer(comparison: Comparison) -> str:
     if comparison.work_vanished:
         return "most of the GPU work is gone"
-    totals = [change for change in comparison.totals if change.ratio]
-    if comparison.per:
-        totals = [change for change in totals if comparison.per_of(change.key) != "run"]
-    leading = [change for change in totals if change.key != WALL or change.verdict == "slower"] or totals
-    leading = (
-        leading or [change for change in comparison.changes if change.ratio and change.key[0] != "total"][:1]
-    )
+    changes = leading(comparison)
+    changes = [change for change in changes if change.key != WALL or change.verdict == "slower"] or changes
     return (
-        ", ".join(f"{names.label(change.key)} {phrase(change)}" for change in leading) or "no times in common"
+        ", ".join(f"{names.label(change.key)} {phrase(change)}" for change in changes) or "no times in common"
     )
 
 
@@ -112,7 +114,7 @@ def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) 
     return Section(f"Boards side by side: {lead.key[1]}", ["Verdicts hold only within one board."], [sheet])
 
 
-def _stands_out(change: Change) -> bool:
+def stands_out(change: Change) -> bool:
     kind = change.key[0]
     if kind == "total" or change.verdict in ("slower", "faster"):
         return True

@@ -50,9 +50,12 @@ def change(value: float | None) -> str:
 
 
 def size(value: float) -> str:
-    """How far a ratio is from 1, in either direction: `4.2%` or `35.8x`."""
+    """How far a ratio is from 1, in either direction: `4.2%` or `35.8x`.
+
+    "25% faster" can be read in two ways, so gains turn to factors early.
+    """
     factor = max(value, 1 / value)
-    return f"{digits(factor)}x" if factor >= 1.5 else f"{abs(value - 1):.1%}"
+    return f"{digits(factor)}x" if not 0.9 < value < 1.5 else f"{abs(value - 1):.1%}"
 
 
 def plural(number: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -85,7 +85,7 @@ def ranking(outcome: Outcome) -> list[Record]:
     ]
 
 
-def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
+def as_csv(records: Iterable[Mapping[str, Any]]) -> str:
     """Each metric gets a column, and no text can be taken for a formula."""
     flat = [dict(_cells(record)) for record in records]
     text = io.StringIO()

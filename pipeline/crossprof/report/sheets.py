@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from crossprof.analysis.names import labels
 from crossprof.analysis.rows import Key
 
-_WORD_COLUMNS = ("verdict", "status", "label", "commit", "builds", "boards", "trend", "commits")
+_WORD_COLUMNS = ("verdict", "status", "commit", "what", "trend")
+BARS = "▁▂▃▄▅▆▇█"
 
 
 @dataclass(frozen=True)

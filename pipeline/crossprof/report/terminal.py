@@ -8,9 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from crossprof.report.sheets import Section, Sheet, printable
+from crossprof.report.sheets import BARS, Section, Sheet, printable
 
 _COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added": "cyan", "removed": "cyan"}
+_PLAIN_BARS = str.maketrans(BARS, "_.-:=+*#")
 _GAP = "  "
 _WIDEST = 120  # beyond it, the eye loses the line between a name and its numbers
 _NARROWEST_NAME = 8
@@ -29,7 +30,9 @@ class Page:
             yield from (_paragraph(remark, width) for remark in section.remarks)
             for sheet in section.sheets:
                 yield Text()
-                yield from _draw(sheet, width)
+                for line in _draw(sheet, width):
+                    line.plain = line.plain.translate(_PLAIN_BARS if options.ascii_only else {})
+                    yield line
 
 
 def _paragraph(text: str, width: int, style: str = "", indent: str = "") -> Text:

@@ -1,0 +1,158 @@
+"""Each row's course over many experiments."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from crossprof.analysis import names
+from crossprof.analysis.comparison import threshold
+from crossprof.analysis.judgement import measurement
+from crossprof.analysis.rows import FRAME, TOTALS, Key
+from crossprof.analysis.shifts import LASTING, Series, Shift, shifts
+from crossprof.manifest import Cell, Manifest
+
+
+@dataclass(frozen=True)
+class Point:
+    """One build in one experiment. A nightly one has the baseline that ran beside it."""
+
+    manifest: Manifest
+    cell: Cell
+    baseline: Cell | None
+
+    @property
+    def commit(self) -> str | None:
+        return self.cell.built.commit if self.cell.built else None
+
+    @property
+    def baseline_commit(self) -> str | None:
+        return self.baseline.built.commit if self.baseline and self.baseline.built else None
+
+
+@dataclass(frozen=True)
+class Trend:
+    key: Key
+    values: Series  # one for each point of the track; NaN where the row is missing
+    latest_ns: float
+    shifts: Sequence[Shift]
+
+
+@dataclass(frozen=True)
+class Track:
+    """The experiments that measured one build alike on one board, oldest first."""
+
+    points: Sequence[Point]
+    rebased: Sequence[int]  # the points at which the baseline became another commit
+    trends: Sequence[Trend]  # of the newest point's rows
+
+    @property
+    def newest(self) -> Point:
+        return self.points[-1]
+
+    @property
+    def relative(self) -> bool:
+        """Values are ratios to the baseline, which cancels the room and the board. Otherwise, nanoseconds."""
+        return self.newest.baseline is not None
+
+
+def tracks(manifests: Sequence[Manifest], digests: pl.DataFrame, patterns: Sequence[str] = ()) -> list[Track]:
+    """`digests` has a column `id`. The most recent track comes last."""
+    times = _Times(digests)
+    grouped: dict[object, dict[str, Point]] = defaultdict(dict)
+    for manifest in manifests:
+        for point in _points(manifest):
+            if all(times.has(manifest, cell) for cell in (point.cell, point.baseline) if cell):
+                alike = measurement(manifest, point.cell.board, point.cell.build), point.baseline is None
+                # A repeat takes its night's place: the first result was singled out for being bad.
+                grouped[alike][manifest.confirms or manifest.id] = point
+    found = [_track(list(points.values()), times, patterns) for points in grouped.values()]
+    return sorted(found, key=lambda track: track.newest.manifest.created.timestamp())
+
+
+def _points(manifest: Manifest) -> Iterator[Point]:
+    cells = {(cell.board, cell.build): cell for cell in manifest.cells if cell.status == "ok"}
+    first = next(iter(manifest.builds), "")
+    for (board, build), cell in cells.items():
+        if manifest.command != "nightly" or len(manifest.builds) == 1:
+            yield Point(manifest, cell, None)
+        elif build != first and (board, first) in cells:
+            yield Point(manifest, cell, cells[board, first])
+
+
+class _Times:
+    """The digests as arrays: each cell's row numbers, and the logarithms of their times per frame or run."""
+
+    def __init__(self, digests: pl.DataFrame) -> None:
+        keys = digests.select("kind", "name").unique().with_row_index("row")
+        self.keys: list[Key] = keys.select("kind", "name").rows()
+        self.loose = [(kind, names.identity(name) if kind == "kernel" else name) for kind, name in self.keys]
+        is_frame = (pl.col("kind") == FRAME[0]) & (pl.col("name") == FRAME[1])
+        cells = (
+            digests.join(keys, on=["kind", "name"])
+            .group_by("id", "board", "build")
+            .agg("row", (pl.col("total_ns") / pl.col("count").filter(is_frame).first().fill_null(1)).log())
+        )
+        ends = np.cumsum(cells["row"].list.len().to_numpy())[:-1]
+        rows, logs = (np.split(cells[column].explode().to_numpy(), ends) for column in ("row", "total_ns"))
+        self._cells = dict(
+            zip(cells.select("id", "board", "build").rows(), zip(rows, logs, strict=True), strict=False)
+        )
+
+    def has(self, manifest: Manifest, cell: Cell) -> bool:
+        return (manifest.id, cell.board, cell.build) in self._cells
+
+    def of(self, manifest: Manifest, cell: Cell) -> tuple[NDArray[np.intp], Series]:
+        return self._cells[manifest.id, cell.board, cell.build]
+
+    def matrix(self, wanted: Sequence[int], cells: Sequence[tuple[Manifest, Cell]]) -> Series:
+        """A line for each wanted row. A kernel whose signature changed carries on its line."""
+        exact = np.full(len(self.keys), len(wanted))  # the spare last line takes the rows that are not wanted
+        exact[list(wanted)] = np.arange(len(wanted))
+        uses = Counter(self.loose[row] for row in wanted)
+        lines = {self.loose[row]: line for line, row in enumerate(wanted) if uses[self.loose[row]] == 1}
+        loose = np.array([lines.get(key, len(wanted)) for key in self.loose])
+        matrix = np.full((len(wanted) + 1, len(cells)), np.nan)
+        for column, cell in enumerate(cells):
+            rows, logs = self.of(*cell)
+            matrix[loose[rows], column] = logs
+            matrix[exact[rows], column] = logs
+        return matrix[:-1]
+
+
+def _track(points: Sequence[Point], times: _Times, patterns: Sequence[str]) -> Track:
+    newest = points[-1]
+    rows = times.of(newest.manifest, newest.cell)[0].tolist()
+    logs = times.matrix(rows, [(point.manifest, point.cell) for point in points])
+    latest = np.exp(logs[:, -1]).tolist()
+    if newest.baseline:
+        logs -= times.matrix(rows, [(point.manifest, point.baseline) for point in points if point.baseline])
+    rebased = [
+        index for index, (a, b) in enumerate(pairwise(points), 1) if a.baseline_commit != b.baseline_commit
+    ]
+    settings, trends = newest.manifest.compare, []
+    for row, line, ns in zip(rows, logs, latest, strict=True):
+        key = times.keys[row]
+        if not patterns or any(names.matches(key, pattern) for pattern in patterns):
+            ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
+            found = [] if ignored else list(_shifts(line, rebased, threshold(key, settings)))
+            trends.append(Trend(key, np.exp(line), ns, found))
+    return Track(points, rebased, sorted(trends, key=_place))
+
+
+def _shifts(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[Shift]:
+    """Every ratio jumps when the baseline moves, so each baseline's stretch is searched on its own."""
+    for start, stop in pairwise([0, *rebased, len(line)]):
+        if stop - start >= 2 * LASTING:
+            known = start + np.flatnonzero(~np.isnan(line[start:stop]))
+            for shift in shifts(line[known], threshold):
+                yield replace(shift, start=int(known[shift.start]), end=int(known[shift.end]))
+
+
+def _place(trend: Trend) -> tuple[int, bool, float, Key]:
+    rank = TOTALS.index(trend.key) if trend.key in TOTALS else len(TOTALS) + (trend.key[0] == "api")
+    return rank, not trend.shifts, -trend.latest_ns, trend.key
