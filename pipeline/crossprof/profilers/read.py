@@ -7,8 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.findings import UsageError
-from crossprof.profilers import database
-from crossprof.profilers.nsys import export
+from crossprof.profilers import database, text
+from crossprof.profilers.ncu import report as ncu_report
+from crossprof.profilers.nsys import export as nsys_export
+from crossprof.profilers.nsys import report as nsys_report
+from crossprof.profilers.nvprof import export as nvprof_export
 from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.table import KINDS, Kind
 
@@ -16,8 +19,9 @@ from crossprof.table import KINDS, Kind
 def read(
     path: Path, *, kinds: Collection[Kind] | None = None, frame: str | None = None, skip: int = 0
 ) -> Reading:
+    """The rows of these kinds (by default all), longest first within each kind."""
     try:
-        reading = _read(path, Request(frozenset(kinds or KINDS), frame, skip))
+        reading = read_file(path, Request(frozenset(kinds or KINDS), frame, skip))
     except Unreadable as error:
         raise UsageError(error.code, f"{path} {error}.", error.fix, stage="read", path=path) from error
     except OSError as error:
@@ -27,6 +31,26 @@ def read(
     return replace(reading, table=reading.table.sort(order, nulls_last=True))
 
 
-def _read(path: Path, request: Request) -> Reading:
+def read_file(path: Path, request: Request) -> Reading:
+    if path.exists() and not path.is_file():
+        raise Unreadable("is not a regular file", "Save the profiler's output to a file, and give its path.")
+    with path.open("rb") as file:
+        start = file.read(100)
+    if start.startswith(database.MAGIC):
+        return _read_database(path, request)
+    if start.startswith(nsys_report.REPORT_MAGIC) or nsys_report.STREAM_MAGIC.search(start):
+        return nsys_report.read(path, request)
+    if start.startswith(ncu_report.MAGIC):
+        return ncu_report.read(path, request)
+    return text.read(path, request)
+
+
+def _read_database(path: Path, request: Request) -> Reading:
     with database.open_database(path) as opened:
-        return export.read(opened, request)
+        tables = opened.tables
+    if nsys_export.SIGNATURE in tables:
+        return nsys_export.read(path, request)
+    if nvprof_export.SIGNATURE in tables:
+        return nvprof_export.read([path], request)
+    fix = "Give the output of `nsys export --type sqlite` or of `nvprof --export-profile`."
+    raise Unreadable("is an SQLite database, but not one of nsys or nvprof", fix, "unknown-format")

@@ -1,14 +1,15 @@
 """From single events to the rows of one run. Every source that lists events comes through here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
 from crossprof.findings import Finding
 from crossprof.profilers.frames import marker
 from crossprof.profilers.reading import Request, Unreadable
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
+from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, RUN_SCHEMA, WALL_TIME, Kind, run_table
 
 SHAPE = ("grid", "block", "registers", "shared_bytes")
 # The columns behind a launch's shape, as nsys's and nvprof's databases both have them.
@@ -44,10 +45,13 @@ class Trace:
     span: tuple[int, int] | None = None  # when the capture began and ended
 
 
-def tabulate(trace: Trace, request: Request) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
-    findings = _unfinished_ranges(trace) if "nvtx" in request.kinds else ()
-    if request.links_launches:
+def tabulate(trace: Trace, request: Request, delay: float = 0) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
+    """The wanted rows, leaving out the first `delay` seconds."""
+    if request.links_launches or delay:
         trace = _link_launches(trace)
+    if delay and trace.span:
+        trace = _between(trace, min(trace.span[0] + round(delay * 1e9), trace.span[1]), None)
+    findings = _unfinished_ranges(trace) if "nvtx" in request.kinds else ()
     frame_rows = []
     if request.frame is not None:
         trace, frame_time = _keep_frames(trace, request.frame, request.skip)
@@ -56,6 +60,15 @@ def tabulate(trace: Trace, request: Request) -> tuple[pl.DataFrame, tuple[Findin
     if "total" in request.kinds:
         rows += [_totals(trace), *frame_rows]
     return pl.concat([run_table([]), *rows]), findings
+
+
+def listed(launches: Iterable[Mapping[str, Any]], request: Request) -> tuple[pl.DataFrame, bool]:
+    """The wanted rows of a plain list of GPU work with its kinds and shapes, and whether any is a kernel."""
+    schema = pl.Schema({**RUN_SCHEMA, "start": pl.Int64(), "duration": pl.Int64()})
+    work = pl.DataFrame(list(launches), schema=schema)
+    events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
+    table, _ = tabulate(Trace(events, work.filter(kind="kernel").select("name", "start", *SHAPE)), request)
+    return table, not events["kernel"].is_empty()
 
 
 def commonest_shapes(launches: pl.DataFrame) -> pl.DataFrame:

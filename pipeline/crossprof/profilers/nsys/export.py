@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.database import Database, named
+from crossprof.profilers.database import Database, named, open_database
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
 from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.trace import CUPTI_SHAPE, Trace, shapes, tabulate
 from crossprof.table import Kind
+
+SIGNATURE = "StringIds"
 
 _TABLES: dict[Kind, str] = {
     "kernel": "CUPTI_ACTIVITY_KIND_KERNEL",
@@ -29,11 +32,12 @@ _DOMAINS = "eventType = 75"
 SHAPES_PER_KERNEL = 1000
 
 
-def recognises(database: Database) -> bool:
-    return "StringIds" in database.tables
+def read(path: Path, request: Request) -> Reading:
+    with open_database(path) as database:
+        return _read(database, request)
 
 
-def read(database: Database, request: Request) -> Reading:
+def _read(database: Database, request: Request) -> Reading:
     readers = {"api": _calls, "nvtx": _ranges}
     events = {
         kind: readers[kind](database) if kind in readers else _work(database, kind, request)
@@ -104,16 +108,25 @@ def _ranges(database: Database) -> pl.DataFrame:
             f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_DOMAINS}"
         )
     }
-    ranges = database.integers("NVTX_EVENTS", {**_TIMES, "thread": "globalTid"}, _RANGES)
+    # A range that was still open has no end or, in most versions, is given the capture's.
+    columns = {"start": "start", "duration": f"nullif(end, {_duration(database) or 'NULL'}) - start"}
+    ranges = database.integers("NVTX_EVENTS", {**columns, "thread": "globalTid"}, _RANGES)
     labels = database.each(f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_RANGES} ORDER BY rowid")
     names = [range_name(domains.get((process, number)), text) for process, number, text in labels]
     return ranges.with_columns(name=pl.Series(names, dtype=pl.String))
 
 
+def _duration(database: Database) -> int | None:
+    """How long the capture ran. Exports before 2022 do not say."""
+    if "duration" not in database.columns("ANALYSIS_DETAILS"):
+        return None
+    ((duration,),) = database.rows("SELECT CAST(max(duration) AS INTEGER) FROM ANALYSIS_DETAILS")
+    return duration or None
+
+
 def _span(database: Database) -> tuple[int, int] | None:
-    if database.has_rows("ANALYSIS_DETAILS"):
-        return 0, database.rows("SELECT max(duration) FROM ANALYSIS_DETAILS")[0][0]
-    return database.span(_TABLES.values())
+    duration = _duration(database)
+    return (0, duration) if duration else database.span(_TABLES.values())
 
 
 def _device(database: Database) -> str | None:

@@ -1,0 +1,81 @@
+"""ncu's CSV. The details and per-kernel pages have a row for each metric; the raw page, for each launch."""
+
+import re
+from collections.abc import Sequence
+
+from crossprof.profilers.ncu import launches
+from crossprof.profilers.ncu.launches import DURATION, Launch
+from crossprof.profilers.numbers import meanings
+from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.sheets import Row, Sheet
+
+_IDENTITY = ("id", "process id", "kernel name", "block size", "grid size", "device")
+_UNCOLLECTED = {"n/a", "nan", "(!) n/a", "(!) nan"}
+
+
+def recognises(sheet: Sheet) -> bool:
+    if sheet.has("metric name"):
+        return sheet.has("kernel name") and (sheet.has("metric value") or sheet.has("invocations", "average"))
+    return sheet.has("id", "kernel name") and any("__" in column for column in sheet.columns)
+
+
+def read(sheets: Sequence[Sheet], request: Request) -> Reading:
+    found = [it for sheet in sheets for it in (_by_metric if sheet.has("metric name") else _by_launch)(sheet)]
+    devices = (row.text("device__attribute_display_name") for sheet in sheets for row in sheet.rows)
+    return launches.read(found, next(filter(None, devices), None), request)
+
+
+def _launch(row: Row) -> Launch:
+    def numbers(column: str) -> list[str]:
+        return re.findall(r"\d+", row.text(column))
+
+    return Launch(
+        row.required("kernel name"),
+        count=row.count("invocations") if row.sheet.has("invocations") else 1,
+        grid="x".join(numbers("grid size")) or None,
+        block="x".join(numbers("block size")) or None,
+        capability=tuple(map(int, [*numbers("cc"), "0"][:2])),  # a spreadsheet saves 11.0 as 11
+    )
+
+
+def _is_metric(text: str) -> bool:
+    """Some cells hold settings, such as CachePreferNone."""
+    return bool(meanings(text)[0]) or text.casefold() in _UNCOLLECTED
+
+
+def _by_launch(sheet: Sheet) -> list[Launch]:
+    names = {column: sheet.header[index] for column, index in sheet.columns.items() if "__" in column}
+    found = []
+    for row in sheet.rows:
+        if len(row.cells) <= max(sheet.columns[column] for column in names):
+            raise row.fault("is cut short")
+        launch = _launch(row)
+        launch.metrics = {
+            name: row.measure(column) for column, name in names.items() if _is_metric(row.text(column))
+        }
+        for column in filter(sheet.has, DURATION):
+            row.time(column)  # refuses a duration that has lost its unit
+        found.append(launch)
+    return found
+
+
+def _by_metric(sheet: Sheet) -> list[Launch]:
+    found: dict[tuple[str, ...], Launch] = {}
+    for row in sheet.rows:
+        if len(row.cells) <= sheet.columns.get("metric value", sheet.columns.get("average", 0)):
+            raise row.fault("is cut short")
+        identity = tuple(map(row.text, _IDENTITY))
+        if identity not in found:
+            found[identity] = _launch(row)
+        launch, label, unit = found[identity], row.text("metric name"), row.text("metric unit")
+        if label in DURATION:
+            row.time("metric value", "average", unit=unit)  # refuses what is not a time
+            if sheet.has("invocations"):
+                launch.extremes = row.time("minimum", unit=unit), row.time("maximum", unit=unit)
+        if label and _is_metric(row.text("metric value", "average")):  # the rows of rules have no label
+            value = row.measure("metric value", "average", unit=unit)
+            # Memory Throughput is a percentage in one section and a rate in another.
+            if label == "Memory Throughput" and value[1] != "%":
+                label = f"{row.text('section name')}: {label}"
+            launch.metrics.setdefault(label, value)
+    return list(found.values())

@@ -1,0 +1,46 @@
+"""ncu's own report (.ncu-rep), through NVIDIA's reader if it is installed."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from crossprof.profilers.ncu import launches
+from crossprof.profilers.numbers import in_base_unit
+from crossprof.profilers.reading import Reading, Request, Unreadable
+
+MAGIC = b"NVR\0"
+EXPORT = "  ncu --import REPORT --csv --page raw --print-units base > report.csv"
+
+
+def read(path: Path, request: Request) -> Reading:
+    try:
+        import ncu_report
+    except ImportError:
+        raise Unreadable(
+            "is a report of Nsight Compute, which takes NVIDIA's own reader",
+            f"Install it with `pip install 'crossprof[ncu]'`, or read the output of:\n{EXPORT}",
+            "needs-export",
+        ) from None
+    try:
+        report = ncu_report.load_report(path)
+        actions = [action for stream in report for action in stream]
+    except (RuntimeError, ValueError) as error:
+        raise _damaged() from error
+    if not actions:  # ncu writes no report for nothing, and its reader takes a damaged one for empty
+        raise _damaged()
+    device = actions[0].metric_by_name("device__attribute_display_name")
+    return launches.read([_launch(action) for action in actions], device and device.value(), request)
+
+
+def _launch(action: Any) -> launches.Launch:
+    launch = launches.Launch(action.name(action.NameBase_MANGLED))
+    for name in action.metric_names():
+        metric = action[name]
+        if isinstance(value := metric.value(), int | float) and math.isfinite(value):
+            launch.metrics[name] = in_base_unit(float(value), metric.unit())
+    return launch
+
+
+def _damaged() -> Unreadable:
+    fix = f"Copy it again. If it is whole, read the output of the ncu that wrote it:\n{EXPORT}"
+    return Unreadable("is a report of Nsight Compute that is damaged, or too new for its reader", fix)
