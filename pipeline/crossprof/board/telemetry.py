@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean, median
 
 from crossprof.manifest import Conditions
@@ -23,6 +24,11 @@ class _Reading:
     mhz: dict[str, float]
     temperatures: list[float]
     watts: float | None
+
+
+def script() -> str:
+    """The shell functions that print the lines."""
+    return Path(__file__).with_name("conditions.sh").read_text(encoding="utf-8")
 
 
 def _reading(line: str) -> _Reading:

@@ -1,0 +1,130 @@
+"""`doctor`: everything that would stop or spoil a run, here and on the boards."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from crossprof.commands.options import Argument, ConfigFile
+from crossprof.events import Notify
+from crossprof.findings import Status
+from crossprof.report.document import Document
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from crossprof.experiment.checkup import BoardCheckup, MachineCheckup
+
+_SUDO = {
+    "root": "not needed: the user is root",
+    "free": "needs no password",
+    "password": "needs a password",
+    "denied": "not allowed",
+}
+
+
+def doctor(
+    notify: Notify,
+    board: Annotated[str | None, Argument("Check only this board. Without a configuration, a host.")] = None,
+    config: ConfigFile = None,
+) -> Document:
+    """Check this machine and the boards, and list every problem with its fix."""
+    from multiprocessing.pool import ThreadPool  # whose threads, unlike an executor's, let Ctrl-C exit
+
+    from crossprof.config import Board, Config
+    from crossprof.experiment.checkup import check_board, check_machine
+
+    machine = check_machine(config)
+    settings = machine.project.config if machine.project else Config()
+    boards = {} if board else settings.boards
+    with machine.check():
+        if board and machine.project:
+            boards = {board: settings.board(board)}
+        elif board and machine.status != Status.USAGE:
+            boards = {board: Board(host=board)}
+    with ThreadPool(max(len(boards), 1)) as pool:
+        results = pool.map(lambda it: check_board(it, settings, notify), boards.values(), chunksize=1)
+    checked = dict(zip(boards, results, strict=True))
+
+    findings = [*machine.findings, *(it.at(board=name) for name in checked for it in checked[name].findings)]
+    status = Status.worst(it.status for it in (machine, *results))
+    fields = {
+        "ok": status == Status.OK,
+        "boards": [{"board": name, "host": boards[name].host, **_fields(checked[name])} for name in boards],
+    }
+    sections = {"This machine": _machine_rows(machine)}
+    sections |= {
+        f"Board {name}": [("host", boards[name].host), *_board_rows(checked[name])] for name in boards
+    }
+    return Document(findings, status, fields, {"table": lambda: _view(sections, healthy=not findings)})
+
+
+def _fields(checkup: "BoardCheckup") -> dict[str, Any]:
+    from crossprof.board.probe import Facts
+
+    found = checkup.survey
+    platform = found.platform if isinstance(found, Facts) else None
+    plain = ("machine_id", "model", "l4t", "cuda", "sudo", "workdir", "free_bytes", "holder")
+    return {
+        "ok": checkup.status == Status.OK,
+        "module": platform and platform.module and platform.module.name,
+        "jetpack": platform and platform.release and platform.release.jetpack,
+        "sm": platform and f"sm_{platform.sm}",
+        **{name: found and getattr(found, name) for name in plain},
+        "profiler": checkup.profiler and checkup.profiler.path,
+        "profilers": [
+            {"tool": it.tool, "version": it.version, "path": it.path, "problem": it.problem}
+            for it in (found.profilers if found else ())
+        ],
+    }
+
+
+def _machine_rows(checkup: "MachineCheckup") -> list[tuple[str, str]]:
+    from rich.filesize import decimal
+
+    return [
+        ("project", str(checkup.project.folder) if checkup.project else "none"),
+        ("Docker", f"answers at {checkup.docker}" if checkup.docker else "does not answer"),
+        ("ssh", checkup.ssh or "missing"),
+        ("git", checkup.git or "missing"),
+        ("disk", f"{decimal(checkup.free_bytes)} free"),
+    ]
+
+
+def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
+    from rich.filesize import decimal
+
+    from crossprof.board.probe import Facts
+
+    if (found := checkup.survey) is None:
+        return [("platform", "could not be asked")]
+    rows = [
+        ("platform", str(found.platform) if isinstance(found, Facts) else "not recognised"),
+        ("CUDA", f"{found.cuda or 'a toolkit'} in {found.cuda_home}" if found.cuda_home else "no toolkit"),
+    ]
+    for it in found.profilers:
+        chosen = checkup.profiler and checkup.profiler.path == it.path
+        remark = " (does not run)" if it.problem else " (chosen)" if chosen else ""
+        rows.append((it.tool, f"{it.version or 'unknown version'}{remark}\n{it.path}"))
+    rows += [("sudo", _SUDO[found.sudo]), ("workdir", f"{found.workdir}, {decimal(found.free_bytes)} free")]
+    now = checkup.conditions
+    state = [
+        now.power_mode and f"power mode {now.power_mode}",
+        {True: "clocks locked", False: "clocks not locked", None: None}[now.clocks_locked],
+        now.temperature_c and f"{now.temperature_c:.0f} °C",
+        f"held by {found.holder}" if found.holder else "not held",
+    ]
+    return [*rows, ("now", ", ".join(str(part) for part in state if part))]
+
+
+def _view(sections: dict[str, list[tuple[str, str]]], *, healthy: bool) -> "RenderableType":
+    from rich.console import Group
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from crossprof.report.sheets import printable
+
+    parts: list[RenderableType] = []
+    for title, rows in sections.items():
+        grid = Table.grid(Column(width=12), Column(overflow="fold"))
+        for label, text in rows:
+            grid.add_row(f"  {label}", Text("\n".join(map(printable, text.split("\n")))))
+        parts += [Text(printable(title), "bold"), grid, Text()]
+    return Group(*parts, Text("No problems found.", "green")) if healthy else Group(*parts[:-1])

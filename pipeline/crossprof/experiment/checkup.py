@@ -1,0 +1,252 @@
+"""What `doctor` looks at. No check stops another, so that one visit lists every problem."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from platform import machine
+from shlex import quote
+
+from rich.filesize import decimal
+
+from crossprof import catalogue, config
+from crossprof.board import sudo, telemetry, workdir
+from crossprof.board.connect import connect
+from crossprof.board.link import Link
+from crossprof.board.local import LOCAL
+from crossprof.board.probe import Facts, Survey, recognise, survey
+from crossprof.build import host, images, sources
+from crossprof.engine import Engine
+from crossprof.events import Notify, silent
+from crossprof.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
+from crossprof.manifest import Conditions
+from crossprof.profilers.choose import check_program, choose, flaw_of
+from crossprof.profilers.recording import Profiler
+
+_FULL, _TIGHT = 100 * 10**6, 2 * 10**9  # free bytes
+_BOARD_TOOLS = "flock gzip ps setsid sha256sum tar timeout"
+
+
+@dataclass
+class Checkup:
+    findings: list[Finding] = field(default_factory=list)
+    status: Status = Status.OK
+
+    @contextmanager
+    def check(self) -> Iterator[None]:
+        """A failure inside is noted, and the checkup goes on."""
+        try:
+            yield
+        except Failure as failure:
+            self.findings += failure.findings
+            self.status = Status.worst([self.status, failure.status])
+
+    def fail(self, failure: Failure) -> None:
+        with self.check():
+            raise failure
+
+    def warn(self, code: str, message: str, fix: str | None) -> None:
+        self.findings.append(Finding(code, "warning", message, fix))
+
+
+@dataclass
+class MachineCheckup(Checkup):
+    project: config.Project | None = None
+    docker: str | None = None  # the engine's endpoint, if it answers
+    ssh: str | None = None
+    git: str | None = None
+    free_bytes: int = 0
+
+
+@dataclass
+class BoardCheckup(Checkup):
+    survey: Survey | None = None  # Facts, if its platform is known
+    profiler: Profiler | None = None
+    conditions: Conditions = field(default_factory=Conditions)
+
+
+def check_machine(config_file: Path | None) -> MachineCheckup:
+    it = MachineCheckup(ssh=shutil.which("ssh"), git=shutil.which("git"))
+    if config_file or config.find(Path.cwd()):
+        with it.check():
+            it.project = config.load(config_file)
+            _check_project(it, it.project)
+    else:
+        it.warn(
+            "no-configuration", f"There is no {config.FILE_NAME} here or above.", "Run `crossprof init HOST`."
+        )
+    settings = it.project.config if it.project else config.Config()
+
+    try:
+        it.docker = Engine.connect().endpoint
+    except BuildError as error:
+        if not settings.build.prebuilt and settings.build.toolchain != "host":
+            it.fail(error)
+    if not it.ssh and not settings.boards:  # A board's own checkup says so otherwise.
+        it.warn(
+            "no-ssh",
+            "There is no ssh on the PATH.",
+            f"Install OpenSSH's client, unless the board is {LOCAL}.",
+        )
+    if not it.git:
+        it.warn(
+            "no-git", "There is no git, so refs cannot be built and results name no commit.", "Install git."
+        )
+
+    store = it.project.store_folder() if it.project else Path.cwd()
+    folder = next(folder for folder in (store, *store.parents) if folder.exists())
+    it.free_bytes = shutil.disk_usage(folder).free
+    if it.project and not os.access(folder, os.W_OK):
+        message = f"Results cannot be stored, since {folder} is not writable."
+        it.fail(UsageError("bad-store", message, "Correct its owner, or pass --store."))
+    if it.free_bytes < _TIGHT:
+        message = f"Only {decimal(it.free_bytes)} is free in {folder}."
+        it.warn("low-disk", message, "Make room; `crossprof clean` prunes what crossprof made.")
+    return it
+
+
+def _check_project(it: Checkup, project: config.Project) -> None:
+    settings = project.config
+    with it.check():
+        if not settings.app.run:
+            raise UsageError("no-program", "The configuration names no program.", "Set `run` under [app].")
+        check_program(settings.app.run)
+    if not settings.boards:
+        it.warn("no-board", "The configuration names no board.", 'Add [boards.NAME] with host = "HOST".')
+    key = "prebuilt" if settings.build.prebuilt else "source"
+    if not (folder := project.folder / (settings.build.prebuilt or settings.build.source)).is_dir():
+        it.fail(UsageError("no-source", f"{folder} is not a folder.", f"Correct `{key}` under [build]."))
+    with it.check():
+        sources.data_files(project)
+    refs = [*(variant.ref for variant in settings.builds.values()), settings.nightly.baseline]
+    for ref in dict.fromkeys(filter(None, refs)):
+        with it.check():
+            sources.resolve(project, ref)
+
+
+def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardCheckup:
+    it = BoardCheckup()
+    with it.check(), closing(connect(board.host, notify)) as link:
+        it.survey, answers = survey(link, board)
+        with it.check():
+            it.survey = recognise(it.survey, answers, board)
+        _examine(it, link, it.survey, board, settings)
+    return it
+
+
+def fitness(link: Link, facts: Facts, board: config.Board, settings: config.Config) -> list[Finding]:
+    """The problems of a board that has just been probed."""
+    it = BoardCheckup()
+    with it.check():
+        _examine(it, link, facts, board, settings)
+    return it.findings
+
+
+def _examine(
+    it: BoardCheckup, link: Link, found: Survey, board: config.Board, settings: config.Config
+) -> None:
+    if isinstance(found, Facts):
+        it.findings += found.findings
+        with it.check():
+            it.profiler, advice = choose(found, settings.profile)
+            it.findings += advice
+        flaws = (flaw_of(copy, found.platform) for copy in found.profilers)
+        it.findings += [flaw for flaw in flaws if flaw and flaw not in it.findings]
+        with it.check():
+            it.findings += _toolchain_findings(found, settings.build)
+    needs_root = bool(it.profiler and it.profiler.needs_root)
+    with it.check():
+        _check_sudo(it, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
+    if found.l4t and found.uid and "video" not in found.groups:
+        known = catalogue.finding("no-gpu-access")
+        if needs_root:  # The profiled runs will work, but `prepare` and `check` run as the user.
+            it.findings.append(replace(known, severity="warning"))
+        else:
+            it.fail(BoardError(known.code, known.message, known.fix))
+    if found.holder:
+        fix = "Wait for them; the board's `wait` says for how long crossprof will."
+        it.warn("board-busy", f"The board is held by {found.holder}.", fix)
+    with it.check():
+        _check_workdir(it, link, found)
+    _check_conditions(it, link, found, board)
+
+
+def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
+    if settings.prebuilt or settings.image:
+        return []
+    if settings.toolchain == "host":
+        return list(host.toolchain(facts.platform, settings).findings)
+    return images._recipe(facts.platform, settings, machine())[2]
+
+
+def _check_sudo(it: Checkup, link: Link, found: Survey, *, needs_root: bool, lock_clocks: bool) -> None:
+    if lock_clocks and not found.jetson_clocks:
+        message = "`lock_clocks` is set, but the board has no jetson_clocks."
+        it.warn("clocks-not-locked", message, "Remove the setting.")
+    if not (needs_root or lock_clocks):
+        return
+    if found.sudo == "password" and not os.environ.get(sudo.PASSWORD_VARIABLE):
+        fix = f"For unattended runs, set {sudo.PASSWORD_VARIABLE}."
+        it.findings.append(Finding("sudo-needs-password", "note", "sudo will ask for a password, once.", fix))
+        return
+    try:
+        sudo.password(link, found, silent)
+    except BoardError as error:
+        if needs_root:
+            raise BoardError(
+                error.finding.code, f"The profiler needs root. {error}", error.finding.fix
+            ) from error
+        it.warn("clocks-not-locked", f"The clocks cannot be locked. {error}", error.finding.fix)
+
+
+def _check_workdir(it: Checkup, link: Link, found: Survey) -> None:
+    if found.free_bytes < _TIGHT:
+        message = f"Only {decimal(found.free_bytes)} is free for {found.workdir}."
+        fix = catalogue.finding("disk-full").fix
+        if found.free_bytes < _FULL:
+            it.fail(BoardError("disk-full", message, fix))
+        else:
+            it.warn("low-disk", message, fix)
+    # It is claimed just as a run would claim it, and whatever that made is taken away again.
+    folder = PurePosixPath(found.workdir)
+    script = f"""
+        folder={quote(found.workdir)} mark={workdir.MARK}
+        there=$folder
+        until [ -e "${{there:-/}}" ]; do there=${{there%/*}}; done
+        ({workdir.claim_script(folder)})
+        status=$?
+        [ "$there" = "$folder" ] || [ "$(ls -A "$folder" 2>&1)" != $mark ] || rm "$folder/$mark"
+        while [ "$there" != "$folder" ]; do rmdir "$folder" 2>/dev/null; folder=${{folder%/*}}; done
+        exit $status
+    """
+    workdir.checked(link.run(script), folder, "probe")
+
+
+def _check_conditions(it: BoardCheckup, link: Link, found: Survey, board: config.Board) -> None:
+    script = f"""
+        PATH=$PATH:/usr/sbin:/sbin
+        {telemetry.script()}
+        snapshot
+        gpu_users | sed 's/^/user /'
+        for tool in {_BOARD_TOOLS}; do command -v $tool >/dev/null || echo "missing $tool"; done
+    """
+    output = link.run(script).stdout
+
+    def listed(key: str) -> str:
+        return ", ".join(line.removeprefix(key) for line in output.splitlines() if line.startswith(key))
+
+    it.conditions = now = telemetry.conditions(output, "", 0)
+    if missing := listed("missing "):
+        fix = "Install Ubuntu's coreutils, gzip, procps, tar and util-linux on it."
+        it.fail(BoardError("missing-tools", f"The board lacks {missing}.", fix))
+    if (users := listed("user ")) and not found.holder:
+        it.warn(
+            "gpu-in-use", f"The GPU is being used by {users}.", "Stop that while you measure, if you can."
+        )
+    if now.throttled or (now.temperature_c or 0) > board.cool_below:
+        state = (
+            f"throttled by {', '.join(now.throttled)}" if now.throttled else f"at {now.temperature_c:.0f} °C"
+        )
+        it.warn("board-hot", f"The board is {state}.", "Check its fan, or let it cool.")

@@ -1,0 +1,170 @@
+"""conditions.sh on stand-in boards, and what telemetry.py makes of its lines and of tegrastats."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crossprof.board.telemetry import conditions, script
+from crossprof.manifest import Conditions
+from support import dress
+from support.boards import dressed
+from support.data import CORPUS, needs_corpus
+
+docker = pytest.mark.docker
+GPU = "/sys/class/devfreq/17000000.gpu"
+
+
+def call(board, commands):
+    return board.sh(f"set -u\n{script()}\n{commands}")
+
+
+def measured(board, during=":"):
+    return conditions(call(board, f"snapshot; {during}; sample; snapshot"), "", 1)
+
+
+@docker
+@pytest.mark.parametrize(
+    "name", ["nano-4.2", "agx-xavier-4.1.1", "agx-orin-5.1", "orin-nano-6.2", "agx-thor-7.0"]
+)
+def test_paths_are_discovered_on_every_board(name):
+    expected = Conditions(
+        power_mode="MAXN", clocks_locked=False, gpu_mhz=306, cpu_mhz=729.6, temperature_c=45
+    )
+    assert measured(dressed(name)) == expected
+
+
+@docker
+def test_a_machine_that_says_nothing():
+    assert call(dressed("bare"), "snapshot; sample; hottest; gpu_users") == ""
+
+
+@docker
+def test_each_cause_of_throttling_is_named():
+    during = f"echo 1 >{dress.THROTTLE}; echo 345 >{dress.OVER_CURRENT}; echo 7W >{dress.POWER_MODE}"
+    causes = measured(dressed(), during).throttled
+    assert causes == ("heat (gpu-throttle-alert)", "over-current (oc1)", "the power mode changed")
+
+
+@docker
+def test_a_plain_gpu_machine_is_read_through_nvidia_smi():
+    board, answer = dressed("x86-24.04"), f"{dress.SMI}/temperature.gpu,clocks_throttle_reasons.active"
+    assert measured(board) == Conditions(temperature_c=52)
+    assert measured(board, f"echo '91, 0x0024' >{answer}").throttled == ("thermal slowdown",)
+    assert call(board, f"echo $$ >{dress.SMI}/pid; gpu_users").startswith("sh (process ")
+
+
+@docker
+def test_clocks_are_locked_and_restored_and_a_sag_is_throttling():
+    board = dressed()
+    before = call(board, "snapshot")
+    call(board, "mkdir '/tmp/a b' && lock_clocks '/tmp/a b/clocks'")
+    assert measured(board).model_dump(include={"clocks_locked", "gpu_mhz", "throttled"}) == {
+        "clocks_locked": True,
+        "gpu_mhz": 918,
+        "throttled": (),
+    }
+    assert measured(board, f"echo 510000000 >{GPU}/cur_freq").throttled == ("the locked GPU clock fell",)
+    assert "never restored" in call(board, "! lock_clocks '/tmp/a b/clocks' 2>&1")
+    assert (
+        call(board, "restore_clocks '/tmp/a b/clocks' && [ ! -e /tmp/nvpmodel-changed ] && snapshot")
+        == before
+    )
+
+
+@docker
+def test_jetson_clocks_is_judged_by_reading_back():
+    board, fault = dressed(), dress.CLOCKS_FAULT
+    said = call(board, f"echo no-lock >{fault}; ! lock_clocks /tmp/clocks 2>&1 && [ ! -e /tmp/clocks ]")
+    assert "do not read as locked: gpu policy0" in said
+    said = call(
+        board, f"echo no-restore >{fault}; lock_clocks /tmp/clocks && ! restore_clocks /tmp/clocks 2>&1"
+    )
+    assert "not as they were. Error: Failed to restore" in said
+
+
+@docker
+@pytest.mark.full
+def test_a_jetson_clocks_that_hangs_is_given_up():
+    said = call(dressed(), f"echo hangs >{dress.CLOCKS_FAULT}; ! lock_clocks /tmp/clocks 2>&1")
+    assert "did not store" in said
+
+
+@docker
+def test_an_idle_desktop_is_no_gpu_user_but_a_cuda_program_or_a_load_is():
+    board = dressed()
+    start = """
+        : >/dev/nvhost-gpu; cp /bin/sleep /tmp/Xorg; cp /bin/sleep /tmp/trainer
+        cp /usr/lib/*/libdl.so.2 /tmp/libcuda.so.1
+        /tmp/Xorg 9 </dev/nvhost-gpu & desktop=$!
+        sleep 0.1; gpu_users; echo then
+        LD_PRELOAD=/tmp/libcuda.so.1 /tmp/trainer 9 </dev/nvhost-gpu &
+        sleep 0.1; gpu_users; kill $desktop $!; wait
+    """
+    assert call(board, start).startswith("then\ntrainer (process ")
+    assert "73% busy" in call(board, f"echo 730 >{GPU}/device/load; gpu_users")
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        (
+            "CPU [9%@1479,off] EMC_FREQ 3%@204 GR3D_FREQ 4%@76 PMIC@100C GPU@22.5C "
+            "POM_5V_IN 933/900 POM_5V_GPU 9/9",
+            {"cpu_mhz": 1479, "emc_mhz": 204, "gpu_mhz": 76, "temperature_c": 22.5, "power_w": 0.933},
+        ),
+        ("CPU [1%@1190] GR3D_FREQ 0% GPU 1000/5 CPU 400/5 SYS5V 100/5", {"cpu_mhz": 1190, "power_w": 1.5}),
+        (
+            "GR3D_FREQ 0%@[0,0] CV0@-256C "
+            "VDD_GPU_SOC 2000mW/1mW VIN_SYS_5V0 1000mW/1mW VDDQ_VDD2_1V8AO 400mW/1mW",
+            {"power_w": 3},
+        ),
+        (
+            "GR3D_FREQ 12%@[1300,1300] gpu@47.5C/60C VDD_IN 5139mW/4000mW/9000mW",
+            {"gpu_mhz": 1300, "temperature_c": 47.5, "power_w": 5.139},
+        ),
+        ("GR3D_FREQ @[314,314,314] VDD_GPU 7mW/7mW VIN 33000mW/1mW", {"gpu_mhz": 314, "power_w": 33}),
+    ],
+)
+def test_formats_of_tegrastats(fields, expected):
+    line = f"05-13-2026 12:53:24 RAM 936/3964MB (lfb 366x4MB) IRAM 0/252kB(lfb 252kB) {fields}\n"
+    assert conditions("", line + line[:-9], 10) == Conditions(
+        **expected, energy_j=round(10 * expected["power_w"], 3)
+    )
+
+
+def test_the_gpu_clock_is_the_one_that_it_worked_at():
+    idle, busy = "RAM 1/2MB GR3D_FREQ 0%@76\n", "RAM 1/2MB GR3D_FREQ 99%@921\n"
+    assert conditions("idle-gpu 76000000", 9 * idle + busy, 1).gpu_mhz == 921
+    assert conditions("idle-gpu 76000000", "", 1).gpu_mhz is None
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["range gpu", "gpu", "smi", "over-current", "temperature"]), st.text())
+    )
+)
+def test_garbled_lines_never_spoil_a_run(lines):
+    text = "\n".join(map(" ".join, lines))
+    assert conditions(text, f"RAM {text}", 1).power_mode is None
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("name", "rail"),
+    [
+        ("nano_r32.log", "POM_5V_IN"),
+        ("orin-nano_r36.log", "VDD_IN"),
+        ("thor_r38.transcribed.log", "VIN"),
+        ("tx2_r32_non-root.log", "VDD_IN"),
+        ("xavier-nx_r35.log", "VDD_IN"),
+    ],
+)
+def test_real_logs_give_the_mean_of_their_input_rail(name, rail):
+    text = (CORPUS / "tegrastats" / name).read_text()
+    words = text.split()
+    values = [
+        int(words[n + 1].split("/")[0].removesuffix("mW")) for n, word in enumerate(words) if word == rail
+    ]
+    found = conditions("", text, 2)
+    assert found.power_w == pytest.approx(sum(values) / len(values) / 1000, rel=0.005)
+    assert 25 < found.temperature_c < 60
