@@ -64,10 +64,11 @@ def explain_stream(log: IO[bytes]) -> list[Finding]:
 
 
 def _blocks(log: IO[bytes]) -> Iterator[bytes]:
-    """Runs of lines, without what terminals and serial consoles add to them."""
+    """Runs of lines, without what terminals, serial consoles and web pages add to them."""
     cut = b""
     while read := log.read(_BLOCK):
-        block = _COLOUR.sub(b"", (cut + read).replace(b"\0", b"")).replace(b"\r", b"\n")
+        block = _COLOUR.sub(b"", (cut + read).replace(b"\0", b""))
+        block = block.replace(b"\r", b"\n").replace("\N{NO-BREAK SPACE}".encode(), b" ")
         end = block.rfind(b"\n") + 1
         if len(block) - end > _BLOCK:  # An endless line is searched in pieces that overlap.
             yield block

@@ -97,6 +97,7 @@ def test_a_finding_can_be_made_without_a_log():
         b"\xff\xfe caf\xe9\n" + NEEDS_ROOT.encode() + b" \x80",
         f"10%\r50%\r{NEEDS_ROOT.upper()}\r".encode(),
         NEEDS_ROOT.encode("utf-16"),
+        NEEDS_ROOT.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     ],
 )
 def test_colours_line_ends_and_stray_bytes_change_nothing(log):

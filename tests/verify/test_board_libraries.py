@@ -12,7 +12,7 @@ from crossprof.board.libraries import BoardLibraries, Wanted
 from crossprof.events import silent
 from crossprof.platforms import gpu_machine
 from crossprof.verify import verify
-from support.elves import CHAIN, codes, lay_out, message
+from support.elves import CHAIN, CUDA12, codes, lay_out, message
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, host.machine()) != ("linux", "x86_64"), reason="the chain is built for x86-64 Linux"
@@ -99,6 +99,22 @@ def test_a_files_own_folders_on_the_board_are_searched_in_the_loaders_order():
     rpath, runpath = Wanted("libleaf.so.1", before=old), Wanted("libleaf.so.1", after=old)
     found = libraries.find([rpath, runpath], "x86_64")
     assert (found[rpath].path, found[runpath].path) == (str(CHAIN / "old/libleaf.so.1"), str(CHAIN / LEAF))
+
+
+def cuda_12_6_program(tmp_path):
+    """The machine in its header is changed, since only its needs and its PTX matter here."""
+    program = bytearray((CUDA12 / "ptx80").read_bytes())
+    program[18] = 62
+    (tmp_path / "app").write_bytes(program)
+    return tmp_path / "app"
+
+
+def test_a_compatibility_driver_on_the_path_reads_newer_ptx(tmp_path):
+    old = gpu_machine(machine="x86_64", sm=86, driver_cuda="12.2", cuda=None)
+    compat = lay_out(tmp_path / "cuda-12.6/compat", "stubs/libcuda.so.1 as libcuda.so.1")
+    app = cuda_12_6_program(tmp_path)
+    assert "ptx-too-new" in codes(verify([app], old, libraries=BoardLibraries(CountingLink())))
+    assert "jit-only" in codes(verify([app], old, libraries=BoardLibraries(CountingLink(), [str(compat)])))
 
 
 def test_a_name_from_a_file_stays_text(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from crossprof.platforms import gpu_machine, jetson
-from crossprof.verify import verify
+from crossprof.verify import elf, fatbin, kernels, verify
 from support.elves import CUDA12, CUDA13, codes, message
 
 ORIN = jetson("agx-orin", "6.2")
@@ -72,6 +72,16 @@ def test_every_image_is_listed_but_units_without_kernels_are_not_counted():
 def test_the_kernels_at_fault_are_named(file, code):
     said = message(verify([file], ORIN), code)
     assert all(name in said for name in ("scale(float*)", "::shift(float*)", "fill(int*)"))
+
+
+def test_a_loose_cubin_is_gpu_code_and_not_another_machines_program(tmp_path):
+    program = CUDA12 / "sm80-packed"
+    with program.open("rb") as file:
+        (tmp_path / "fill.cubin").write_bytes(
+            fatbin.unpack(file, kernels.read(elf.read(program)).units[0][0], 1 << 20)
+        )
+    verdict = verify([tmp_path], ORIN)
+    assert ([file.machine for file in verdict.files], verdict.findings) == (["cuda"], ())
 
 
 def test_the_symbols_at_fault_are_named():

@@ -141,7 +141,10 @@ class _Inspection:
         if shipment.head(path) != elf_reader.MAGIC:
             return None
         elf = elf_reader.read(path)
-        if elf.machine == "cuda" or not (elf.linked or named):  # Cubins and object files are data here.
+        if elf.machine == "cuda":  # A loose cubin is the program's to choose and load.
+            self.files[path] = File(str(path), elf.machine)
+            return None
+        if not (elf.linked or named):
             return None
         code = self._code[elf.path] = kernels.read(elf)
         if elf.machine != self.platform.machine:
