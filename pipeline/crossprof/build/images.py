@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from crossprof import config
 from crossprof.build.base import BOOTSTRAPPED, DEBIAN, base_image
@@ -14,6 +15,8 @@ from crossprof.engine import Engine
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError, Finding, UsageError
 from crossprof.platforms import Platform
+
+Base = TypeVar("Base", bound=Recipe | str)
 
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(?::(?P<architecture>[a-z0-9]+))?(?:=[0-9][\w.+~:-]*)?", re.ASCII)
 
@@ -31,7 +34,6 @@ class Toolchain:
 
 def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, notify: Notify) -> Toolchain:
     """An image that has compiled a kernel for this platform. Once it exists, this starts no container."""
-    architectures = _architectures(settings.packages)
     source: Recipe | str
     if settings.image:
         own = base_image(engine, settings.image, notify)
@@ -42,10 +44,7 @@ def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, 
         )
     else:
         name, source, findings = _recipe(platform, settings, engine.machine)
-    if settings.packages:
-        args = {"PACKAGES": " ".join(sorted(set(settings.packages))), "ARCHITECTURES": architectures}
-        source = Recipe("packages", shipped("tools/packages.Dockerfile"), source, args)
-
+    source = with_packages(source, settings.packages)
     new = isinstance(source, Recipe) and not engine.image(source.tag)
     made = image(engine, source, notify) if isinstance(source, Recipe) else own
     if new and (release := made.labels.get(BOOTSTRAPPED)):
@@ -62,7 +61,7 @@ def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, 
 def _recipe(platform: Platform, settings: config.Build, host: str) -> tuple[str, Recipe, list[Finding]]:
     release = platform.release
     offered = release.toolchains if release else ("portable",)
-    name = settings.toolchain or next(iter(offered), None)
+    name = settings.toolchain or (offered[0] if offered else None)
     if name not in offered:
         others = "".join(f'toolchain = "{other}", ' for other in offered)
         raise BuildError(
@@ -77,9 +76,9 @@ def _recipe(platform: Platform, settings: config.Build, host: str) -> tuple[str,
     return "portable", portable_recipe(platform, cuda, settings.base_image or DEBIAN, host), findings
 
 
-def _architectures(packages: Sequence[str]) -> str:
-    """Those that the packages name. The names reach a shell, so they are checked before anything is built."""
-    named = set()
+def with_packages(base: Base, packages: Sequence[str]) -> Base | Recipe:
+    """An image with more of apt's packages. Their names reach a shell, so nothing else may pass."""
+    architectures = set()
     for package in packages:
         if not (match := _PACKAGE.fullmatch(package)):
             raise UsageError(
@@ -88,8 +87,9 @@ def _architectures(packages: Sequence[str]) -> str:
                 'List each by itself, as in ["flex", "libeigen3-dev=3.4.0-4", "libpng-dev:arm64"].',
                 stage="configure",
             )
-        named.add(match["architecture"] or "")
-    return " ".join(sorted(named)).strip()
+        architectures.add(match["architecture"] or "")
+    args = {"PACKAGES": " ".join(sorted(set(packages))), "ARCHITECTURES": " ".join(sorted(architectures))}
+    return Recipe("packages", shipped("tools/packages.Dockerfile"), base, args) if packages else base
 
 
 def _emulation(engine: Engine, name: str, machine: str, notify: Notify) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""A toolchain image must compile one kernel that verifies, before anybody's project is blamed for its faults."""
+"""A toolchain image must compile one kernel that verifies, before any project is blamed for its faults."""
 
 import hashlib
 import io
