@@ -103,8 +103,8 @@ def test_every_way_to_name_a_host(client, board):
     assert client.run(host=f"ssh://other:{board.port}") == "colleague"
 
 
-@pytest.mark.parametrize("host", ["-oProxyCommand=false", "-v", "two\nlines"])
-def test_a_host_is_never_an_option(host):
+@pytest.mark.parametrize("host", ["-oProxyCommand=false", "a@-v", "two\nlines", "a;false", "$(false)"])
+def test_a_host_is_never_an_option_or_shell_code(host):
     with pytest.raises(UsageError):
         connect(host, silent).run("true")
 
@@ -266,7 +266,8 @@ def test_a_certificate_beside_its_key(client, board):
 @contextmanager
 def agent(folder, *keys):
     address = Path(f"{folder}/agent")
-    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL) as process:
+    command, declining = ["ssh-agent", "-D", "-a", address], os.environ | {"SSH_ASKPASS": "false"}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=declining) as process:
         try:
             while not address.exists():
                 time.sleep(0.01)
@@ -297,3 +298,9 @@ def test_a_certificate_in_the_agent(client, board, kind):
     sign(board.folder / "authority", key, "-n", "nvidia")
     with agent(board.folder, key) as address:
         assert client.configure(f"IdentityAgent {address}", key="/absent").run() == "nvidia"
+
+
+def test_an_agent_that_declines_to_sign_is_passed_over(client, board):
+    key = authorise(board, client.folder / "confirmed")
+    with agent(board.folder, "-c", key) as address:
+        assert client.configure(f"IdentityAgent {address}").run() == "nvidia"

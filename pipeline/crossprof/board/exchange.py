@@ -80,25 +80,30 @@ def _feed(shell: Shell, script: str, stdin: IO[bytes]) -> Iterator[None]:
 def _pump(awaited: list[Iterator[None]], other: Iterator[None], timeout: float) -> None:
     """Run each in a thread, until the awaited ones end. A step of any of them shows that bytes move."""
     events: queue.SimpleQueue[Iterator[None] | Exception | None] = queue.SimpleQueue()
+    over = threading.Event()
 
     def drive(steps: Iterator[None]) -> None:
         try:
             for _ in steps:
+                if over.is_set():  # The streams are the caller's again.
+                    return
                 events.put(None)
             events.put(steps)
         except Exception as error:
             events.put(error)
 
-    for steps in (other, *awaited):
-        in_background(partial(drive, steps))
-    while awaited:
-        try:
+    try:
+        for steps in (other, *awaited):
+            in_background(partial(drive, steps))
+        while awaited:
             event = events.get(timeout=timeout)
-        except queue.Empty:
-            raise Silence from None
-        if isinstance(event, Exception):
-            raise event
-        awaited = [steps for steps in awaited if steps is not event]
+            if isinstance(event, Exception):
+                raise event
+            awaited = [steps for steps in awaited if steps is not event]
+    except queue.Empty:
+        raise Silence from None
+    finally:
+        over.set()
 
 
 def exchange(

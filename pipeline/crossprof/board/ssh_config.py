@@ -89,7 +89,8 @@ def route(host: str, config: Path | None) -> list[Hop]:
 
 
 def _resolve(name: str, config: Path | None, jumps: str = "") -> Hop:
-    if name.startswith("-") or not name.isprintable() or not name:
+    # A name must pass neither for an option nor, through a ProxyCommand's %h, for shell code.
+    if not name.isprintable() or re.search(r"""^$|(^|@|/)-|[ '"`$;&<>|(){}]""", name):
         raise UsageError(
             "bad-host", f"{name!r} is not a host.", "Give what you would give `ssh`, such as user@orin-a."
         )

@@ -87,15 +87,16 @@ class Connection:
 
     def shell(self, timeout: float) -> paramiko.Channel | None:
         """A waiting shell, or None if the connection has ended."""
-        while True:
+        for _ in range(_SPARE_SHELLS + 1):
             in_background(self._start_shell)
             try:
                 shell = self._shells.get(timeout=timeout)
             except queue.Empty:
                 raise Silence from None
-            # sshd's ChannelTimeout closes idle shells. A login that runs nothing has a status, or soon will.
+            # sshd's ChannelTimeout closes idle shells. One that has a status has a reason to tell.
             if shell is None or not shell.closed or shell.exit_status != -1:
-                return shell
+                break
+        return shell
 
     def release(self, shell: paramiko.Channel) -> None:
         def close() -> None:

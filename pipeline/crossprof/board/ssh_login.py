@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -35,6 +36,13 @@ class _AgentKey(paramiko.AgentKey):
 
     def asbytes(self) -> bytes:
         return self.blob  # Paramiko would strip a certificate down to its key.
+
+    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> Any:
+        """An error here would end the connection. With no signature, only this key fails."""
+        try:
+            return super().sign_ssh_data(data, algorithm)
+        except paramiko.SSHException:
+            return b""
 
 
 class _Agent(AgentSSH):
@@ -73,12 +81,13 @@ class Login:
         self._notes: dict[str, None] = {}  # why something that might have worked was not tried
         self._used: list[str] = []  # the questions whose answers the current attempt sent
         self._unanswered = False
+        self._refusals = 0
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         with ExitStack() as resources:
             for method, attempt in self._attempts(transport, resources):
                 if method in (*self._allowed, "none"):
-                    self._try(attempt)
+                    self._try(transport, attempt)
                 if transport.is_authenticated():
                     return
                 if not transport.is_active():
@@ -92,13 +101,17 @@ class Login:
             "that has a passphrase to your agent with `ssh-add`.",
         )
 
-    def _try(self, attempt: Callable[[], Sequence[str]]) -> None:
+    def _try(self, transport: paramiko.Transport, attempt: Callable[[], Sequence[str]]) -> None:
         self._used = []
         try:
             self._allowed = attempt()
         except paramiko.BadAuthenticationType as error:
             self._allowed = error.allowed_types
-        except paramiko.SSHException:
+        except paramiko.SSHException as error:
+            # A failure of the network is no refusal: a later try may work, with the same answers.
+            if "timeout" in str(error) or not (transport.is_active() or self._refusals):
+                raise EOFError from error
+            self._refusals += 1
             for question in self._used:
                 _answers.pop(question, None)
 

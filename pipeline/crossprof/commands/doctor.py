@@ -102,7 +102,7 @@ def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
     for it in found.profilers:
         chosen = checkup.profiler and checkup.profiler.path == it.path
         remark = " (does not run)" if it.problem else " (chosen)" if chosen else ""
-        rows.append((it.tool, f"{it.version or 'unknown version'}{remark}\n{it.path}"))
+        rows += [(it.tool, f"{it.version or 'unknown version'}{remark}"), ("", it.path)]
     rows += [("sudo", _SUDO[found.sudo]), ("workdir", f"{found.workdir}, {decimal(found.free_bytes)} free")]
     now = checkup.conditions
     state = [
@@ -115,16 +115,17 @@ def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
 
 
 def _view(sections: dict[str, list[tuple[str, str]]], *, healthy: bool) -> "RenderableType":
-    from rich.console import Group
-    from rich.table import Column, Table
-    from rich.text import Text
+    """Lines are never wrapped, so that paths can be copied."""
+    from rich.segment import Segment, Segments
+    from rich.style import Style
 
     from crossprof.report.sheets import printable
 
-    parts: list[RenderableType] = []
+    lines = []
     for title, rows in sections.items():
-        grid = Table.grid(Column(width=12), Column(overflow="fold"))
-        for label, text in rows:
-            grid.add_row(f"  {label}", Text("\n".join(map(printable, text.split("\n")))))
-        parts += [Text(printable(title), "bold"), grid, Text()]
-    return Group(*parts, Text("No problems found.", "green")) if healthy else Group(*parts[:-1])
+        lines.append(Segment(f"{printable(title)}\n", Style(bold=True)))
+        lines += [Segment(f"  {label:10}{printable(text)}\n") for label, text in rows]
+        lines.append(Segment.line())
+    return Segments(
+        [*lines, Segment("No problems found.\n", Style(color="green"))] if healthy else lines[:-1]
+    )

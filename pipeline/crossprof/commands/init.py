@@ -62,7 +62,7 @@ def init(
 
 
 _BUILDS = (
-    "# `crossprof profile --against main` compares with a git ref. Or name builds here:",
+    "# Compare with `crossprof profile --against main`, or name the builds here:",
     "# [builds.base]",
     "# [builds.tiled]",
     "# defines = { TILE = 32 }",
@@ -89,7 +89,7 @@ def _project_lines(root: Path, host: str, facts: "Facts") -> tuple[list[str], li
     advice, build = [], []
     if not sources:
         build += [
-            '# command = ["./build.sh"]  # how to build it; the compilers are in its environment',
+            '# command = ["./build.sh"]  # what builds it, using $CXX and $NVCC',
             '# prebuilt = "dist"  # or a folder to ship as it is',
         ]
         message = f"There is no CMakeLists.txt or Makefile in {root}, or just below it."
