@@ -102,6 +102,7 @@ def _compile(workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, 
     if status:
         raise log.failure(status, draft.keep_log(), findings)
 
+    products.add_vendored(draft.folder, sources, spec.platform.machine)
     files = artifacts.hashes(draft.folder)
     if not files:
         raise BuildError(

@@ -96,7 +96,7 @@ def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) ->
             lines = _lines(snapshot, pattern)
             places = "".join(f"\n  {place}: {text}" for place, text in lines)
             message = f"The project compiles {unit}{others} with {flag}, {effect}.{places}"
-            yield Finding(code, "warning", message, fix, "build", path=lines[0][0] if lines else None)
+            yield Finding(code, "warning", message, fix, "build")
 
     yield from forced(
         "forced-debug",

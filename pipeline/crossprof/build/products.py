@@ -1,6 +1,7 @@
 """Lays out what the builder answered with as the folder to ship."""
 
 import os
+import posixpath
 import shutil
 import tarfile
 from collections.abc import Iterable
@@ -9,6 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from crossprof.build.snapshot import Snapshot, version
+from crossprof.verify import elf
+from crossprof.verify.fatbin import Damaged
+from crossprof.verify.shipment import head, named_as_library, walk
 
 _RECORDS = ("commands", "configure.log", "prefix", "versions")
 
@@ -66,3 +70,40 @@ def _link(links: dict[Path, Path]) -> None:
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def add_vendored(folder: Path, snapshot: Snapshot, machine: str) -> None:
+    """Ship the libraries that came ready-made with the sources, where a shipped file needs them."""
+    offered = [path for path in snapshot.versions if named_as_library(Path(path)) and "/stubs/" not in path]
+    pending = list(walk([folder])) if offered else []
+    names = {path.name for path in pending}
+    while pending:
+        needed = set(found.needed if (found := _linked(pending.pop())) else ()) - names
+        for source in offered:
+            if (name := posixpath.basename(source)) in needed - names:
+                path = folder / _shipped_as(source, [str(snapshot.source)])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(_followed(source, snapshot))
+                if (found := _linked(path)) and found.machine == machine:
+                    names.add(name)
+                    pending.append(path)
+                else:
+                    path.unlink()
+
+
+def _linked(path: Path) -> elf.Elf | None:
+    try:
+        return elf.read(path) if head(path) == elf.MAGIC else None
+    except Damaged:  # which the verifier will report
+        return None
+
+
+def _followed(path: str, snapshot: Snapshot) -> bytes:
+    """A source's contents, through the few links that a library has."""
+    for _ in range(4):
+        for member, stream in snapshot.read([path] if path in snapshot.versions else []):
+            content = stream.read(member.size)
+            if not member.issym():
+                return content
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), member.linkname))
+    return b""

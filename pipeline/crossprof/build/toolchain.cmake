@@ -16,3 +16,11 @@ set(CUDAToolkit_ROOT "$ENV{CUDA_HOME}" CACHE PATH "")
 set(ENV{CUDA_TOOLKIT_ROOT} "$ENV{CUDA_HOME}")
 set(CUDA_TOOLKIT_ROOT_DIR "$ENV{CUDA_HOME}" CACHE PATH "")
 set(CUDA_NVCC_EXECUTABLE "$ENV{CUDACXX}" CACHE FILEPATH "")
+
+# CMake refuses "native" unless it has found a GPU, and overwrites any answer that it is given in advance.
+macro(crossprof_native_is_the_board name access value)
+  if("${access}" STREQUAL "MODIFIED_ACCESS" AND NOT "${value}" STREQUAL "$ENV{CROSSPROF_SM}-real")
+    set(${name} "$ENV{CROSSPROF_SM}-real")
+  endif()
+endmacro()
+variable_watch(CMAKE_CUDA_ARCHITECTURES_NATIVE crossprof_native_is_the_board)

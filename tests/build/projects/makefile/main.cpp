@@ -1,0 +1,8 @@
+#include <iostream>
+
+void launch();
+
+int main() {
+    launch();
+    std::cout << "blended" << std::endl;
+}
