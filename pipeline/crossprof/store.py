@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from errno import EDQUOT, ENOSPC
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from crossprof.findings import Failure, Finding, UsageError
 from crossprof.manifest import FORMAT, Manifest, Round
@@ -34,13 +35,23 @@ _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
 
 
+class _Heading(Manifest):
+    """A manifest read without its rounds, which are most of it, and which a listing never needs."""
+
+    rounds: tuple[Round, ...] = Field((), validation_alias="never present")
+
+
 class Experiment:
     """One folder of the store."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = _read_manifest(folder)
+        self.heading = _read_manifest(folder, _Heading)
         self._lock = threading.RLock()
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return _read_manifest(self.folder, Manifest)
 
     def table(self) -> pl.DataFrame:
         """The runs of the rounds that the manifest lists and has not dropped."""
@@ -64,9 +75,9 @@ class Experiment:
     def update(self, change: Callable[[Manifest], Manifest]) -> None:
         with self._lock:
             # From the disk, since another process may have resumed this experiment.
-            manifest = change(_read_manifest(self.folder))
+            manifest = change(_read_manifest(self.folder, Manifest))
             _write(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
-            self.manifest = manifest
+            self.heading = self.manifest = manifest
 
     def add_round(self, round: Round, table: pl.DataFrame) -> None:
         """Store a round for good. It exists once the manifest lists it, so a kill leaves no half of one."""
@@ -133,7 +144,7 @@ class Store:
                 found.append(Experiment(self.folder / name))
             except Failure as failure:
                 self.findings.append(_left_out(failure))
-        return sorted(found, key=lambda experiment: experiment.manifest.created.timestamp())
+        return sorted(found, key=lambda experiment: experiment.heading.created.timestamp())
 
     def find(self, name: str) -> Experiment:
         """By id, `latest`, `latest~N`, label (the newest that has it) or a unique prefix of the id."""
@@ -144,7 +155,7 @@ class Store:
         if latest := _LATEST.fullmatch(name):
             matches = newest_first[int(latest[1] or 0) :]
         else:
-            matches = [experiment for experiment in newest_first if experiment.manifest.label == name]
+            matches = [experiment for experiment in newest_first if experiment.heading.label == name]
         if matches:
             return matches[0]
         prefixed = [id for id in ids if name and id.startswith(name)]
@@ -167,25 +178,21 @@ class Store:
 
     def digests(self, experiments: Sequence[Experiment]) -> pl.DataFrame:
         """Their digests, with a column `id`. A stored digest only saves the time of reading the rounds."""
-        files = {
-            str(each.folder.absolute() / DIGEST): each.manifest.id
-            for each in experiments
-            if each.manifest.finished
-        }
+        finished = [each for each in experiments if each.heading.finished]
+        ids = {str(each.folder.absolute() / DIGEST): each.heading.id for each in finished}
+        tables, rest = [], [each for each in experiments if not each.heading.finished]
         try:
-            stored = _scan(list(files), DIGEST_SCHEMA, path_column="id").with_columns(
-                pl.col("id").replace(files)
-            )
-            tables = [stored.collect()] if files else []
-            rest = [each for each in experiments if not each.manifest.finished]
+            if ids:
+                stored = _scan(list(ids), DIGEST_SCHEMA, path_column="id").collect().rechunk()
+                tables.append(stored.with_columns(pl.col("id").replace(ids)))
         except (OSError, pl.exceptions.PolarsError):
             if len(experiments) > 1:  # close in on the damaged one
                 half = len(experiments) // 2
                 return pl.concat([self.digests(experiments[:half]), self.digests(experiments[half:])])
-            tables, rest = [], list(experiments)
+            rest = list(experiments)
         for each in rest:
             try:
-                tables.append(each.digest().with_columns(id=pl.lit(each.manifest.id)))
+                tables.append(each.digest().with_columns(id=pl.lit(each.heading.id)))
             except Failure as failure:
                 self.findings.append(_left_out(failure))
         return pl.concat([pl.DataFrame(schema={**DIGEST_SCHEMA, "id": pl.String}), *tables])
@@ -215,11 +222,11 @@ def _scan(paths: list[str], schema: pl.Schema, *, path_column: str | None = None
     )
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path, model: type[Manifest]) -> Manifest:
     try:
         text = (folder / MANIFEST).read_bytes()
         try:
-            manifest = Manifest.model_validate_json(text)
+            manifest = model.model_validate_json(text)
         except ValidationError:
             _check_format(folder, json.loads(text)["format"])
             raise

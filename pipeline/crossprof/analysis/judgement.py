@@ -45,7 +45,7 @@ def _since(sample: Sample, earlier: Sequence[Experiment], per: str | None) -> Co
     assert sample.manifest and sample.board
     wanted = measurement(sample.manifest, sample.board, sample.build)
     for experiment in reversed(earlier):
-        manifest = experiment.manifest
+        manifest = experiment.heading
         cells = [cell for cell in manifest.cells if cell.status == "ok"]
         if alike := [cell for cell in cells if measurement(manifest, cell.board, cell.build) == wanted]:
             try:

@@ -32,11 +32,11 @@ def history(
         raise UsageError("bad-usage", f"There is no folder {store}.", "Check --store.", stage="configure")
     stored = Store(store or load(config, required=False).store_folder())
     every = stored.experiments()
-    chosen = [each for each in every if not board or each.manifest.boards.keys() & board][-(last or 0) :]
-    if unknown := set(board).difference(*(each.manifest.boards for each in every)):
+    chosen = [each for each in every if not board or each.heading.boards.keys() & board][-(last or 0) :]
+    if unknown := set(board).difference(*(each.heading.boards for each in every)):
         message = f"No stored experiment has a board {min(unknown)!r}."
         raise UsageError("unknown-board", message, "Leave out --board to list them all.", stage="configure")
-    manifests, digests = [each.manifest for each in chosen], stored.digests(chosen)
+    manifests, digests = [each.heading for each in chosen], stored.digests(chosen)
     found = tracks(manifests, digests.filter(pl.col("board").is_in(board)) if board else digests, row)
     findings = list(stored.findings)
     if row and found and not any(track.trends for track in found):

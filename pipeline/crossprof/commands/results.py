@@ -54,7 +54,7 @@ def experiment_document(
         findings, statuses = [*findings, *error.findings], [*statuses, error.status]
     if len(manifest.builds) == 1:
         created = manifest.created.timestamp()
-        earlier = [each for each in store.experiments() if each.manifest.created.timestamp() < created]
+        earlier = [each for each in store.experiments() if each.heading.created.timestamp() < created]
         outcome = judgement.with_changes_since(outcome, earlier, per)
     outcome = replace(
         outcome,

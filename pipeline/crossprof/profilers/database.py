@@ -90,6 +90,7 @@ def open_database(path: Path) -> Iterator[Database]:
 
 def named(events: pl.DataFrame, name_of: Callable[[int], str]) -> pl.DataFrame:
     """Turn the numbers in the column `name` into names, asking once for each."""
+    events = events.with_columns(pl.col("name").fill_null(-1))
     names = {number: name_of(number) for number in events["name"].unique()}
     dtype = pl.Enum(sorted(set(names.values())))
     if not names:

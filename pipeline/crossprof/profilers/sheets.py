@@ -144,9 +144,12 @@ def _has_numbers(cells: Sequence[str]) -> bool:
     return any(cell[:1].isdigit() for cell in cells)
 
 
+def _is_words(cells: Sequence[str]) -> bool:
+    return not _has_numbers(cells) and sum(map(bool, cells)) > 2 and not cells[0].startswith("==")
+
+
 def _is_header(cells: Sequence[str]) -> bool:
-    named = sum(map(bool, cells)) > 2 and not _has_numbers(cells)
-    return named and any(cell.casefold() in _LABELS for cell in cells)
+    return _is_words(cells) and any(cell.casefold() in _LABELS for cell in cells)
 
 
 def _tables(lines: Iterator[str], separator: str, offset: int, remarks: list[str]) -> list[Sheet]:
@@ -158,7 +161,8 @@ def _tables(lines: Iterator[str], separator: str, offset: int, remarks: list[str
             filled = [cell for cell in cells if cell]
             if not filled:
                 continue
-            if _is_header(cells):
+            # After a remark, a row of words heads a table even if we do not know its columns.
+            if _is_header(cells) or (remarks and found[-1].rows and _is_words(cells)):
                 found.append(Sheet(cells, remarks, separator))
                 remarks = []
             elif not _has_numbers(cells) and not found[-1].rows and (len(filled) > 1 or not cells[0]):

@@ -36,8 +36,8 @@ STATISTICS = (
 class Trace:
     """The events of a run, by kind. Each has a `name`, and a `start` and `duration` in nanoseconds.
 
-    Where the source links GPU work to the API call that launched it, both have a `process` and a
-    `correlation`, and calls and ranges have a `thread`. A range that never ended has no duration.
+    Where the source links GPU work to the API call that launched it, both have the same number
+    in `call`, and calls and ranges have a `thread`. A range that never ended has no duration.
     """
 
     events: Mapping[Kind, pl.DataFrame]
@@ -114,15 +114,17 @@ def _totals(trace: Trace) -> pl.DataFrame:
 
 def _link_launches(trace: Trace) -> Trace:
     """Give every event the time when the program `issued` it, and GPU work the `thread` that did."""
-    keys = ["process", "correlation"]
-    calls = trace.events.get("api")
-    if calls is not None:
-        calls = calls.select(*keys, "thread", issued="start").unique(keys, keep="first")
+    calls = pl.DataFrame()
+    if "api" in trace.events:
+        calls = trace.events["api"].select("call", "thread", "start").drop_nulls("call").sort("call")
     events = {}
     for kind, table in trace.events.items():
-        if kind in GPU_KINDS and calls is not None:
-            linked = table.join(calls, on=keys, how="left").drop(keys)
-            events[kind] = linked.with_columns(pl.col("issued").fill_null(_START))
+        if kind in GPU_KINDS and calls.height:
+            # A binary search takes a fraction of a join's memory, and one call of several with an id.
+            nearest = calls[calls["call"].search_sorted(table["call"]).clip(upper_bound=calls.height - 1)]
+            found = pl.when(pl.col("call") == nearest["call"])
+            issued = found.then(nearest["start"]).otherwise(_START)
+            events[kind] = table.with_columns(thread=found.then(nearest["thread"]), issued=issued)
         else:
             events[kind] = table.with_columns(issued=_START)
     return replace(trace, events=events)

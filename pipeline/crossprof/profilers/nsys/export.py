@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -25,6 +26,7 @@ _TABLES: dict[Kind, str] = {
 }
 _TIMES = {"start": "start", "duration": "end - start"}
 _PROCESS = ">> 24"  # a global id keeps the thread in its low 24 bits
+_CALL = f"((({{}} {_PROCESS}) & 0xffffff) << 32) | nullif(correlationId, 0)"  # each process counts its own
 _RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
 _DOMAINS = "eventType = 75"
 
@@ -38,9 +40,10 @@ def read(path: Path, request: Request) -> Reading:
 
 
 def _read(database: Database, request: Request) -> Reading:
-    readers = {"api": _calls, "nvtx": _ranges}
+    if not database.has_rows(_TABLES["nvtx"]):  # then nothing needs the costly link from call to launch
+        request = replace(request, kinds=request.kinds - {"nvtx"})
     events = {
-        kind: readers[kind](database) if kind in readers else _work(database, kind, request)
+        kind: _events(database, kind, request)
         for kind, table in _TABLES.items()
         if request.needs(kind) and database.has_rows(table)
     }
@@ -62,10 +65,16 @@ def _string(database: Database, number: int | None) -> str:
     return str(found[0][0]) if found else "(unnamed)"
 
 
+def _events(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
+    if kind == "nvtx":
+        return _ranges(database)
+    return _calls(database, request) if kind == "api" else _work(database, kind, request)
+
+
 def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
     table, columns = _TABLES[kind], dict(_TIMES)
     if request.links_launches:
-        columns |= {"process": f"globalPid {_PROCESS}", "correlation": "nullif(correlationId, 0)"}
+        columns |= {"call": _CALL.format("globalPid")}
     if kind == "kernel":
         mangled = "mangledName" in database.columns(table)
         columns |= {"name": "coalesce(mangledName, demangledName)" if mangled else "demangledName"}
@@ -81,7 +90,9 @@ def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
 
 def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
     # Rows are drawn by hash, since every Nth launch could fall in step with the program's own cycle.
-    drawn = kernels.filter(pl.col("row").hash() % pl.len().over("name") < SHAPES_PER_KERNEL)
+    counts = dict(kernels["name"].to_physical().value_counts().iter_rows())
+    launches = pl.col("name").to_physical().replace_strict(counts, return_dtype=pl.UInt64)
+    drawn = kernels.lazy().filter(pl.col("row").hash() % launches < SHAPES_PER_KERNEL).collect()
     rows = database.rows(
         f"SELECT rowid, {', '.join(CUPTI_SHAPE.values())} FROM {_TABLES['kernel']}"
         " WHERE rowid IN (SELECT value FROM json_each(?))",
@@ -91,8 +102,8 @@ def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
     return shapes(drawn.join(found, on="row").sort("row"))
 
 
-def _calls(database: Database) -> pl.DataFrame:
-    links = {"process": f"globalTid {_PROCESS}", "correlation": "correlationId", "thread": "globalTid"}
+def _calls(database: Database, request: Request) -> pl.DataFrame:
+    links = {"call": _CALL.format("globalTid"), "thread": "globalTid"} if request.links_launches else {}
     calls = database.integers(_TABLES["api"], {**_TIMES, **links, "name": "nameId"})
     return named(calls, lambda number: api_name(_string(database, number)))
 

@@ -38,7 +38,7 @@ _METRICS = (
     "gst_efficiency",
 )
 # Each process leaves a database, in which only nvprof itself can read the metrics.
-_EXPORT = 'cd "$0" && "$1" --csv --demangling off $(printf -- "-i %s " *.nvvp) --log-file metrics.csv'
+_EXPORT = 'for f in "$0"/*.nvvp; do "$1" -i "$f" --csv --demangling off 2>&1; done >"$0/metrics.csv"'
 
 
 class Nvprof(Profiler):

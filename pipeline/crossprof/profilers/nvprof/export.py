@@ -36,8 +36,8 @@ def read(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
         databases = [stack.enter_context(open_database(path)) for path in paths]
         pieces = defaultdict(list)
         for process, database in enumerate(databases):
-            for kind, events in _events(database, request):
-                pieces[kind].append(events.with_columns(pl.col("name").cast(pl.String), process=process))
+            for kind, events in _events(database, process, request):
+                pieces[kind].append(events.cast({"name": pl.String}))
         spans = [span for it in databases if (span := it.span([*_KERNELS, *_COPIES, _MEMSETS, *_CALLS]))]
         gpu_work = any(database.has_rows(table) for database in databases for table in _KERNELS)
         counters = any(it.has_rows(_CUPTI + table) for it in databases for table in ("METRIC", "EVENT"))
@@ -54,9 +54,14 @@ def read(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
     return Reading(table, "nvprof", counters, gpu_work, device, findings)
 
 
-def _events(database: Database, request: Request) -> Iterator[tuple[Kind, pl.DataFrame]]:
+def _events(database: Database, process: int, request: Request) -> Iterator[tuple[Kind, pl.DataFrame]]:
     def timed(table: str, where: str = "1", correlation: str = "correlationId", **more: str) -> pl.DataFrame:
-        columns = {"start": "start", "duration": "end - start", "correlation": correlation, **more}
+        columns = {
+            "start": "start",
+            "duration": "end - start",
+            "call": f"{process << 32} | {correlation}",
+            **more,
+        }
         return database.integers(table, columns, f"{_TIMED} AND {where}")
 
     strings = dict(database.rows("SELECT _id_, value FROM StringTable"))

@@ -104,22 +104,24 @@ def _launches(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
 
 
 def read_metrics(sheets: Sequence[Sheet], request: Request) -> Reading:
-    # A table of events and a table of metrics describe the same launches.
-    counts: dict[tuple[str, str], int] = {}
-    metrics: dict[tuple[str, str], Metrics] = defaultdict(dict)
-    rows = [row for sheet in sheets for row in sheet.rows]
-    for row in rows:
-        key = row.text("device"), demangled(row.required("kernel"))
-        counts[key] = max(counts.get(key, 0), row.count("invocations"))
-        level = _LEVEL.fullmatch(row.required("avg"))
-        value = (float(level[1]), "of 10") if level else row.measure("avg")
-        metrics[key][row.required("metric name", "event name")] = value
+    # A process's table of events and its table of metrics describe the same launches.
+    counts: dict[tuple[int, str, str], int] = {}
+    metrics: dict[tuple[int, str, str], Metrics] = defaultdict(dict)
+    process = 0
+    for sheet in sheets:
+        process += any("Profiling result" in remark for remark in sheet.remarks)
+        for row in sheet.rows:
+            key = process, row.text("device"), demangled(row.required("kernel"))
+            counts[key] = max(counts.get(key, 0), row.count("invocations"))
+            level = _LEVEL.fullmatch(row.required("avg"))
+            value = (float(level[1]), "of 10") if level else row.measure("avg")
+            metrics[key][row.required("metric name", "event name")] = value
     samples = [
-        Sample({"name": key[1], "count": counts[key]}, metrics[key], _headline(metrics[key]))
+        Sample({"name": key[2], "count": counts[key]}, metrics[key], _headline(metrics[key]))
         for key in counts
     ]
     table = with_metrics(samples, request)
-    return Reading(table, "nvprof", counters=True, gpu_work=bool(samples), device=_device(rows))
+    return Reading(table, "nvprof", counters=True, gpu_work=bool(samples), device=_device(sheets[0].rows))
 
 
 def _headline(metrics: Metrics) -> list[float | None]:
