@@ -1,0 +1,107 @@
+"""`nightly`: the unattended run, which gates on a pinned baseline and always leaves its reports."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
+from crossprof.events import Notify, Progress, Question
+from crossprof.findings import Failure, Finding, Status, UsageError
+from crossprof.report.document import Document, Format
+
+if TYPE_CHECKING:
+    from crossprof.config import Project
+    from crossprof.store import Store
+
+FORMATS = ("csv", "markdown", "html", "junit")
+
+_REPORTS: dict[Format, str] = {
+    "json": "report.json",
+    "junit": "junit.xml",
+    "markdown": "report.md",
+    "html": "report.html",
+}
+
+
+def nightly(
+    notify: Notify,
+    board: Boards = (),
+    rounds: Annotated[int | None, Option("How many times to run each build. Default: 20.")] = None,
+    label: Label = None,
+    reports: Annotated[Path, Option("The folder for the reports. Default: crossprof-reports.")] = Path(
+        "crossprof-reports"
+    ),
+    config: ConfigFile = None,
+    store: StoreFolder = None,
+) -> Document:
+    """Unattended: profile against the baseline, gate, and write the reports."""
+    from crossprof.config import load
+    from crossprof.store import Store
+
+    def unattended(event: Progress | Question) -> str | None:
+        return notify(event) if isinstance(event, Progress) else None
+
+    _clear(reports)
+    try:
+        project = load(config)
+        project = project.override(
+            profile=project.config.profile.override(
+                rounds=project.config.nightly.rounds if rounds is None else rounds
+            )
+        )
+        document = _measure(project, Store(project.store_folder(store)), board, label, unattended)
+    except Failure as failure:
+        document = Document(failure.findings, failure.status)
+    _write(document, reports)
+    return document
+
+
+def _measure(
+    project: "Project", store: "Store", boards: Boards, label: str | None, notify: Notify
+) -> Document:
+    from crossprof.build.sources import resolve
+    from crossprof.commands.results import experiment_document
+    from crossprof.config import Variant
+    from crossprof.experiment.execute import execute
+    from crossprof.experiment.plan import make_plan
+
+    baseline = project.config.nightly.baseline
+    if baseline is None:
+        fix = 'Pin a git ref: baseline = "v1.0" under [nightly].'
+        raise UsageError("no-baseline", "There is no baseline to measure against.", fix, stage="configure")
+    builds = {"baseline": Variant(ref=resolve(project, baseline)), "candidate": Variant()}
+    plan = make_plan(project, builds, command="nightly", boards=boards, label=label)
+    suspect = experiment_document(store, execute(project, store, plan, notify), gate=True)
+    if suspect.status is not Status.REGRESSION:
+        return suspect
+
+    notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
+    again = make_plan(project, builds, command="nightly", boards=boards, label=label)
+    repeat = execute(project, store, again.model_copy(update={"confirms": plan.id}), notify)
+    status = experiment_document(store, repeat, gate=True).status
+    return experiment_document(store, repeat, gate=True, findings=[_second_opinion(plan.id, status)])
+
+
+def _second_opinion(suspect: str, status: Status) -> Finding:
+    if status is Status.REGRESSION:
+        message = f"Experiment {suspect} found a regression, and this fresh one confirms it."
+        return Finding("regression-confirmed", "note", message, stage="compare")
+    message = f"Experiment {suspect} found a regression, but this fresh one does not confirm it."
+    return Finding(
+        "regression-unconfirmed", "warning", message, f"See `crossprof compare {suspect}`.", "compare"
+    )
+
+
+def _clear(folder: Path) -> None:
+    """Last night's reports must never pass for tonight's."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / ".gitignore").write_text("*\n")
+    for name in _REPORTS.values():
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write(document: Document, folder: Path) -> None:
+    for format, name in _REPORTS.items():
+        view = document.json if format == "json" else document.views.get(format)
+        if view:
+            (folder / name).write_text(str(view()), encoding="utf-8", errors="replace")

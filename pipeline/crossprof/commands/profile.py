@@ -1,0 +1,104 @@
+"""`profile`: the whole chain, for one or many builds on one or many boards."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from crossprof.commands.options import Allow, Boards, ConfigFile, Label, Option, Rounds, StoreFolder
+from crossprof.events import Notify
+from crossprof.findings import UsageError
+from crossprof.report.document import Document
+
+FORMATS = ("csv", "markdown", "html", "junit")
+
+
+def profile(
+    notify: Notify,
+    board: Boards = (),
+    build: Annotated[Sequence[str], Option("Use only this configured build. Repeat it for more.")] = (),
+    against: Annotated[
+        str | None, Option("Compare with this git ref, or `latest`: the binary last measured.")
+    ] = None,
+    ref: Annotated[
+        Sequence[str], Option("Build this git ref, or each commit of a range A..B. Repeatable.")
+    ] = (),
+    define: Annotated[Sequence[str], Option("NAME=A,B: a build for each value of a macro. Repeatable.")] = (),
+    flags: Annotated[Sequence[str], Option("A build with these compiler flags. Repeatable.")] = (),
+    args: Annotated[Sequence[str], Option("A build run with these extra arguments. Repeatable.")] = (),
+    rounds: Rounds = None,
+    profiler: Annotated[
+        Literal["auto", "nsys", "nvprof", "ncu"] | None,
+        Option("auto, nsys or nvprof to time; ncu for a close look."),
+    ] = None,
+    profiler_arg: Annotated[Sequence[str], Option("Pass this argument on to the profiler. Repeatable.")] = (),
+    kernel: Annotated[
+        Sequence[str], Option("The close look's kernel. Default: the hottest. Repeatable.")
+    ] = (),
+    delay: Annotated[float | None, Option("Start the capture after this many seconds.")] = None,
+    trigger: Annotated[str | None, Option("Start the capture at this NVTX range.")] = None,
+    duration: Annotated[float | None, Option("Capture for this many seconds, then stop the program.")] = None,
+    per: Annotated[str | None, Option("Compare time per `call`, or per this NVTX range or kernel.")] = None,
+    threshold: Annotated[
+        float | None, Option("The smallest change that matters, in percent. Default: 3.")
+    ] = None,
+    gate: Annotated[bool, Option("Exit 3 if a build is slower than the baseline.")] = False,
+    allow: Allow = (),
+    label: Label = None,
+    dry_run: Annotated[bool, Option("Print the plan, and touch no board.")] = False,
+    resume: Annotated[bool, Option("Finish the newest interrupted experiment, as it was planned.")] = False,
+    config: ConfigFile = None,
+    store: StoreFolder = None,
+) -> Document:
+    """Build, verify, deploy, profile and compare."""
+    from crossprof.commands.results import experiment_document
+    from crossprof.config import load
+    from crossprof.experiment import plan, variants
+    from crossprof.experiment.execute import execute
+    from crossprof.report.plan import plan_document
+    from crossprof.store import Store
+
+    project = load(config)
+    saved = project.config
+    project = project.override(
+        build=saved.build.override(allow=(*saved.build.allow, *allow)),
+        compare=saved.compare.override(threshold=threshold),
+        matrix=saved.matrix.override(
+            defines={**saved.matrix.defines, **dict(map(_macro_values, define))},
+            flags=list(map(_words, flags)),
+            args=list(map(_words, args)),
+        ),
+        profile=saved.profile.override(
+            profiler=profiler,
+            args=(*saved.profile.args, *profiler_arg),
+            rounds=rounds,
+            kernels=kernel,
+            delay=delay,
+            trigger=trigger,
+            duration=duration,
+        ),
+    )
+    experiments = Store(project.store_folder(store))
+    if resume:
+        stored = plan.resumable(project, experiments)
+        manifest = plan.reopened(stored.manifest)
+    else:
+        builds = variants.choose_builds(project, names=build, refs=ref, against=against)
+        manifest = plan.make_plan(project, builds, command="profile", boards=board, label=label)
+        if against == variants.LATEST:
+            manifest = plan.against_latest(manifest, experiments)
+    if dry_run:
+        return plan_document(manifest)
+    experiment = execute(project, experiments, stored if resume else manifest, notify)
+    return experiment_document(experiments, experiment, gate=gate, per=per)
+
+
+def _macro_values(define: str) -> tuple[str, list[str]]:
+    name, equals, values = define.partition("=")
+    return name.strip(), [value.strip() for value in values.split(",")] if equals else ["1"]
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError("bad-usage", f"Cannot split {text!r}: {error}.", "Balance its quotes.") from None

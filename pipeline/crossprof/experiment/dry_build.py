@@ -1,0 +1,99 @@
+"""Builds and verifies as an experiment would, and stops there."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from crossprof.board.connect import connect
+from crossprof.board.libraries import BoardLibraries
+from crossprof.board.link import LinkLost
+from crossprof.board.probe import probe
+from crossprof.build.compile import build
+from crossprof.build.sysroot import Sysroot, sysroot
+from crossprof.config import Project, Variant
+from crossprof.events import Notify, Progress
+from crossprof.findings import BoardError, BuildError, Failure, Finding, Status
+from crossprof.platforms import Platform
+from crossprof.report.document import Document
+from crossprof.report.verdict import verdict_view
+from crossprof.store import Store
+from crossprof.verify import verify
+
+
+class DryBuild:
+    def __init__(self, project: Project, store: Store, builds: Mapping[str, Variant], notify: Notify) -> None:
+        self._project = project
+        self._store = store
+        self._builds = builds
+        self._notify = notify
+        self._findings: list[Finding] = []
+        self._statuses: list[Status] = []
+        self._files: list[dict[str, object]] = []
+        self._views: list[RenderableType] = []
+        store.prepare()
+
+    def for_platform(self, platform: Platform) -> None:
+        self._findings += platform.findings
+        self._make(platform, None, None, None)
+
+    def for_board(self, name: str) -> None:
+        settings = self._project.config.board(name)
+        try:
+            with closing(connect(settings.host, self._notify)) as link:
+                try:
+                    facts = probe(link, settings)
+                except LinkLost as error:
+                    return self._while_away(name, error)
+                self._findings += [finding.at(board=name) for finding in facts.findings]
+                root = sysroot(self._project, name, link, facts, self._notify)
+                libraries = BoardLibraries(link, self._project.config.library_path(name))
+                self._make(facts.platform, root, libraries, name)
+        except (BoardError, BuildError) as error:
+            self._failed(error, name, None)
+
+    def document(self) -> Document:
+        status = Status.worst(self._statuses)
+        fields = {"ok": status is Status.OK, "files": self._files}
+        return Document(
+            self._findings, status, fields, {"table": lambda: Group(*self._views)} if self._views else {}
+        )
+
+    def _while_away(self, name: str, error: LinkLost) -> None:
+        root = sysroot(self._project, name, None, None, self._notify)
+        if root is None:
+            raise error
+        message = f"The board is away, so this builds against the last copy of its libraries. {error}"
+        self._findings.append(Finding("board-away", "warning", message, stage="probe", board=name))
+        self._make(root.platform, root, None, name)
+
+    def _make(
+        self, platform: Platform, root: Sysroot | None, libraries: BoardLibraries | None, board: str | None
+    ) -> None:
+        for name, variant in self._builds.items():
+            self._notify(Progress("build", f"{name}, for {platform}", board))
+            try:
+                artifact = build(
+                    self._project,
+                    variant,
+                    platform,
+                    sysroot=root,
+                    store=self._store.folder,
+                    notify=self._notify,
+                )
+            except BuildError as error:
+                self._failed(error, board, name)
+                continue
+            allow = self._project.config.build.allow
+            verdict = verify([artifact.folder], platform, libraries=libraries, allow=allow)
+            self._findings += [
+                each.at(board=board, build=name) for each in (*artifact.findings, *verdict.findings)
+            ]
+            self._statuses.append(Status.OK if verdict.ok else Status.WILL_NOT_RUN)
+            self._files += [{**file, "board": board, "build": name} for file in verdict.fields()["files"]]
+            self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verdict_view(verdict)]
+
+    def _failed(self, failure: Failure, board: str | None, build: str | None) -> None:
+        self._findings += [finding.at(board=board, build=build) for finding in failure.findings]
+        self._statuses.append(failure.status)

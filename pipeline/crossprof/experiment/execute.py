@@ -1,0 +1,136 @@
+"""Carries out a plan: probe every board, build everything, then measure on all boards at once."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from crossprof.board.connect import connect
+from crossprof.config import Project
+from crossprof.events import Notify, Progress, Question
+from crossprof.experiment.building import Builder
+from crossprof.experiment.journal import CellFailure, Journal
+from crossprof.experiment.plan import reopened
+from crossprof.experiment.station import Station, open_station
+from crossprof.experiment.visit import Visit
+from crossprof.findings import BoardError, UsageError
+from crossprof.manifest import BoardRecord, Manifest
+from crossprof.profilers.choose import check_program
+from crossprof.store import Experiment, Store
+
+
+def execute(
+    project: Project,
+    store: Store,
+    plan: Manifest | Experiment,
+    notify: Notify,
+    *,
+    ssh_config: Path | None = None,
+) -> Experiment:
+    """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
+    manifest = plan if isinstance(plan, Manifest) else reopened(plan.manifest)
+    check_program(manifest.program)
+    builder = Builder(project, store)
+    with ExitStack() as stack:
+        stations: dict[str, Station | BoardError] = {}
+        for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
+            settings, tell = project.config.board(name), _about(name, notify)
+            try:
+                link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
+                stations[name] = station = open_station(name, link, settings, manifest.profile, tell)
+                _check_same_board(manifest.boards[name], station.record)
+            except BoardError as error:
+                stations[name] = error
+
+        experiment = store.create(plan) if isinstance(plan, Manifest) else plan
+        stack.enter_context(_exclusively(experiment))
+        experiment.update(reopened)
+        try:
+            _in_parallel(_build(project, builder, experiment, stations, notify))
+        except KeyboardInterrupt:
+            notify(
+                Progress("store", f"{manifest.id} keeps its finished rounds; `profile --resume` finishes it")
+            )
+            raise
+        experiment.finish()
+    return experiment
+
+
+def _about(board: str, notify: Notify) -> Notify:
+    def tell(event: Progress | Question) -> str | None:
+        return notify(replace(event, board=board) if isinstance(event, Progress) else event)
+
+    return tell
+
+
+def _check_same_board(before: BoardRecord, now: BoardRecord) -> None:
+    if before.machine_id and before.model_copy(update={"host": now.host}) != now:
+        raise BoardError(
+            "board-changed",
+            "This is not the board that the experiment began on, or its software has changed.",
+            "Start a new experiment.",
+            stage="probe",
+        )
+
+
+@contextmanager
+def _exclusively(experiment: Experiment) -> Iterator[None]:
+    descriptor = os.open(experiment.folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another crossprof is working on {experiment.manifest.id}."
+            raise UsageError("cannot-resume", message, "Let it finish.", stage="store") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _build(
+    project: Project,
+    builder: Builder,
+    experiment: Experiment,
+    stations: Mapping[str, Station | BoardError],
+    notify: Notify,
+) -> list[Visit]:
+    visits = []
+    for name, station in stations.items():
+        journal = Journal(experiment, name, notify)
+        try:
+            if isinstance(station, BoardError):
+                raise station
+            journal.describe(station.record)
+            journal.add(station.findings)
+            visits.append(Visit(project, station, journal, builder.build_for(station, journal)))
+        except BoardError as error:
+            journal.fail(None, CellFailure("board-failed", error.findings))
+    return visits
+
+
+def _in_parallel(visits: Sequence[Visit]) -> None:
+    try:
+        ended, _ = wait([_start(visit.run) for visit in visits], return_when=FIRST_EXCEPTION)
+        for future in ended:
+            future.result()
+    except BaseException:
+        wait([_start(visit.cancel) for visit in visits])
+        raise
+
+
+def _start(work: Callable[[], None]) -> Future[None]:
+    """In a daemon thread, which an executor's are not: a second Ctrl-C must not wait for a stalled link."""
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

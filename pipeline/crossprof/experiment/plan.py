@@ -1,0 +1,124 @@
+"""The one plan: builds x boards x rounds. It is the experiment's manifest, before anything has run."""
+
+import hashlib
+import random
+import secrets
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from crossprof.build import artifacts
+from crossprof.config import App, Project, Variant
+from crossprof.experiment.variants import LATEST, WORKING
+from crossprof.findings import UsageError
+from crossprof.manifest import BoardRecord, Cell, Manifest
+from crossprof.store import Experiment, Store
+
+ROUNDS_TO_COMPARE = 10
+ROUNDS_ALONE = 3
+
+
+def make_plan(
+    project: Project,
+    builds: Mapping[str, Variant],
+    *,
+    command: str,
+    boards: Sequence[str] = (),
+    label: str | None = None,
+) -> Manifest:
+    config = project.config
+    if config.app.run is None:
+        fix = 'Add it: run = ["./your-program", "its", "arguments"] under [app].'
+        raise UsageError("bad-configuration", "The configuration names no program.", fix, stage="configure")
+    hosts = {name: config.board(name).host for name in boards or config.boards}
+    if not hosts:
+        fix = "Add a [boards.NAME] table with its `host`, or run `crossprof init HOST`."
+        raise UsageError("bad-configuration", "The configuration names no board.", fix, stage="configure")
+    return Manifest(
+        id=Store.new_id(),
+        created=datetime.now(UTC),
+        version=version("crossprof"),
+        command=command,
+        label=label,
+        seed=secrets.randbits(32),
+        planned_rounds=config.profile.rounds or (ROUNDS_TO_COMPARE if len(builds) > 1 else ROUNDS_ALONE),
+        program=config.app.run,
+        frame=config.app.frame,
+        skip=config.app.skip,
+        settings=_fingerprint(config.app),
+        profile=config.profile,
+        allowed=config.build.allow,
+        compare=config.compare,
+        boards={name: BoardRecord(host=host) for name, host in hosts.items()},
+        builds=dict(builds),
+        cells=tuple(Cell(board=board, build=build) for board in hosts for build in builds),
+    )
+
+
+def order(plan: Manifest, number: int) -> list[str]:
+    """The builds of one round. Every n rounds, each of n builds has had each place once."""
+    builds = list(plan.builds)
+    block, turn = divmod(number - 1, len(builds))
+    random.Random(f"{plan.seed}/{block}").shuffle(builds)
+    return builds[turn:] + builds[:turn]
+
+
+def against_latest(plan: Manifest, store: Store) -> Manifest:
+    """Make the baseline the very binary that was last measured on each board."""
+    baseline = next(iter(plan.builds))
+    last: dict[str, tuple[Cell, Variant]] = {}
+    for earlier in (experiment.manifest for experiment in store.experiments()):
+        for cell in sorted(earlier.cells, key=lambda cell: (cell.build != LATEST, cell.build == WORKING)):
+            if cell.status == "ok" and cell.board in plan.boards:
+                last[cell.board] = cell, earlier.builds[cell.build]
+    cells = []
+    for cell in plan.cells:
+        built = last[cell.board][0].built if cell.board in last else None
+        if built is None or artifacts.load(store.folder, built.key) is None:
+            raise UsageError(
+                "no-baseline",
+                f"The store has no binary that was measured on {cell.board}.",
+                "Run `profile` once first, or compare with a commit: --against HEAD.",
+                stage="configure",
+            )
+        cells.append(cell.model_copy(update={"built": built}) if cell.build == baseline else cell)
+    _, variant = last[cells[0].board]
+    return plan.model_copy(update={"cells": tuple(cells), "builds": {**plan.builds, baseline: variant}})
+
+
+def resumable(project: Project, store: Store) -> Experiment:
+    """The newest experiment that was interrupted, or lost a board."""
+    for experiment in reversed(store.experiments()):
+        plan = experiment.manifest
+        if plan.finished and all(cell.status != "board-failed" for cell in plan.cells):
+            continue
+        if plan.settings != _fingerprint(project.config.app):
+            raise UsageError(
+                "cannot-resume",
+                f"[app] has changed since {plan.id} began, so new rounds would not match its old ones.",
+                "Undo the change, or start a new experiment.",
+                stage="configure",
+            )
+        return experiment
+    message = f"Every experiment in {store.folder} is finished."
+    raise UsageError("cannot-resume", message, "Leave out --resume to start a new one.", stage="configure")
+
+
+def reopened(plan: Manifest) -> Manifest:
+    """Give the boards that were lost another chance."""
+    lost = {cell.board for cell in plan.cells if cell.status == "board-failed"}
+    cells = [
+        cell.model_copy(update={"status": "pending"}) if cell.status == "board-failed" else cell
+        for cell in plan.cells
+    ]
+    findings = [
+        each
+        for each in plan.findings
+        if not (each.severity == "error" and each.board in lost and not each.build)
+    ]
+    return plan.model_copy(update={"cells": tuple(cells), "findings": tuple(findings), "finished": False})
+
+
+def _fingerprint(app: App) -> str:
+    """Of what shapes a run. `frame` and `skip` are in the manifest, and a limit may be raised."""
+    return hashlib.sha256(app.model_dump_json(exclude={"frame", "skip", "timeout"}).encode()).hexdigest()[:16]

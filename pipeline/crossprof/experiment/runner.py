@@ -1,0 +1,183 @@
+"""Runs one build's commands on a held board, and judges what comes back."""
+
+import re
+import shlex
+import shutil
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from crossprof import catalogue
+from crossprof.board import prepare, telemetry
+from crossprof.board.deploy import Layout
+from crossprof.board.hold import Hold
+from crossprof.board.jobs import Cooling, Job, Outcome
+from crossprof.config import App, Prepare, Profile
+from crossprof.events import Progress
+from crossprof.experiment import diagnosis
+from crossprof.experiment.journal import CellFailure, Journal
+from crossprof.experiment.station import Station
+from crossprof.findings import CaptureError, Finding
+from crossprof.manifest import Run
+from crossprof.profilers.reading import Reading
+from crossprof.profilers.recording import OUT, Profiler
+
+_PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
+_UNPROFILED_S = 10  # how long a program that never exits is watched, to see that it runs alone
+_SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
+
+
+class Runner:
+    def __init__(
+        self,
+        build: str,
+        layout: Layout,
+        app: App,
+        station: Station,
+        hold: Hold,
+        journal: Journal,
+        scratch: Path,
+    ) -> None:
+        self._build = build
+        self._layout = layout
+        self._app = app
+        self._station = station
+        self._hold = hold
+        self._journal = journal
+        self._scratch = scratch
+        self._program = layout.resolve([*journal.plan.program, *journal.plan.builds[build].args])
+
+    def prepare(self, step: Prepare, key: str) -> dict[str, str]:
+        """Put the step's outputs in this build's folder, from the cache if possible. Returns their hashes."""
+        if step.outputs and (hashes := prepare.restore(self._hold, key, self._layout)) is not None:
+            return hashes
+        self._journal.notify(Progress("prepare", shlex.join(step.run)))
+        outcome = self._plain("prepare", step.run, step.timeout)
+        if outcome.status or outcome.ending != "exited":
+            raise CellFailure(
+                "run-failed", diagnosis.step_failed("prepare", outcome, self._by_hand(step.run))
+            )
+        if not step.outputs:
+            return {}
+        if absent := prepare.save(self._hold, key, self._layout, step.outputs):
+            message = f"`prepare` did not make {', '.join(absent)}."
+            fix = "Give `outputs` relative to the deployed folder."
+            raise CellFailure(
+                "run-failed", [Finding("prepare-failed", "error", message, fix, stage="prepare")]
+            )
+        return prepare.restore(self._hold, key, self._layout) or {}
+
+    def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
+        """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
+        recording = profiler.recording(self._program, settings)
+        board = self._station.settings
+        job = Job(
+            [
+                self._launch(argv, str(self._hold.next_out))
+                for argv in (recording.command, *recording.exports)
+            ],
+            limit_s=recording.stop_after or self._app.timeout,
+            report_limit_s=settings.report_timeout,
+            env=recording.env,
+            as_root=profiler.needs_root,
+            measured=Cooling(board.cool_below, board.cool_timeout),
+        )
+        started = datetime.now(UTC)
+        outcome = self._run("capture", job)
+        ended = datetime.now(UTC)
+        shutil.rmtree(raw, ignore_errors=True)  # what an interrupted attempt left is not this run's
+        shutil.move(outcome.out, raw)
+        self._journal.add(diagnosis.disturbances(outcome, board))
+        conditions = telemetry.conditions(
+            outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
+        )
+        try:
+            reading = self._read(profiler, settings, outcome, raw)
+        except CaptureError as error:
+            raise self._blame(error, profiler, settings, outcome) from error
+        self._check()
+        return Run(build=self._build, started=started, ended=ended, conditions=conditions), reading
+
+    def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
+        """As a person would repeat it, with the report in the program's own folder."""
+        return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
+
+    def _read(self, profiler: Profiler, settings: Profile, outcome: Outcome, raw: Path) -> Reading:
+        if problem := diagnosis.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
+            raise problem
+        plan = self._journal.plan
+        reading = profiler.read(raw, frame=plan.frame, skip=plan.skip)
+        if self._app.gpu and not reading.gpu_work:
+            raise diagnosis.no_gpu_work(settings)
+        return reading
+
+    def _blame(
+        self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: Outcome
+    ) -> CellFailure:
+        """Run the program alone, to learn which of the two is at fault."""
+        said = catalogue.explain(profiled.output)
+        if full := diagnosis.full_disk(profiled, self._hold.workdir):
+            return CellFailure("board-failed", [full])
+        self._journal.notify(
+            Progress("capture", f"{self._build}: the capture failed; trying the program alone")
+        )
+        limit = self._app.timeout
+        if _never_exits(settings):
+            limit = (settings.delay or 0) + (settings.duration or _UNPROFILED_S)
+        alone = self._plain("alone", self._program, limit, as_root=profiler.needs_root)
+        if not _ended_well(alone, settings):
+            by_hand = self._by_hand(self._program, as_root=profiler.needs_root)
+            return CellFailure("run-failed", diagnosis.step_failed("program", alone, by_hand))
+        by_hand = self._by_hand(self.command_line(profiler, settings), as_root=profiler.needs_root)
+        return CellFailure(
+            "nothing-measured", diagnosis.capture_failed(error, said, profiler, profiled, by_hand)
+        )
+
+    def _check(self) -> None:
+        if check := self._app.check:
+            outcome = self._plain("check", check, self._app.timeout)
+            if outcome.status or outcome.ending != "exited":
+                raise CellFailure(
+                    "check-failed", diagnosis.step_failed("check", outcome, self._by_hand(check))
+                )
+
+    def _plain(self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False) -> Outcome:
+        return self._run(
+            name, Job([self._layout.launch(self._layout.resolve(command))], limit, as_root=as_root)
+        )
+
+    def _launch(self, argv: Sequence[str], out: str) -> list[str]:
+        return self._layout.launch([word.replace(OUT, out) for word in argv])
+
+    def _run(self, name: str, job: Job) -> Outcome:
+        folder = self._scratch / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        outcome = self._hold.run(job, folder)
+        outcome = replace(outcome, output=self._without_secrets(outcome.output))
+        heading = f"== {name}: {outcome.ending}, status {outcome.status}\n"
+        self._journal.log(f"run {self._journal.board} {self._build}", heading + outcome.output)
+        return outcome
+
+    def _without_secrets(self, output: str) -> str:
+        """Programs print their settings, and what they print is quoted in logs and reports."""
+        for name, value in self._layout.env.items():
+            if _SECRET_NAME.search(name) and len(value) >= 6:
+                output = output.replace(value, f"${name}")
+        return output
+
+    def _by_hand(self, command: Sequence[str], *, as_root: bool = False) -> str:
+        sudo = ["sudo"] if as_root and self._station.facts.sudo != "root" else []
+        return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
+
+
+def _never_exits(settings: Profile) -> bool:
+    return bool(settings.duration or settings.trigger)
+
+
+def _ended_well(outcome: Outcome, settings: Profile) -> bool:
+    if outcome.ending == "exited":
+        return outcome.status == 0 or (_never_exits(settings) and outcome.status in _PLANNED_STOPS)
+    return outcome.ending == "stopped" and _never_exits(settings)

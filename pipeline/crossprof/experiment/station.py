@@ -1,0 +1,64 @@
+"""A board that has answered, with its profiler chosen and its sudo tried, before anything is built."""
+
+from dataclasses import dataclass, field
+
+from crossprof import config
+from crossprof.board import sudo
+from crossprof.board.link import Link
+from crossprof.board.probe import Facts, probe
+from crossprof.events import Notify, Progress
+from crossprof.findings import BoardError, Finding
+from crossprof.manifest import BoardRecord
+from crossprof.profilers.choose import choose, tracer
+from crossprof.profilers.recording import Profiler
+
+
+@dataclass(frozen=True)
+class Station:
+    name: str
+    settings: config.Board
+    link: Link
+    facts: Facts
+    profiler: Profiler
+    tracer: Profiler | None  # finds the hottest kernels, for a close look that names none
+    root: bool
+    password: str | None = field(repr=False)
+    findings: tuple[Finding, ...]
+
+    @property
+    def record(self) -> BoardRecord:
+        platform = self.facts.platform
+        return BoardRecord(
+            host=self.settings.host,
+            machine_id=self.facts.machine_id,
+            model=self.facts.model,
+            module=platform.module.name if platform.module else None,
+            jetpack=platform.release.jetpack if platform.release else None,
+            l4t=self.facts.l4t,
+            cuda=self.facts.cuda,
+            profiler=self.profiler.tool,
+            profiler_version=self.profiler.version,
+            counters=self.profiler.counters,
+        )
+
+
+def open_station(
+    name: str, link: Link, settings: config.Board, profile: config.Profile, notify: Notify
+) -> Station:
+    facts = probe(link, settings)
+    profiler, advice = choose(facts, profile)
+    notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
+    findings = [*facts.findings, *advice]
+    scout = tracer(facts, profile) if profiler.counters and not profile.kernels else None
+
+    profiler_needs_root = profiler.needs_root or bool(scout and scout.needs_root)
+    root, password = profiler_needs_root or settings.lock_clocks, None
+    try:
+        password = sudo.password(link, facts, notify) if root else None
+    except BoardError as error:
+        if profiler_needs_root:
+            raise
+        root = False
+        message = f"The clocks are not locked, so timings will be noisier. {error}"
+        findings.append(Finding("clocks-not-locked", "warning", message, error.finding.fix, stage="probe"))
+    return Station(name, settings, link, facts, profiler, scout, root, password, tuple(findings))
