@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from invoke import Context, Exit, task
+from invoke import Collection, Context, Exit, task
 
 from crossprof.tasks import namespace
 
@@ -48,5 +48,5 @@ def bench(_: Context, only: str = "*") -> None:
         _run(sys.executable, str(script))
 
 
-for development_task in (test, lint, bench):
-    namespace.add_task(development_task)
+for name, development_task in Collection(test, lint, bench).tasks.items():
+    namespace.add_task(development_task, name)

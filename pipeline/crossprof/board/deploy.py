@@ -114,7 +114,7 @@ def _layout_script(
             yield f"put {file.sha256} {755 if file.executable else 644} {quote(str(folder / path))}"
         for path, target in layout.links.items():
             yield f"ln -s -- {quote(target)} {quote(str(folder / path))}"
-        launcher = f'{exports(layout.env)}cd {quote(str(cwd))} && exec "$@"\n'
+        launcher = f'{exports(layout.env)}cd {quote(str(cwd))} && unset OLDPWD && exec "$@"\n'
         yield f"(umask 077; printf %s {quote(launcher)} >{quote(str(layout.launcher))})"
 
 

@@ -142,8 +142,7 @@ class Hold:
     def run(self, job: Job, into: Path) -> Outcome:
         """Run a job to its end, and fetch its folder."""
         self._jobs += 1
-        cooling = job.measured.limit_s if job.measured else 0
-        deadline = time.monotonic() + cooling + job.limit_s + job.report_limit_s + 2 * RECONNECT_S
+        deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
         told = False
         while (done := self.persist(lambda: self._submit(job, into))).status == _RUNNING:
             if time.monotonic() > deadline:
@@ -152,7 +151,7 @@ class Hold:
                     "board-stuck", message, "Its GPU driver may have hung: restart it.", stage="capture"
                 )
             if "cooling" in done.stderr and not told:
-                self._notify(Progress("capture", f"waiting up to {cooling:g} s for the board to cool"))
+                self._notify(Progress("capture", "waiting for the board to cool"))
                 told = True
         if done.status == _GONE:
             raise HoldLost

@@ -136,7 +136,7 @@ serve() {
 
 start() {
     job=jobs/$1 phase=starting ending=exited
-    . "./$job/settings" # as_root measured limit report_limit cool_below cool_limit
+    . "./$job/settings" # as_root measured limit cue window report_limit cool_below cool_limit
     detach launch "$1"
 }
 
@@ -149,6 +149,7 @@ tick() {
     case $phase in
     running)
         [ -z "$measured" ] || sample >>"$job/conditions"
+        [ -z "$cue" ] || await_cue
         if [ "$now" -ge "$stop_at" ] && [ -n "$signals" ]; then
             stop_program
         elif [ -n "$signals" ] && [ "$now" -ge "$look_at" ]; then
@@ -162,6 +163,12 @@ tick() {
         ;;
     ended) [ $((now - ended)) -lt $GRACE ] || finish ;; # something out of reach holds the output open
     esac
+}
+
+# The window opens when the profiler makes a file of this pattern.
+await_cue() {
+    set -- ../../tmp/$cue
+    [ ! -e "$1" ] || cue='' stop_at=$((now + window + 1))
 }
 
 # Only the program is stopped. The profiler then has `report_limit` seconds to write.
@@ -206,7 +213,7 @@ launch() {
         gpu_users >"$job/gpu-users"
         snapshot >>"$job/conditions"
         if [ -n "$tegrastats" ]; then
-            timeout $((limit + report_limit + 60)) stdbuf -oL "$tegrastats" --interval 200 \
+            timeout $((limit + window + report_limit + 60)) stdbuf -oL "$tegrastats" --interval 200 \
                 >"$job/tegrastats" 2>/dev/null 8<&- &
             meter=$!
         fi
@@ -242,7 +249,7 @@ submit() {
     renew
     exec 6<>replies
     if [ ! -d "$job" ]; then
-        rm -rf jobs && mkdir -p "$job.new/out" ../../tmp ../../home && tar -xmf - -C "$job.new" || exit
+        rm -rf jobs ../../tmp && mkdir -p "$job.new/out" ../../tmp ../../home && tar -xmf - -C "$job.new" || exit
         mv "$job.new" "$job"
     fi
     tell requests "start $1"

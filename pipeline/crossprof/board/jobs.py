@@ -19,22 +19,39 @@ class Cooling:
 
 
 @dataclass(frozen=True)
+class Window:
+    """Once a file in TMPDIR matches `cue`, the program has this long left."""
+
+    cue: str
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Job:
     """Commands run in turn. The first one's status is the job's."""
 
     commands: Sequence[Sequence[str]]
     limit_s: float  # then the program is stopped, gently at first
+    window: Window | None = None
     report_limit_s: float = 30  # how long a profiler may outlast the program
     env: Mapping[str, str] | None = None
     as_root: bool = False
     measured: Cooling | None = None  # a measured job waits for a cool board, and records its conditions
 
+    @property
+    def longest_s(self) -> float:
+        """All of its deadlines, end to end."""
+        cooling_s = self.measured.limit_s if self.measured else 0
+        return cooling_s + self.limit_s + (self.window.seconds if self.window else 0) + self.report_limit_s
+
     def archive(self) -> bytes:
-        cooling = self.measured or Cooling(0, 0)
+        cooling, window = self.measured or Cooling(0, 0), self.window or Window("", 0)
         settings = assignments(
             as_root=self.as_root,
             measured=self.measured is not None,
             limit=math.ceil(self.limit_s),
+            cue=window.cue,
+            window=math.ceil(window.seconds),
             report_limit=math.ceil(self.report_limit_s),
             cool_below=round(cooling.below_c * 1000),
             cool_limit=math.ceil(cooling.limit_s),

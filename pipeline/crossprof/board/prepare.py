@@ -19,7 +19,7 @@ _ABSENT = 3
 
 def cache_key(prepare: Prepare, layout: Layout, *context: str | None) -> str:
     """Changes with the command, its declared inputs, and the context: the board and its libraries."""
-    inputs = {}
+    inputs: dict[str, str] = {}
     for pattern in (str(PurePosixPath(each)) for each in prepare.inputs):
         matches = [
             path for path in layout.files if fnmatchcase(path, pattern) or path.startswith(f"{pattern}/")

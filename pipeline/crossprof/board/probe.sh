@@ -45,11 +45,12 @@ ask_gpu() {
 ask_state() {
     {
         cat /var/lib/dpkg/status /etc/ld.so.cache /etc/nv_tegra_release
-        find /usr/include /usr/lib/*-linux-gnu /usr/local/include /usr/local/lib /opt/nvidia \
-            "$cuda/include/" "$cuda/lib64/" -maxdepth 2 -name 'python*' -prune \
-            -o -type f -printf '%p %s %T@\n' -o -printf '%p %l\n' | sort
+        listing /usr/include /usr/lib/*-linux-gnu /opt/nvidia "$cuda/include/" "$cuda/lib64/" -maxdepth 2
+        listing /usr/local/include /usr/local/lib /usr/local/share /usr/src/*_multimedia_api # dpkg knows none
     } | cksum | as state
 }
+
+listing() { find "$@" -name 'python*' -prune -o -type f -printf '%p %s %T@\n' -o -printf '%p %l\n' | sort; }
 
 ask_profiler() { # its number, and its path
     echo "$1.path $2"

@@ -37,7 +37,7 @@ class _AgentKey(paramiko.AgentKey):
     def asbytes(self) -> bytes:
         return self.blob  # Paramiko would strip a certificate down to its key.
 
-    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> Any:
+    def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> Any:
         """An error here would end the connection. With no signature, only this key fails."""
         try:
             return super().sign_ssh_data(data, algorithm)

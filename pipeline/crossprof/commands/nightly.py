@@ -34,6 +34,7 @@ def nightly(
     store: StoreFolder = None,
 ) -> Document:
     """Unattended: profile against the baseline, gate, and write the reports."""
+    from crossprof.commands.results import failure_document
     from crossprof.config import load
     from crossprof.store import Store
 
@@ -50,7 +51,7 @@ def nightly(
         )
         document = _measure(project, Store(project.store_folder(store)), board, label, unattended)
     except Failure as failure:
-        document = Document(failure.findings, failure.status)
+        document = failure_document(failure.findings, failure.status)
     _write(document, reports)
     return document
 
@@ -102,6 +103,5 @@ def _clear(folder: Path) -> None:
 
 def _write(document: Document, folder: Path) -> None:
     for format, name in _REPORTS.items():
-        view = document.json if format == "json" else document.views.get(format)
-        if view:
-            (folder / name).write_text(str(view()), encoding="utf-8", errors="replace")
+        view = document.json if format == "json" else document.views[format]
+        (folder / name).write_text(str(view()), encoding="utf-8", errors="replace")

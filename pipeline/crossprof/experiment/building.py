@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from crossprof.board.deploy import File, Layout
 from crossprof.board.libraries import BoardLibraries
@@ -84,8 +85,12 @@ class Builder:
     ) -> None:
         paths = [artifact.folder]
         verdict = verify(paths, station.facts.platform, libraries=libraries, allow=journal.plan.allowed)
-        expected = () if self._project.config.app.gpu else ("no-cuda-code",)
-        findings = [finding for finding in verdict.findings if finding.code not in expected]
+        expected = () if self._project.config.app.gpu else ("no-cuda-code", "no-cuda-driver")
+        findings = [
+            replace(each, path=each.path and each.path.removeprefix(f"{artifact.folder}/"))
+            for each in verdict.findings
+            if each.code not in expected
+        ]
         if not verdict.ok:
             raise CellFailure("will-not-run", findings)
         journal.add(findings, cell.build)

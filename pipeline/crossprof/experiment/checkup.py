@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from platform import machine
 from shlex import quote
 
 from rich.filesize import decimal
@@ -178,7 +177,7 @@ def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
         return []
     if settings.toolchain == "host":
         return list(host.toolchain(facts.platform, settings).findings)
-    return images._recipe(facts.platform, settings, machine())[2]
+    return images.choice(facts.platform, settings)[1]
 
 
 def _check_sudo(it: Checkup, link: Link, found: Survey, *, needs_root: bool, lock_clocks: bool) -> None:

@@ -19,7 +19,7 @@ from crossprof.platforms import Platform
 from crossprof.report.document import Document
 from crossprof.report.verdict import verdict_view
 from crossprof.store import Store
-from crossprof.verify import verify
+from crossprof.verify import allowed_codes, verify
 
 
 class DryBuild:
@@ -32,6 +32,7 @@ class DryBuild:
         self._statuses: list[Status] = []
         self._files: list[dict[str, object]] = []
         self._views: list[RenderableType] = []
+        self._allowed = allowed_codes(project.config.build.allow)
         store.prepare()
 
     def for_platform(self, platform: Platform) -> None:
@@ -85,8 +86,7 @@ class DryBuild:
             except BuildError as error:
                 self._failed(error, board, name)
                 continue
-            allow = self._project.config.build.allow
-            verdict = verify([artifact.folder], platform, libraries=libraries, allow=allow)
+            verdict = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
             self._findings += [
                 each.at(board=board, build=name) for each in (*artifact.findings, *verdict.findings)
             ]

@@ -21,6 +21,7 @@ from crossprof.findings import BoardError, UsageError
 from crossprof.manifest import BoardRecord, Manifest
 from crossprof.profilers.choose import check_program
 from crossprof.store import Experiment, Store
+from crossprof.verify import allowed_codes
 
 
 def execute(
@@ -34,6 +35,7 @@ def execute(
     """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
     manifest = plan if isinstance(plan, Manifest) else reopened(plan.manifest)
     check_program(manifest.program)
+    allowed_codes(manifest.allowed)
     builder = Builder(project, store)
     with ExitStack() as stack:
         stations: dict[str, Station | BoardError] = {}
@@ -50,7 +52,7 @@ def execute(
         stack.enter_context(_exclusively(experiment))
         experiment.update(reopened)
         try:
-            _in_parallel(_build(project, builder, experiment, stations, notify))
+            _in_parallel(_build(project, builder, experiment, stations, notify), notify)
         except KeyboardInterrupt:
             notify(
                 Progress("store", f"{manifest.id} keeps its finished rounds; `profile --resume` finishes it")
@@ -112,12 +114,13 @@ def _build(
     return visits
 
 
-def _in_parallel(visits: Sequence[Visit]) -> None:
+def _in_parallel(visits: Sequence[Visit], notify: Notify) -> None:
     try:
         ended, _ = wait([_start(visit.run) for visit in visits], return_when=FIRST_EXCEPTION)
         for future in ended:
             future.result()
     except BaseException:
+        notify(Progress("capture", "putting the boards back as they were; Ctrl-C again leaves that to them"))
         wait([_start(visit.cancel) for visit in visits])
         raise
 
@@ -128,7 +131,8 @@ def _start(work: Callable[[], None]) -> Future[None]:
 
     def run() -> None:
         try:
-            future.set_result(work())
+            work()
+            future.set_result(None)
         except BaseException as error:
             future.set_exception(error)
 

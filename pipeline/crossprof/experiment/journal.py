@@ -25,6 +25,7 @@ class Journal:
         self.experiment = experiment
         self.board = board
         self._notify = notify
+        self._last_logged = ""
 
     @property
     def plan(self) -> Manifest:
@@ -36,9 +37,9 @@ class Journal:
     def notify(self, event: Progress | Question) -> str | None:
         if isinstance(event, Progress):
             event = replace(event, board=self.board)
-            self.log(
-                "events", f"{datetime.now(UTC).isoformat()} {event.stage} {self.board}: {event.message}\n"
-            )
+            if (line := f"{event.stage} {self.board}: {event.message}\n") != self._last_logged:
+                self._last_logged = line
+                self.log("events", f"{datetime.now(UTC).isoformat()} {line}")
         return self._notify(event)
 
     def log(self, name: str, text: str) -> None:

@@ -36,7 +36,7 @@ def lay_out(
         elif path.is_file():
             files[name] = File.at(path)
     files |= data
-    for command in filter(None, [app.run, app.check, app.prepare and app.prepare.run]):
+    for command in filter(None, [app.run, app.check, app.prepare.run if app.prepare else None]):
         if (name := str(PurePosixPath(command[0]))) in files:  # a script may have lost its mode on the way
             files[name] = replace(files[name], executable=True)
     links = {name: target for name, target in links.items() if name not in files}

@@ -13,7 +13,7 @@ from crossprof import catalogue
 from crossprof.board import prepare, telemetry
 from crossprof.board.deploy import Layout
 from crossprof.board.hold import Hold
-from crossprof.board.jobs import Cooling, Job, Outcome
+from crossprof.board.jobs import Cooling, Job, Outcome, Window
 from crossprof.config import App, Prepare, Profile
 from crossprof.events import Progress
 from crossprof.experiment import diagnosis
@@ -73,12 +73,16 @@ class Runner:
         """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
         recording = profiler.recording(self._program, settings)
         board = self._station.settings
+        limit, window = recording.stop_after or self._app.timeout, None
+        if recording.cue:
+            limit, window = self._app.timeout, Window(recording.cue, limit)
         job = Job(
             [
                 self._launch(argv, str(self._hold.next_out))
                 for argv in (recording.command, *recording.exports)
             ],
-            limit_s=recording.stop_after or self._app.timeout,
+            limit_s=limit,
+            window=window,
             report_limit_s=settings.report_timeout,
             env=recording.env,
             as_root=profiler.needs_root,

@@ -21,7 +21,7 @@ from crossprof.experiment.runner import Runner
 from crossprof.experiment.station import Station
 from crossprof.findings import BoardError, Finding
 from crossprof.manifest import Round
-from crossprof.profilers.closelook import hottest
+from crossprof.profilers.choose import hottest
 from crossprof.table import label_run
 
 WARM_UP = 0  # the number of the round that is thrown away

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -16,9 +16,13 @@ _INDENT = "  "
 
 
 def render(findings: Iterable[Finding]) -> RenderableType:
-    """Errors come last, nearest the prompt."""
+    """Errors come last, nearest the prompt. What holds for several builds is said once."""
+    builds: dict[Finding, list[str]] = {}
+    for finding in findings:
+        builds.setdefault(replace(finding, build=None), []).append(finding.build or "")
+    merged = [replace(finding, build=", ".join(filter(None, names))) for finding, names in builds.items()]
     order = list(_COLOURS)
-    return _Findings(sorted(findings, key=lambda finding: -order.index(finding.severity)))
+    return _Findings(sorted(merged, key=lambda finding: -order.index(finding.severity)))
 
 
 @dataclass(frozen=True)
