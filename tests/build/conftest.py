@@ -1,16 +1,19 @@
 import pytest
 
-from crossprof.engine import Engine
-from support.projects import Folder
+from support.projects import Folder, remove_volumes
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    """Holds the projects that use Docker. Their volumes stay until the end, so a board is copied once."""
+    path = tmp_path_factory.mktemp("projects").resolve()
+    yield path
+    remove_volumes(path)
 
 
 @pytest.fixture
 def folder(tmp_path, request):
-    """An empty project, whose name a careless shell would trip on. Its volumes go with it."""
-    made = Folder(tmp_path.resolve() / "my $project's")
-    yield made
+    """An empty project, whose name a careless shell would trip on."""
     if request.node.get_closest_marker("docker"):
-        engine = Engine.connect()
-        for name, labels in engine.volumes().items():
-            if labels.get("crossprof.project", "").startswith(str(made.path)):
-                engine.remove_volume(name)
+        tmp_path = request.getfixturevalue("scratch") / tmp_path.name
+    return Folder(tmp_path.resolve() / "my $project's")

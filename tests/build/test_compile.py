@@ -75,13 +75,14 @@ def test_an_incremental_build_equals_a_new_one(folder):
 
     assert shipped(baseline) == ["old"]
     assert says(baseline, "the slow way", "old")
+    assert "-DFAST" not in baseline.record.flags
 
 
 @docker
 def test_install_rules_say_what_ships_and_settings_reach_the_build(folder):
     cmake = APP + LIBRARY + "set(CMAKE_C_FLAGS -DTEXT=0)\nadd_executable(test_app main.c)\n"
-    cmake += 'install(TARGETS app part)\ninstall(FILES main.c DESTINATION "${DATA}")\nmessage("key: $ENV{TOKEN}")\n'
-    cmake += "target_compile_definitions(app PRIVATE KEY=$ENV{TOKEN})\n"
+    cmake += 'install(TARGETS app part)\ninstall(FILES main.c DESTINATION "${DATA}")\n'
+    cmake += 'message("key: $ENV{TOKEN}")\ntarget_compile_definitions(app PRIVATE KEY=$ENV{TOKEN})\n'
     folder.write({"CMakeLists.txt": cmake, "main.c": MAIN % "TEXT", "part.c": ""})
     variant = {
         "defines": {"TEXT": "\"a, $b `c` 'd'\""},
@@ -124,6 +125,10 @@ def test_make_never_ships_a_stale_program(folder):
     assert says(first, "first")
     assert verify([first.folder], ORIN).ok
     assert says(folder.write({"text.h": '#define TEXT "second"'}).build(), "second")
+
+    (folder.path / "app").unlink()
+    folder.write({"Makefile": MAKEFILE.replace(": main.c", ":")}).build()
+    assert says(folder.write({"main.c": MAIN % '"third"'}).build(), "third")
 
 
 @docker
@@ -180,18 +185,18 @@ def test_builds_at_once_and_after_accidents(folder):
 @docker
 @full
 def test_flags_and_defines_reach_nvcc_and_its_host_compiler(folder):
-    source = "__global__ void kernel(int* out) { *out = PICK(1, 2); }\n" + MAIN % "TEXT"
+    source = "__global__ void kernel(int* out) { *out = PICK(1, 2); }\n" + MAIN % "TEXT MORE"
     folder.write(
         {
             "Makefile": "app:\n\tnvcc -O3 -ccbin /usr/bin/g++ -o app main.cu\n",
             "main.cu": "#define PICK(a, b) a\n" + source,
         }
     )
-    flags = ["-O2", "--use_fast_math", "-Xptxas -v", "-fno-inline", "-Wl,-z,now"]
+    flags = ["-O2", "--use_fast_math", "-Xptxas -v", "-fno-inline", "-Wl,-z,now", '-DMORE="c, $d"']
 
     built = folder.build({"defines": {"TEXT": '"a, $b"'}, "flags": flags})
 
-    assert says(built, "a, $b")
+    assert says(built, "a, $bc, $d")
     assert {
         "-O2",
         "--use_fast_math",

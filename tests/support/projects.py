@@ -1,11 +1,23 @@
 """Users' projects to build: written on the spot, or copied from tests/build/projects."""
 
+import io
 import shutil
 import subprocess
+import tarfile
+import tempfile
+from contextlib import closing, contextmanager
+
+import pytest
 
 from crossprof import config, platforms
+from crossprof.board.connect import CONFIG_VARIABLE, connect
+from crossprof.board.probe import probe
 from crossprof.build.compile import build
+from crossprof.build.sysroot import sysroot
+from crossprof.engine import Engine
 from crossprof.events import silent
+from crossprof.virtual import virtual_board
+from support.cli import crossprof
 from support.data import ROOT
 
 ORIN = platforms.jetson("orin-nano", "6.2")
@@ -60,6 +72,63 @@ class Folder:
         """Every file but the store's, git's own included."""
         paths = (path for path in self.path.rglob("*") if not path.is_relative_to(self.store))
         return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in paths if path.is_file()}
+
+
+def remove_volumes(path):
+    """Those of the projects in this folder."""
+    engine = Engine.connect()
+    for name, labels in engine.volumes().items():
+        if labels.get("crossprof.project", "").startswith(f"{path}/"):
+            engine.remove_volume(name)
+
+
+class Board:
+    """A virtual board, and what a developer does with one."""
+
+    def __init__(self, virtual, link):
+        self.host, self.link, self._container = virtual.host, link, virtual.container
+        self.env = {CONFIG_VARIABLE: str(virtual.ssh_config)}
+
+    def sh(self, script, stdin=None):
+        """As root."""
+        output, errors = io.BytesIO(), []
+        status = self._container.run(["sh", "-ec", script], stdin=stdin, stdout=output, on_line=errors.append)
+        assert status == 0, errors
+        return output.getvalue().decode()
+
+    def install(self, folder, into="/"):
+        with tempfile.TemporaryFile() as packed:
+            with tarfile.open(fileobj=packed, mode="w") as archive:
+                for path in folder.iterdir():
+                    archive.add(path, path.name)
+            packed.seek(0)
+            self.sh(f"mkdir -p {into}; tar -xC {into} --no-same-owner --no-overwrite-dir; ldconfig", packed)
+
+    def sysroot(self, folder, notify=silent, *, link=None, **settings):
+        project = folder.project(build=settings, boards={"orin": {"host": self.host}})
+        facts = probe(self.link, project.config.board("orin"))
+        return sysroot(project, "orin", link or self.link, facts, notify)
+
+    def init(self, folder, *, app=""):
+        """As a new user of a board with no GPU: `app` is all that they add to the file."""
+        ran = crossprof("init", self.host, "--format", "json", cwd=folder.path, env=self.env)
+        assert ran.status == 0, ran.stdout
+        file = folder.path / config.FILE_NAME
+        file.write_text(file.read_text().replace("[app]\n", f"[app]\ngpu = false\n{app}\n"))
+
+    def profile(self, folder, *arguments):
+        return crossprof("profile", "--rounds=1", "--format=json", *arguments, cwd=folder.path, env=self.env)
+
+
+@contextmanager
+def board_with(*packages, **options):
+    with (
+        virtual_board(silent, packages=[f"{package}:arm64" for package in packages], **options) as virtual,
+        closing(connect(virtual.host, silent, ssh_config=virtual.ssh_config)) as link,
+    ):
+        if virtual.machine != "aarch64":
+            pytest.skip("Docker here cannot run aarch64 programs")
+        yield Board(virtual, link)
 
 
 def shipped(artifact):

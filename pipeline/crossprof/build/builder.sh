@@ -5,7 +5,7 @@
 #   arguments  the workspace; the token that it should hold, or "" to start afresh; its next token; a size
 #   input      that many bytes of NUL-terminated paths to remove, then a tar archive of what to add
 #   output     a tar archive of the records and, after a success, the products. All talk goes to stderr
-#   status     0; 10 if the build failed; 75 if the workspace is not as expected, and nothing was done
+#   status     0; 10 if the build failed; 75, with no output, if it must start afresh
 set -euo pipefail
 shopt -s extglob nullglob
 WORK=$1 expected=$2 token=$3 removals=$4
@@ -23,8 +23,8 @@ synchronise() {
         exit 75 # Only Ninja can tell an object that a kill cut short from a finished one.
     fi
     rm -f token
+    head -c "$removals" >removed
     if ((removals)); then
-        head -c "$removals" >removed
         xargs -0 rm -rf -- <removed
         sed -zn 's,^\(src/.*\)/[^/]*$,\1,p' removed | xargs -0r rmdir -p -- 2>/dev/null || true
     fi
@@ -113,8 +113,17 @@ configure() {
     CMAKE_GENERATOR=${CMAKE_GENERATOR-$generator} cmake -S "$WORK/src/$SOURCE" -B "$WORK/build" \
         "-DCMAKE_TOOLCHAIN_FILE=$CMAKE_TOOLCHAIN_FILE" "-DCMAKE_BUILD_TYPE=$CMAKE_BUILD_TYPE" \
         "${CMAKE_SETTINGS[@]}" 2>&1 | tee configure.log
+    [[ ! -s commands ]] || forget_old_targets
     touch configured
 }
+
+forget_old_targets() {
+    awk -F/ 'NR == FNR { live[$NF "/"]; next }
+        !match($0, /[^\/]*\.dir\//) || substr($0, RSTART, RLENGTH) in live' \
+        build/CMakeFiles/TargetDirectories.txt commands >commands.new
+    mv commands.new commands
+}
+
 REMOVE_ELF='for file; do [ "$(head -c 4 "$file" | tail -c 3)" != ELF ] || rm "$file"; done'
 
 build_with_cmake() {
@@ -126,6 +135,17 @@ build_with_cmake() {
         DESTDIR=$WORK/stage cmake --install build || { [[ $TARGET ]] && rm -rf stage; }
         sed -n 's/^CMAKE_INSTALL_PREFIX:[A-Z]*=//p' build/CMakeCache.txt >prefix
     fi
+}
+
+# A rule that does not name its source would leave us with what the source's last version made.
+build_with_command() {
+    local known path
+    touch commands
+    known=$(wc -c <commands)
+    (cd "src/$SOURCE" && "${COMMAND[@]}") 3>&- 4>&-
+    while IFS= read -rd '' path; do
+        grep -qF -- "${path##*/}"$'\037' <(tail -c "+$((known + 1))" commands) || { trap - EXIT && exit 75; }
+    done <removed
 }
 
 # Rules that install only a library, as a dependency's often do, are not the project's way to ship a program.
@@ -162,7 +182,7 @@ age_binaries
 export_tools
 : >building
 if ((${#COMMAND[@]})); then
-    (cd "src/$SOURCE" && "${COMMAND[@]}") 3>&- 4>&-
+    build_with_command
 else
     (build_with_cmake) 3>&- 4>&-
 fi

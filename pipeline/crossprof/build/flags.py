@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from crossprof.build.snapshot import Snapshot
@@ -31,7 +32,7 @@ class Compilation:
 
 
 def compilations(commands: str, work: PurePosixPath, snapshot: Snapshot) -> list[Compilation]:
-    """The last command for each source that still exists. The record outlasts an incremental build."""
+    """The last command for each object whose source exists. The record outlasts an incremental build."""
     latest = {}
     for line in filter(None, commands.split("\n")):
         compiler, folder, *words = line.split("\x1f")[:-1]
@@ -42,8 +43,9 @@ def compilations(commands: str, work: PurePosixPath, snapshot: Snapshot) -> list
         ]
         units = tuple(path.removeprefix(f"{work}/src/") for path in paths)
         if all(unit in snapshot.versions or unit.startswith("/") for unit in units):
-            latest[units] = Compilation(compiler, units, tuple(_flags(words)))
-    return [latest[units] for units in sorted(latest)]
+            output = [value for flag, value in pairwise(words) if flag == "-o"]
+            latest[units, folder, *output] = Compilation(compiler, units, tuple(_flags(words)))
+    return [latest[key] for key in sorted(latest)]
 
 
 def _flags(words: Iterable[str]) -> Iterator[str]:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from crossprof import config
@@ -104,10 +105,19 @@ class Spec:
 
 
 def merged(settings: config.Build, variant: config.Variant) -> config.Build:
+    """A -D among the flags becomes a define, which nvcc neither splits at commas nor shows to a shell."""
+    defines, flags = {}, []
+    for layer in (settings, variant):
+        defines.update(layer.defines)
+        for word in chain.from_iterable(map(_words, layer.flags)):
+            if macro := re.fullmatch(r"-D(\w+)(?:=(.*))?", word, re.DOTALL):
+                defines[macro[1]] = "1" if macro[2] is None else macro[2]
+            else:
+                flags.append(word)
     changes = {
-        "defines": dict(sorted((settings.defines | variant.defines).items())),
+        "defines": dict(sorted(defines.items())),
         "cmake": dict(sorted((settings.cmake | variant.cmake).items())),
-        "flags": tuple(word for flag in (*settings.flags, *variant.flags) for word in _words(flag)),
+        "flags": tuple(flags),
     }
     return settings.model_copy(update=changes)
 
@@ -126,7 +136,7 @@ def route(flags: Iterable[str]) -> Iterator[tuple[str | None, str]]:
         elif _FOR_BOTH.match(flag):
             yield flag, flag
         elif _FOR_GCC.match(flag):
-            yield flag, "-Xcompiler=" + flag.replace(",", "\\\\,")
+            yield flag, "-Xcompiler=" + flag.replace(",", "\\,")
         else:
             yield None, flag
         previous = flag

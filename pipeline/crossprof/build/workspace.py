@@ -19,7 +19,7 @@ from crossprof.engine import Engine, OnLine
 # The same in every container, so that paths compiled into a program never make two variants differ.
 _MOUNT = PurePosixPath("/crossprof")
 ANSWERED = (0, 10)  # the statuses that come with a whole archive: built, and failed
-_NOT_AS_EXPECTED = 75
+_START_AFRESH = 75
 _BINARIES = (b"\x7fELF", b"!<ar")
 
 
@@ -92,7 +92,7 @@ class Workspace:
     def build(self, answer: IO[bytes], on_line: OnLine) -> int:
         """Run the builder, whose tar archive goes to `answer`, and return its status."""
         status = self._attempt(Contents(**memory.recall(self._place) or {}), answer, on_line)
-        return self._attempt(Contents(), answer, on_line) if status == _NOT_AS_EXPECTED else status
+        return self._attempt(Contents(), answer, on_line) if status == _START_AFRESH else status
 
     def remember(self, units: Collection[str]) -> None:
         memory.keep(self._place, asdict(replace(self._contents, units=sorted(units))))

@@ -1,0 +1,108 @@
+"""Projects as people write them on a board: `init`, then `profile`, with no change to the project."""
+
+import pytest
+
+from crossprof.build.downloads import Wheel, unpacked
+from crossprof.findings import BuildError
+from support.projects import Folder, board_with, codes
+
+pytestmark = [pytest.mark.docker, pytest.mark.full]
+
+MULTIMEDIA_API = {
+    "include/NvElement.h": "int element_count();\n",
+    "samples/common/classes/NvElement.cpp": '#include "NvElement.h"\nint element_count() { return 3; }\n',
+}
+CUDA = "/usr/local/cuda-12.6/targets/aarch64-linux"
+
+
+@pytest.fixture(scope="module")
+def board(scratch):
+    """With the C++ library of JetPack 6's own GCC."""
+    with board_with("libstdc++-11-dev", "libopencv-core-dev", "libglib2.0-dev") as board:
+        board.install(Folder(scratch / "api").write(MULTIMEDIA_API).path, "/usr/src/jetson_multimedia_api")
+        yield board
+
+
+def profiled(board, folder, *arguments, app=""):
+    """Each program exits 0 only if it found what it was built against."""
+    before = folder.contents()
+    board.init(folder, app=app)
+    ran = board.profile(folder, *arguments)
+    assert ran.status == 0, ran.stdout
+    assert [result["status"] for result in ran.json["results"]] == ["ok"]
+    assert {path.name for path, _ in folder.contents().items() ^ before.items()} == {"crossprof.toml"}
+    return ran
+
+
+def warnings(ran):
+    return {finding["code"] for finding in ran.json["findings"] if finding["severity"] != "note"}
+
+
+@pytest.mark.parametrize("name", ["old-findcuda", "hard-coded", "makefile", "opencv"])
+def test_a_project_builds_unedited_and_runs(board, folder, name):
+    assert warnings(profiled(board, folder.copy(name))) == set()
+
+
+def test_a_project_reaches_into_its_siblings_and_writes_beside_its_data(board, folder):
+    folder.copy("siblings").commit()
+    profiled(board, Folder(folder.path / "infer"), app='cwd = "build"\nfiles = ["../model"]')
+
+
+def test_a_forced_debug_build_and_architecture_are_told_with_their_lines(board, folder):
+    ran = profiled(board, folder.copy("forced"))
+    cmake = folder.path / "CMakeLists.txt"
+    assert f"{cmake}:4: set(CMAKE_BUILD_TYPE Debug)" in ran.finding("forced-debug")["message"]
+    assert f"{cmake}:5: set(CMAKE_CUDA_ARCHITECTURES 75)" in ran.finding("forced-architecture")["message"]
+
+
+def test_native_means_the_board(board, folder):
+    ran = profiled(board, folder.copy("native"))
+    assert warnings(ran) == {"forced-native"}
+    assert "CMakeLists.txt:2: set(CMAKE_CUDA_ARCHITECTURES native)" in ran.finding("forced-native")["message"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "package"),
+    [
+        ("find_package(OpenCV REQUIRED)", "no-such-package", "libopencv-dev"),
+        ("find_package(Boost REQUIRED)", "no-such-package", "libboost-all-dev"),
+        ("include(FindPkgConfig)\npkg_check_modules(G REQUIRED gstreamer-1.0)", "no-such-package", "libgstreamer"),
+        ("find_package(CUDAToolkit)\nlink_libraries(CUDA::cufft)", "no-such-library", "cuda-libraries-dev-12-6"),
+        ("find_library(NVINFER nvinfer REQUIRED)", "no-such-library", "tensorrt-dev"),
+        ("link_libraries(/usr/lib/aarch64-linux-gnu/libnvinfer.so)", "no-such-library", "tensorrt-dev"),
+        ("link_libraries(cudnn)", "no-such-library", "cudnn"),
+    ],
+)
+def test_what_the_board_lacks_names_its_cure(board, folder, line, code, package):
+    cmake = f"cmake_minimum_required(VERSION 3.18)\nproject(app C)\n{line}\nadd_executable(app main.c)\n"
+    folder.write({"CMakeLists.txt": cmake, "main.c": "int main(void) {}\n"})
+    with pytest.raises(BuildError) as caught:
+        folder.build(sysroot=board.sysroot(folder))
+    assert code in codes(caught.value.findings), caught.value
+    assert "On the board, `sudo apt install" in caught.value.finding.fix
+    assert package in caught.value.finding.fix
+
+
+def test_the_boards_cublas_is_found_and_linked_but_not_uploaded(folder):
+    cublas = unpacked(Wheel("nvidia-cublas-cu12==12.6.4.1", "aarch64")) / "nvidia" / "cublas"
+    with board_with() as board:
+        board.install(cublas, CUDA)
+        board.sh(f"cd {CUDA}/lib; for name in cublas cublasLt; do ln -s lib$name.so.12 lib$name.so; done")
+
+        ran = profiled(board, folder.copy("cublas"))
+
+        assert warnings(ran) == set()
+        assert board.sh("find /home -name 'libcu*' -o -size +10M") == ""
+        assert "libcublas.so.12" in board.sh("grep -ao 'libcublas[.a-z0-9]*' $(find /home -name gemm)")
+
+
+@pytest.mark.parametrize("packages", [["libstdc++-10-dev"]])
+def test_the_c_and_cxx_libraries_are_those_of_an_older_board(folder, packages):
+    with board_with(*packages, base="debian:11") as board:
+        assert warnings(profiled(board, folder.copy("standard"))) == set()
+
+        with (folder.path / "crossprof.toml").open("a") as file:
+            file.write("[build]\nsysroot = false\n")
+        without = board.profile(folder)
+        assert without.status == 4
+        assert "glibc-too-new" in without.codes
