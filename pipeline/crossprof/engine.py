@@ -66,13 +66,27 @@ def _translated(endpoint: str) -> Iterator[None]:
             stage="build",
         ) from error
     except (DockerException, HTTPError, OSError) as error:
+        cause = _root(error)
+        if isinstance(cause, PermissionError):
+            fix = 'Join its group with `sudo usermod -aG docker "$USER"`, and log in again.'
+        else:
+            fix = "Install or start Docker, and check that `docker info` works."
         raise BuildError(
             "no-engine",
-            f"Cannot talk to Docker at {endpoint}: {error}",
-            "Start Docker, and check that `docker info` works for this user. DOCKER_HOST or "
-            '`docker context use` selects another engine; toolchain = "host" builds without one.',
+            f"Cannot talk to Docker at {endpoint}: {getattr(cause, 'strerror', None) or cause}",
+            f"{fix} DOCKER_HOST or `docker context use` selects another engine; "
+            'toolchain = "host" builds without one.',
             stage="build",
         ) from error
+
+
+def _root(error: BaseException) -> BaseException:
+    """The system's own error, from under the SDK's three layers of wrapping."""
+    while not getattr(error, "errno", None) and (inner := error.__cause__ or error.__context__):
+        if not isinstance(inner, OSError | HTTPError):
+            break
+        error = inner
+    return error
 
 
 def _proxies() -> dict[str, str]:

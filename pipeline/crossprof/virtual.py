@@ -41,11 +41,10 @@ def virtual_board(
     host: str = "virtual-board",
     base: str = DEBIAN,
     packages: Sequence[str] = (),
-    emulate: bool = True,
 ) -> Iterator[VirtualBoard]:
     """A running board, on loopback only, that goes away with us. `packages` are Debian's, as NAME:arm64."""
     engine = Engine.connect()
-    privileges = _to_emulate(engine, base, notify) if emulate else None
+    privileges = _to_emulate(engine, base, notify)
     machine = engine.machine if privileges is None else "aarch64"
     made = image(engine, with_packages(_recipe(machine, base), packages), notify)
     notify(Progress("probe", "Starting the virtual board"))

@@ -29,25 +29,25 @@ _OTHER_WAYS = "Or `docker load` the image, or name one in a registry that you ca
 def base_image(engine: Engine, name: str, notify: Notify) -> Image:
     """The named image. Debian 11 to 13 can be had without a registry, from whichever one it is named in."""
     release = re.fullmatch(r"(?:.*/)?debian:(1[123])(?:-slim)?", name)
-    with exclusive(name):
-        if image := engine.image(name) or (release and engine.image(_tag(release[1]))):
-            return image
-        why = f"{MIRROR_VARIABLE} is set"
-        if not (release and os.environ.get(MIRROR_VARIABLE)):
-            notify(Progress("build", f"Pulling {name}"))
-            try:
-                return engine.pull(name)
-            except Refused as refusal:
-                if not release:
-                    raise BuildError(
-                        "no-image",
-                        f"Docker has no image {name}, and cannot pull it: {refusal.reason}",
-                        "Check the name and `docker login`, or `docker load` the image.",
-                        stage="build",
-                    ) from refusal
-                why = f"{name} cannot be pulled"
-        notify(Progress("build", f"Bootstrapping Debian {release[1]} from its packages, since {why}"))
-        return _bootstrap(engine, release[1])
+    if image := engine.image(name) or (release and engine.image(_tag(release[1]))):
+        return image
+    why = f"{MIRROR_VARIABLE} is set"
+    if not (release and os.environ.get(MIRROR_VARIABLE)):
+        notify(Progress("build", f"Pulling {name}"))
+        try:
+            return engine.pull(name)
+        except Refused as refusal:
+            if not release:
+                raise BuildError(
+                    "no-image",
+                    f"Docker has no image {name}, and cannot pull it: {refusal.reason}",
+                    "Check the name and `docker login`, or `docker load` the image.",
+                    stage="build",
+                ) from refusal
+            why = f"{name} cannot be pulled"
+    notify(Progress("build", f"Bootstrapping Debian {release[1]} from its packages, since {why}"))
+    with exclusive(_tag(release[1])):
+        return engine.image(_tag(release[1])) or _bootstrap(engine, release[1])
 
 
 def _tag(release: str) -> str:
@@ -90,7 +90,7 @@ def _apt(*arguments: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
 
 
-def mirrors() -> list[str]:
+def _mirrors() -> list[str]:
     """The mirror that the user named, or else the apt sources of this machine that may be Debian's."""
     if named := os.environ.get(MIRROR_VARIABLE):
         return [named]
@@ -123,7 +123,7 @@ def _download(folder: Path, codename: str, architecture: str) -> str:
     options = [f"-o{key}={value}" for key, value in settings.items()]
     wanted = ["?essential", "apt", "mawk", *(["usr-is-merged"] if codename == "bookworm" else [])]
     reason = "this machine's apt sources name none"
-    for mirror in mirrors():
+    for mirror in _mirrors():
         source = f"deb [signed-by={_KEYRING}] {mirror} {codename} main"
         (folder / "sources.list").write_text(f"{source}\n")
         done = _apt(*options, "update")

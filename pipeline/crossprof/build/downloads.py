@@ -2,9 +2,9 @@
 
 import asyncio
 import fcntl
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -96,8 +96,9 @@ def unpacked(package: Package) -> Path:
     folder = cache_folder() / "packages" / name
     with exclusive(name):
         if not folder.is_dir():
-            folder.parent.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-                package.unpack(Path(scratch, name))
-                Path(scratch, name).rename(folder)
+            partial = folder.with_name(f"{name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            package.unpack(partial)
+            partial.rename(folder)
     return folder

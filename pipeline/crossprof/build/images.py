@@ -18,6 +18,9 @@ from crossprof.platforms import Platform
 
 Base = TypeVar("Base", bound=Recipe | str)
 
+_IMAGE = re.compile(
+    r"([\w-][\w.:-]*/)?[a-z0-9][a-z0-9_.-]*(/[a-z0-9][a-z0-9_.-]*)*(:[\w.-]+)?(@\w+:\w+)?", re.ASCII
+)
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(?::(?P<architecture>[a-z0-9]+))?(?:=[0-9][\w.+~:-]*)?", re.ASCII)
 
 
@@ -34,34 +37,43 @@ class Toolchain:
 
 def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, notify: Notify) -> Toolchain:
     """An image that has compiled a kernel for this platform. Once it exists, this starts no container."""
-    source: Recipe | str
-    if settings.image:
-        own = base_image(engine, settings.image, notify)
-        name, source, findings = (
-            settings.image,
-            own.id,
-            _emulation(engine, settings.image, own.machine, notify),
+    name, findings = (settings.image, []) if settings.image else choice(platform, settings)
+    named = settings.image or settings.base_image
+    if named and not _IMAGE.fullmatch(named):
+        fix = 'Write it as `docker images` does, as in "my-tools:1.2" or "registry.example/team/tools".'
+        raise UsageError(
+            "bad-configuration", f"{named!r} is not the name of an image.", fix, stage="configure"
         )
-    else:
-        name, source, findings = _recipe(platform, settings, engine.machine)
+    base = named or (
+        f"ubuntu:{platform.release.ubuntu}" if platform.release and name == "jetpack" else DEBIAN
+    )
+    stock = base_image(engine, base, notify)
+    findings += _emulation(engine, base, stock.machine, notify)
+
+    if named:  # It counts by its contents, so that a change rebuilds ours. A newer Debian does not.
+        base = stock.id
+    source = base if settings.image else _recipe(name, platform, base, stock.machine)
     source = with_packages(source, settings.packages)
-    new = isinstance(source, Recipe) and not engine.image(source.tag)
-    made = image(engine, source, notify) if isinstance(source, Recipe) else own
+    new = source.tag if isinstance(source, Recipe) and not engine.image(source.tag) else None
+    made = image(engine, source, notify) if isinstance(source, Recipe) else stock
     if new and (release := made.labels.get(BOOTSTRAPPED)):
         message = f"The toolchain's base image was bootstrapped from Debian {release}'s packages, not pulled."
         findings.append(Finding("bootstrapped-base", "note", message, stage="build"))
-    if not settings.image:
-        findings += _emulation(engine, name, made.machine, notify)
 
-    found = proven_compilers(engine, made, name, platform, notify)
+    try:
+        found = proven_compilers(engine, made, name, platform, notify)
+    except BuildError:
+        if new:
+            engine.remove_image(new)
+        raise
     cross = made.machine != platform.machine
     return Toolchain(name, made.id, found.cuda_home, found.cc, found.cxx, cross, tuple(findings))
 
 
-def _recipe(platform: Platform, settings: config.Build, host: str) -> tuple[str, Recipe, list[Finding]]:
-    release = platform.release
-    offered = release.toolchains if release else ("portable",)
-    name = settings.toolchain or (offered[0] if offered else None)
+def choice(platform: Platform, settings: config.Build) -> tuple[str, list[Finding]]:
+    """Which of our recipes builds for this platform. It needs no engine."""
+    offered = platform.release.toolchains if platform.release else ("portable",)
+    name = settings.toolchain or (offered[0] if offered else "")
     if name not in offered:
         others = "".join(f'toolchain = "{other}", ' for other in offered)
         raise BuildError(
@@ -70,10 +82,13 @@ def _recipe(platform: Platform, settings: config.Build, host: str) -> tuple[str,
             f"Under [build], set {others}an `image` of your own, or `prebuilt` to a folder built elsewhere.",
             stage="build",
         )
-    if release and name == "jetpack":
-        return name, jetpack_recipe(release, settings.base_image, host), []
-    cuda, findings = portable_cuda(platform)
-    return "portable", portable_recipe(platform, cuda, settings.base_image or DEBIAN, host), findings
+    return name, portable_cuda(platform)[1] if name == "portable" else []
+
+
+def _recipe(name: str, platform: Platform, base: str, host: str) -> Recipe:
+    if platform.release and name == "jetpack":
+        return jetpack_recipe(platform.release, base, host)
+    return portable_recipe(platform, base, host)
 
 
 def with_packages(base: Base, packages: Sequence[str]) -> Base | Recipe:

@@ -44,13 +44,13 @@ def repository(release: Release, host: str) -> Repository:
     return Repository(key, (f"{jetson}/x86_64/{release.codename} {release.suite} main",), (nvcc, cross))
 
 
-def jetpack_recipe(release: Release, base: str | None, host: str) -> Recipe:
+def jetpack_recipe(release: Release, base: str, host: str) -> Recipe:
     found = repository(release, host)
     sources = "".join(f"deb [signed-by=/usr/share/keyrings/nvidia.asc] {line}\n" for line in found.sources)
     return Recipe(
         f"jetpack-{release.suite}",
         shipped("jetpack/Dockerfile"),
-        gcc_recipe("aarch64", "", base or f"ubuntu:{release.ubuntu}", host),
+        gcc_recipe("aarch64", "", base, host),
         args={
             "CUDA": release.cuda,
             "KEY": found.key,

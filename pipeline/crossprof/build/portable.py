@@ -53,7 +53,8 @@ def portable_cuda(platform: Platform) -> tuple[str, list[Finding]]:
     return chosen, [Finding("other-cuda", "note", message, fix, "build")]
 
 
-def portable_recipe(platform: Platform, cuda: str, base: str, host: str) -> Recipe:
+def portable_recipe(platform: Platform, base: str, host: str) -> Recipe:
+    cuda, _ = portable_cuda(platform)
     row = pins()["portable"][cuda]
     gcc = gcc_recipe(platform.machine, str(row["gcc"]), base, host)
     target = f"cuda/targets/{platform.target_dir}"

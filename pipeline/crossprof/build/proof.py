@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from crossprof.build.downloads import exclusive
-from crossprof.build.recipes import shipped
-from crossprof.engine import Container, Engine, Image
+from crossprof.build.recipes import EMULATION_FIX, shipped
+from crossprof.engine import Engine, Image
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.platforms import Platform
@@ -48,16 +48,18 @@ def proven_compilers(
 
 
 def _prove(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
-    try:
-        with engine.container(image.id) as container, tempfile.TemporaryDirectory() as scratch:
-            compilers = _find(container, name, platform)
-            program = Path(scratch, "proof")
-            _compile(container, compilers, name, platform, program)
-            verdict = verify([program], platform)
-    except BuildError as error:
-        if error.finding.code != "engine-failed":
-            raise
-        raise _unable_to_start(engine, image, name) from error
+    compilers = _find(engine, image, name, platform)
+    nvcc = [f"{compilers.cuda_home}/bin/nvcc", "-ccbin", compilers.cxx, f"-arch=sm_{platform.sm}"]
+    if image.machine != platform.machine:
+        nvcc += ["-target-dir", platform.target_dir]
+    script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
+    command = ["sh", "-c", script, "sh", *nvcc]
+    source, said = io.BytesIO(shipped("tools/proof.cu").encode()), list[str]()
+    with tempfile.NamedTemporaryFile() as program:
+        if engine.run(image.id, command, stdin=source, stdout=program, on_line=said.append, timeout=_SECONDS):
+            raise _failure(name, platform, said)
+        program.flush()
+        verdict = verify([Path(program.name)], platform)
     if not verdict.ok:
         errors = [replace(finding, path=None) for finding in verdict.findings if finding.severity == "error"]
         message = f"The {name} toolchain makes programs that will not run on {platform}."
@@ -65,23 +67,29 @@ def _prove(engine: Engine, image: Image, name: str, platform: Platform) -> Compi
     return compilers
 
 
-def _unable_to_start(engine: Engine, image: Image, name: str) -> BuildError:
+def _unable_to_start(engine: Engine, image: Image, name: str, detail: str = "") -> BuildError:
     if image.machine == engine.machine:
-        message = f"The image {name} does not start. It needs /bin/sh and cat."
+        message = f"The image {name} does not start. It needs /bin/sh and cat.{detail}"
         return BuildError("incomplete-image", message, _FIX, stage="build")
     return BuildError(
         "no-emulation",
         f"The image {name} is for {image.machine}, which Docker on this {engine.machine} machine cannot run.",
-        f"Use an image for {engine.machine}, or install qemu-user-static where Docker runs.",
+        EMULATION_FIX,
         stage="build",
     )
 
 
-def _find(container: Container, name: str, platform: Platform) -> Compilers:
-    output, said = io.BytesIO(), list[str]()
+def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
+    output = io.BytesIO()
     command = ["sh", "-c", shipped("tools/find-compilers.sh"), "sh", platform.machine]
-    if container.run(command, stdout=output, on_line=said.append, timeout=_SECONDS):
-        raise _failure(name, platform, said)
+    try:  # A container whose shell cannot run is gone either before this command or during it.
+        status = engine.run(image.id, command, stdout=output, timeout=_SECONDS)
+    except BuildError as error:
+        if error.finding.code != "engine-failed":
+            raise
+        raise _unable_to_start(engine, image, name, f"\n  {error}") from error
+    if status:
+        raise _unable_to_start(engine, image, name)
     nvcc, cc, cxx = output.getvalue().decode(errors="replace").splitlines()
     wanted = {"nvcc": nvcc, f"{platform.machine}-linux-gnu-gcc": cc, f"{platform.machine}-linux-gnu-g++": cxx}
     if missing := [tool for tool, path in wanted.items() if not path]:
@@ -94,25 +102,10 @@ def _find(container: Container, name: str, platform: Platform) -> Compilers:
     return Compilers(str(PurePosixPath(nvcc).parents[1]), cc, cxx)
 
 
-def _compile(
-    container: Container, compilers: Compilers, name: str, platform: Platform, program: Path
-) -> None:
-    script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
-    nvcc = [f"{compilers.cuda_home}/bin/nvcc", "-ccbin", compilers.cxx, f"-arch=sm_{platform.sm}"]
-    source, said = io.BytesIO(shipped("tools/proof.cu").encode()), list[str]()
-    with program.open("wb") as output:
-        command = ["sh", "-c", script, "sh", *nvcc]
-        if container.run(command, stdin=source, stdout=output, on_line=said.append, timeout=_SECONDS):
-            raise _failure(name, platform, said)
-
-
 def _failure(name: str, platform: Platform, said: list[str]) -> BuildError:
     text = "".join(f"\n  {line}" for line in said[-10:])
     if "qemu: uncaught target signal" in text or "rosetta error" in text:
-        code, message = (
-            "emulator-crashed",
-            f"The emulator crashed in the image {name}, through no fault of yours:",
-        )
+        code, message = "emulator-crashed", f"The emulator crashed in the image {name}:"
         fix = "Use an image for this machine's own processor, with a cross compiler, as crossprof's own are."
     elif re.search(r"not found|No such file or directory|cannot find", text):
         code, message = "incomplete-image", f"The image {name} lacks a part of the CUDA toolchain:"

@@ -7,7 +7,6 @@ import re
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +18,40 @@ from crossprof.engine import LABEL, NETWORK_VARIABLE, Engine, Image, Refused
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.resources import CONTAINERS
+
+EMULATION_FIX = "Use an image for Docker's own processor, or install qemu-user-static where Docker runs."
+
+# What a failed image build printed, with its finding's code and fix. The first that matches wins.
+_CAUSES = (
+    (
+        "[Nn]o space left",
+        "image-failed",
+        "Free some of Docker's disk; `docker system df` shows what fills it.",
+    ),
+    ("exec format error", "no-emulation", EMULATION_FIX),
+    (
+        "NO_PUBKEY|BADSIG|EXPKEYSIG|is not signed",
+        "untrusted-repository",
+        "That apt repository is not signed by the key given for it, so nothing was installed from it. "
+        "A mirror must serve the original's index, signature and key unchanged.",
+    ),
+    (
+        "Unable to locate package|has no installation candidate|Version .* was not found",
+        "image-failed",
+        "The image's apt sources lack that package. Check `packages` and `base_image` under [build].",
+    ),
+    (
+        "/etc/dpkg/dpkg.cfg.d/crossprof: |stat /bin/sh|unable to find user root",
+        "image-failed",
+        "`packages` and `base_image` need an image that is Debian's, Ubuntu's, or derived from one.",
+    ),
+    (
+        "",
+        "image-failed",
+        "If a download failed: behind a proxy set http_proxy and https_proxy, with a private certificate "
+        f"authority set SSL_CERT_FILE, and where only the host has a route set {NETWORK_VARIABLE}=host.",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -79,32 +112,37 @@ def _connected(engine: Engine, stock: Image, notify: Notify) -> Image:
 
 def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image:
     title = f"Building the {recipe.name} image"
+    layers: list[str] = []  # the base, then one for each finished step
 
     def show(line: str) -> None:
         if step := re.match(r"Step (\d+)/(\d+) ", line):
             notify(Progress("build", title, done=int(step[1]) - 1, total=int(step[2])))
+        layers.extend(re.findall(r"^ ---> ([0-9a-f]{12})$", line))
 
+    if found := engine.image(recipe.tag):
+        return found
+    notify(Progress("build", f"{title} (first use only)"))
     with exclusive(recipe.tag), tempfile.TemporaryFile() as context:
-        if found := engine.image(recipe.tag):
+        if found := engine.image(recipe.tag):  # another crossprof made it while we waited
             return found
-        notify(Progress("build", f"{title} (first use only)"))
         _write_context(recipe, _fetch(recipe, notify), context)
         context.seek(0)
         try:
             made = engine.build(recipe.tag, context, {"BASE": base.id, **recipe.args}, show)
         except Refused as refusal:
+            if len(layers) > 1:  # They have no name by which `clean` could find them.
+                engine.remove_image(layers[-1])
             raise _explained(recipe, refusal) from refusal
     notify(Progress("build", title, done=1, total=1))
     return made
 
 
 def _fetch(recipe: Recipe, notify: Notify) -> dict[Package, Path]:
-    packages = list(dict.fromkeys(take.package for take in recipe.takes))
-    folders = {}
-    with ThreadPoolExecutor(4) as pool:
-        for package, folder in zip(packages, pool.map(unpacked, packages), strict=True):
-            folders[package] = folder
-            notify(Progress("build", "Downloading packages", done=len(folders), total=len(packages)))
+    packages = dict.fromkeys(take.package for take in recipe.takes)
+    folders: dict[Package, Path] = {}
+    for package in packages:
+        folders[package] = unpacked(package)
+        notify(Progress("build", "Downloading packages", done=len(folders), total=len(packages)))
     return folders
 
 
@@ -123,14 +161,6 @@ def _explained(recipe: Recipe, refusal: Refused) -> BuildError:
     lines = [line for raw in refusal.output if (line := re.sub(r"\x1b\[\d*m", "", raw).strip())]
     lines = [line for line in lines if not re.match(r"Step \d+/|--->|Removing intermediate", line)]
     text = "\n".join([*lines, refusal.reason])
-    if "No space left" in text or "no space left" in text:
-        fix = "Free some of Docker's disk; `docker system df` shows what fills it."
-    elif re.search("Unable to locate package|has no installation candidate", text):
-        fix = "Check the names in `packages`: they are apt's, for the image's own distribution."
-    else:
-        fix = (
-            "If a download failed: behind a proxy set http_proxy and https_proxy, with a private certificate "
-            f"authority set SSL_CERT_FILE, and where only the host has a route set {NETWORK_VARIABLE}=host."
-        )
+    code, fix = next((code, fix) for sign, code, fix in _CAUSES if re.search(sign, text))
     message = "\n  ".join([f"The {recipe.name} image did not build:", *(lines[-12:] or [refusal.reason])])
-    return BuildError("image-failed", message, fix, stage="build")
+    return BuildError(code, message, fix, stage="build")
