@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from errno import EDQUOT, ENOSPC
 from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
 
 import polars as pl
@@ -124,9 +125,9 @@ class Store:
         return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
     def prepare(self) -> None:
-        """Make the store, and hide it from git unless it is a repository itself."""
-        _make(self.folder)
-        if not any((self.folder / name).exists() for name in (".gitignore", ".git")):
+        """Make the store and hide it from git, unless it is a repository or holds somebody's own files."""
+        entries = _make(self.folder).iterdir()
+        if not any(path.name == ".git" or path.is_file() for path in entries):
             _write(self.folder / ".gitignore", b"*\n")
 
     def create(self, manifest: Manifest) -> Experiment:
@@ -138,26 +139,31 @@ class Store:
 
     def experiments(self) -> list[Experiment]:
         """Those that can be read, oldest first. The rest become `findings`."""
-        found, self.findings = [], []
-        for name in self._ids():
-            try:
-                found.append(Experiment(self.folder / name))
-            except Failure as failure:
-                self.findings.append(_left_out(failure))
-        return sorted(found, key=lambda experiment: experiment.heading.created.timestamp())
+        return list(self.newest_first())[::-1]
+
+    def newest_first(self) -> Iterator[Experiment]:
+        """Opens each only when it is reached, so that a long history does not slow the newest."""
+        self.findings = []
+        for _, names in groupby(reversed(self._ids()), key=lambda name: name.rpartition("-")[0]):
+            same_second = []
+            for name in names:
+                try:
+                    same_second.append(Experiment(self.folder / name))
+                except Failure as failure:
+                    self.findings.append(_left_out(failure))
+            yield from sorted(same_second, key=lambda each: -each.heading.created.timestamp())
 
     def find(self, name: str) -> Experiment:
         """By id, `latest`, `latest~N`, label (the newest that has it) or a unique prefix of the id."""
         ids = self._ids()
         if name in ids:
             return Experiment(self.folder / name)
-        newest_first = self.experiments()[::-1]
         if latest := _LATEST.fullmatch(name):
-            matches = newest_first[int(latest[1] or 0) :]
+            found = next(islice(self.newest_first(), int(latest[1] or 0), None), None)
         else:
-            matches = [experiment for experiment in newest_first if experiment.heading.label == name]
-        if matches:
-            return matches[0]
+            found = next((each for each in self.newest_first() if each.heading.label == name), None)
+        if found:
+            return found
         prefixed = [id for id in ids if name and id.startswith(name)]
         if len(prefixed) == 1:
             return Experiment(self.folder / prefixed[0])
@@ -170,7 +176,7 @@ class Store:
             )
         raise UsageError(
             "unknown-experiment",
-            f"There is no experiment {name!r} in {self.folder}, which holds {len(newest_first) or 'none'}.",
+            f"There is no experiment {name!r} in {self.folder}, which holds {len(ids) or 'none'}.",
             "`crossprof history` lists the experiments, and --store names another store.",
             stage="store",
             related=self.findings,
@@ -248,7 +254,12 @@ def _check_format(folder: Path, format: int) -> None:
 
 
 def _corrupt(folder: Path, error: Exception) -> UsageError:
-    cause = str(error).partition("\n")[0].rstrip(".")
+    if isinstance(error, FileNotFoundError):
+        cause = "a file is missing"
+    elif isinstance(error, OSError | pl.exceptions.PolarsError):
+        cause = str(error).partition("\n")[0].rstrip(".")
+    else:
+        cause = f"its {MANIFEST} cannot be understood"
     return UsageError(
         "corrupt-experiment",
         f"The experiment {folder.name} is damaged or incomplete: {cause}.",

@@ -19,25 +19,25 @@ METRIC = pl.Struct({"name": pl.String, "value": pl.Float64, "unit": pl.String})
 # One run. All but `kind` and `name` are null where the source does not say.
 RUN_SCHEMA = pl.Schema(
     {
-        "kind": pl.String,
-        "name": pl.String,
-        "count": pl.Int64,
-        "total_ns": pl.Float64,
-        "median_ns": pl.Float64,
-        "p95_ns": pl.Float64,
-        "min_ns": pl.Float64,
-        "max_ns": pl.Float64,
-        "gpu_ns": pl.Float64,  # the GPU time that an NVTX range launched
-        "grid": pl.String,  # a kernel's commonest launch shape, as "64x1x1"
-        "block": pl.String,
-        "registers": pl.Int64,
-        "shared_bytes": pl.Int64,
+        "kind": pl.String(),
+        "name": pl.String(),
+        "count": pl.Int64(),
+        "total_ns": pl.Float64(),
+        "median_ns": pl.Float64(),
+        "p95_ns": pl.Float64(),
+        "min_ns": pl.Float64(),
+        "max_ns": pl.Float64(),
+        "gpu_ns": pl.Float64(),  # the GPU time that an NVTX range launched
+        "grid": pl.String(),  # a kernel's commonest launch shape, as "64x1x1"
+        "block": pl.String(),
+        "registers": pl.Int64(),
+        "shared_bytes": pl.Int64(),
         "metrics": pl.List(METRIC),
     }
 )
 
 # Many runs. A run is one build in one round on one board.
-SCHEMA = pl.Schema({"board": pl.String, "build": pl.String, "round": pl.Int64, **RUN_SCHEMA})
+SCHEMA = pl.Schema({"board": pl.String(), "build": pl.String(), "round": pl.Int64(), **RUN_SCHEMA})
 
 
 def run_table(rows: pl.DataFrame | Iterable[Mapping[str, Any]]) -> pl.DataFrame:

@@ -1,15 +1,29 @@
-"""Stored experiments with synthetic timings."""
+"""Stored experiments with synthetic timings, and the commands that read them, run in this process."""
 
+import io
+import json
 import random
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import pytest
+from rich.console import Console
 
+from crossprof.commands import compare, history, results, summarize
 from crossprof.config import Variant
+from crossprof.events import silent
 from crossprof.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
+from crossprof.store import Store
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, label_run, run_table
 
 MS = 1e6
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """An empty store, in a current folder that has no configuration."""
+    monkeypatch.chdir(tmp_path)
+    return Store(tmp_path / "store")
 
 
 def row(name, ms, kind="kernel", count=10, **more):
@@ -34,9 +48,10 @@ def manifest(store, builds=("base",), boards=("orin",), *, status=None, commits=
         built = BuildRecord(key=build, commit=(commits or {}).get(build), toolchain="portable")
         return Cell(board=board, build=build, status=(status or {}).get(build, "ok"), built=built)
 
+    created = fields.get("created") or datetime.now(UTC)
     defaults = {
-        "id": store.new_id(),
-        "created": datetime.now(UTC),
+        "id": f"{created:%Y%m%d-%H%M%S}{store.new_id()[-7:]}",
+        "created": created,
         "version": "0.1.0",
         "command": "profile",
         "seed": 1,
@@ -49,10 +64,16 @@ def manifest(store, builds=("base",), boards=("orin",), *, status=None, commits=
     return Manifest(**{**defaults, **fields})
 
 
-def measure(store, builds, *, rounds=10, noise=0.005, dropped=(), conditions=None, shape=None, **fields):
-    """Store an experiment. `builds` maps names to rows, and `shape` maps them to arguments of `run`."""
+def measure(
+    store, builds, *, rounds=5, noise=0.002, dropped=(), conditions=None, shape=None, odd=None, **fields
+):
+    """Store an experiment.
+
+    `builds` maps names to rows, `shape` maps them to arguments of `run`, and `odd` gives a (build, round)
+    rows of its own.
+    """
     experiment = store.create(manifest(store, builds, planned_rounds=rounds, **fields))
-    rng = random.Random(len(list(store.folder.iterdir())))
+    rng = random.Random(len(list(store.folder.glob("2*"))))
     clock = experiment.manifest.created
     for board in experiment.manifest.boards:
         for number in range(1, rounds + 1):
@@ -63,9 +84,61 @@ def measure(store, builds, *, rounds=10, noise=0.005, dropped=(), conditions=Non
                     Run(build=build, started=clock, ended=clock + timedelta(seconds=1), conditions=state)
                 )
                 clock += timedelta(seconds=2)
-                table = run(rows, noise=noise, rng=rng, **(shape or {}).get(build, {}))
+                own = (odd or {}).get((build, number), rows)
+                table = run(own, noise=noise, rng=rng, **(shape or {}).get(build, {}))
                 tables.append(label_run(table, board=board, build=build, round=number))
             why = "throttled" if number in dropped else None
             experiment.add_round(Round(board=board, number=number, runs=runs, dropped=why), pl.concat(tables))
     experiment.finish()
     return experiment
+
+
+class Result:
+    """A command's document, as its JSON and its views."""
+
+    def __init__(self, document):
+        self.document, self.status, self.json = document, document.status, json.loads(document.json())
+        self.codes = {finding["code"] for finding in self.json["findings"]}
+        self.changes = self.json.get("comparison", self.json.get("rows"))
+
+    def message(self, code):
+        return " ".join(each["message"] for each in self.json["findings"] if each["code"] == code)
+
+    def change(self, name, **fields):
+        (found,) = (each for each in self.changes if {"name": name, **fields}.items() <= each.items())
+        return found
+
+    @property
+    def verdicts(self):
+        return {each["name"]: each["verdict"] for each in self.changes}
+
+    def view(self, format):
+        return self.document.views[format]()
+
+    def table(self, width=80, encoding="utf-8"):
+        with io.TextIOWrapper(io.BytesIO(), encoding) as file:
+            Console(file=file, width=width, markup=False, emoji=False).print(self.view("table"))
+            file.seek(0)
+            return file.read()
+
+    @property
+    def words(self):
+        """The table without its layout."""
+        return " ".join(self.table().split())
+
+
+def profiled(store, builds, *, gate=False, per=None, **fields):
+    """What `profile` shows after measuring these builds."""
+    return Result(results.experiment_document(store, measure(store, builds, **fields), gate=gate, per=per))
+
+
+def compared(store, *sources, **options):
+    return Result(compare.compare(silent, list(map(str, sources)), store=store.folder, **options))
+
+
+def summarized(store, source, **options):
+    return Result(summarize.summarize(silent, str(source), store=store.folder, **options))
+
+
+def history_of(store, **options):
+    return Result(history.history(silent, store=store.folder, **options))
