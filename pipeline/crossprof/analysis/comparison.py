@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from crossprof.analysis import names, significance
 from crossprof.analysis.pairs import Pair
-from crossprof.analysis.rows import BUSY, FRAME, TOTALS, WALL, Key, Row
+from crossprof.analysis.rows import BUSY, FRAME, WALL, Key, Row, total_first
 from crossprof.analysis.samples import Sample
 from crossprof.analysis.significance import Estimate, Verdict
 from crossprof.config import Compare
@@ -17,6 +17,8 @@ from crossprof.table import GPU_KINDS
 
 PER_CALL = "call"
 GATED_SHARE = 0.01  # of GPU time
+_LAUNCHED = ("kernel", "graph")
+_FUSED = 2  # a launch that takes this many times as long has taken over the work of others
 _TICK_NS = 32  # of the GPU's timer on a Jetson
 _FINEST_SPREAD = 1e-4  # text reports round to about five digits
 
@@ -50,8 +52,17 @@ class Change:
         return self.candidate_ns / self.baseline_ns if self.baseline_ns and self.candidate_ns else None
 
     @property
+    def ratio_per_call(self) -> float | None:
+        before, after = (row.mean_ns if row else None for row in (self.before, self.after))
+        return after / before if before and after else None
+
+    @property
     def renamed(self) -> bool:
         return bool(self.before and self.after and self.before.name != self.after.name)
+
+    @property
+    def regressed(self) -> bool:
+        return self.gated and self.verdict == "slower"
 
 
 @dataclass(frozen=True)
@@ -78,16 +89,19 @@ class Comparison(Pair):
         found = (self.change(key) for key in (FRAME, BUSY, WALL))
         return next((change for change in found if change and change.ratio), None)
 
-    @property
+    @cached_property
     def work_vanished(self) -> bool:
-        """Most GPU work is gone, nothing took its place, and the program gained nothing by it."""
-        rows = [change for change in self.changes if change.key[0] in GPU_KINDS]
-        before = sum(change.baseline_ns or 0 for change in rows)
-        after = sum(change.candidate_ns or 0 for change in rows)
-        removed = sum(change.baseline_ns or 0 for change in rows if change.verdict == "removed")
-        replaced = any(change.verdict == "added" and change.key[0] in ("kernel", "graph") for change in rows)
-        gained = any(change.verdict == "faster" for change in self.totals if change.key in (FRAME, WALL))
-        return removed > before / 2 > after and not replaced and not gained
+        """Most kernel launches are gone, nothing took their place, and the program gained nothing by it."""
+        kernels = [change for change in self.changes if change.key[0] in _LAUNCHED]
+        work = {change: change.before.total_ns or 0 for change in kernels if change.before}
+        # A kernel that got faster still does its work, and one that got slower may do another's too.
+        left = sum(ns * (each.ratio or 0) / min(each.ratio_per_call or 1, 1) for each, ns in work.items())
+        replaced = any(
+            change.verdict == "added" or (change.gated and (change.ratio_per_call or 1) > _FUSED)
+            for change in kernels
+        )
+        gained = any(_gained(change) for change in self.totals if change.key in (FRAME, WALL))
+        return left < sum(work.values()) / 2 and not replaced and not gained
 
 
 def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) -> list[Comparison]:
@@ -154,11 +168,15 @@ def recounted(changes: Sequence[Change]) -> list[Change]:
     return [
         change
         for change in changes
-        if change.key[0] in ("kernel", "graph")
+        if change.key[0] in _LAUNCHED
         and change.before
         and change.after
         and change.before.count != change.after.count
     ]
+
+
+def _gained(change: Change) -> bool:
+    return change.verdict == "faster" if change.estimate else (change.ratio or 1) < 1 - change.threshold
 
 
 def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
@@ -211,8 +229,7 @@ def _middle(row: Row | None, values: Mapping[int, float]) -> float | None:
 
 
 def _place(change: Change) -> tuple[int, float, Key]:
-    rank = TOTALS.index(change.key) if change.key in TOTALS else len(TOTALS) + (change.key[0] == "api")
-    return rank, -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key
+    return total_first(change.key), -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key
 
 
 def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
@@ -240,7 +257,7 @@ def _doubt_idle_gpu(comparison: Comparison) -> Comparison:
         return comparison
     changes = [
         replace(change, verdict="inconclusive")
-        if change.key == BUSY and change.verdict == "faster"
+        if change.verdict == "faster" and (change.key == BUSY or change.key[0] in GPU_KINDS)
         else change
         for change in comparison.changes
     ]

@@ -1,6 +1,7 @@
 """The gate: whether a comparison lets a change through."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from crossprof.analysis import names
 from crossprof.analysis.caveats import about, listed
@@ -46,24 +47,46 @@ def vanished(comparison: Comparison, severity: Severity) -> Finding:
     return about(comparison, "gpu-work-vanished", severity, message, fix)
 
 
+def second_opinion(
+    repeat: Comparison, first: Comparison | None, origin: str
+) -> tuple[Comparison, list[Finding]]:
+    """A row fails a repeated experiment only if it was slower in `origin` too."""
+    suspects = {change.key: change for change in (first.changes if first else ()) if change.regressed}
+    slower = {change.key: change for change in repeat.changes if change.regressed}
+    findings = []
+    if confirmed := [change for key, change in slower.items() if key in suspects]:
+        message = f"Slower both in experiment {origin} and in this fresh one: {_told(repeat, confirmed)}."
+        findings.append(about(repeat, "regression-confirmed", "note", message))
+    for here, there, where in ((suspects, slower, origin), (slower, suspects, "this repeat")):
+        if once := [change for key, change in here.items() if key not in there]:
+            message = f"Slower only in {where}, which does not fail the gate: {_told(repeat, once)}."
+            fix = f"`crossprof compare {origin}` shows the first experiment. Lock the clocks if this recurs."
+            findings.append(about(repeat, "regression-unconfirmed", "warning", message, fix))
+    changes = [
+        replace(change, gated=False) if change.regressed and change.key not in suspects else change
+        for change in repeat.changes
+    ]
+    return replace(repeat, changes=changes), findings
+
+
 def _tested(comparison: Comparison) -> bool:
     return any(change.gated and change.estimate for change in comparison.changes)
 
 
+def _told(comparison: Comparison, changes: Sequence[Change]) -> str:
+    labels = names.labels({change.key for change in (*comparison.changes, *changes)}, 60)
+    return listed(f"{labels[change.key]} {change.ratio - 1:+.1%}" for change in changes if change.ratio)
+
+
 def _judge(comparison: Comparison) -> Iterator[Finding]:
     gated = [change for change in comparison.changes if change.gated]
-    labels = names.labels((change.key for change in gated), 60)
-
-    def told(changes: list[Change]) -> str:
-        return listed(f"{labels[change.key]} {change.ratio - 1:+.1%}" for change in changes if change.ratio)
-
-    if slower := [change for change in gated if change.verdict == "slower"]:
-        message = f"Slower than {comparison.baseline.label}: {told(slower)}."
+    if slower := [change for change in gated if change.regressed]:
+        message = f"Slower than {comparison.baseline.label}: {_told(comparison, slower)}."
         fix = "If that is intended, move the baseline, or list the row under `ignore` in [compare]."
         yield about(comparison, REGRESSION, "error", message, fix)
     if comparison.work_vanished:
         yield vanished(comparison, "error")
-    if unsure := [change for change in gated if change.verdict == "inconclusive" and change.ratio]:
-        message = f"The gate cannot tell whether these changed: {told(unsure)}."
+    elif unsure := [change for change in gated if change.verdict == "inconclusive" and change.ratio]:
+        message = f"The gate cannot tell whether these changed: {_told(comparison, unsure)}."
         fix = "Use more --rounds, or steady the board with lock_clocks."
         yield about(comparison, "inconclusive", "warning", message, fix)

@@ -1,12 +1,12 @@
 """From samples to an outcome: the comparisons, their caveats and the gate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from crossprof.analysis import caveats, gate
 from crossprof.analysis.comparison import Comparison, compare, line_up
 from crossprof.analysis.outcome import Outcome
-from crossprof.analysis.pairs import Pair
+from crossprof.analysis.pairs import Pair, within
 from crossprof.analysis.samples import Sample, samples_of
 from crossprof.config import Compare
 from crossprof.findings import Failure, Finding, Status
@@ -15,11 +15,23 @@ from crossprof.store import Experiment
 
 
 def judge(
-    samples: Sequence[Sample], pairs: Sequence[Pair], settings: Compare, *, per: str | None, gated: bool
+    samples: Sequence[Sample],
+    pairs: Sequence[Pair],
+    settings: Compare,
+    *,
+    per: str | None,
+    gated: bool,
+    suspect: Experiment | None = None,
 ) -> Outcome:
+    """`suspect` is the experiment whose regression these samples test again."""
     comparisons = compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
     findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
+    if suspect:
+        first = {_place(each): each for each in compare(within(samples_of(suspect)), settings, per)}
+        for index, each in enumerate(comparisons):
+            comparisons[index], told = gate.second_opinion(each, first.get(_place(each)), suspect.heading.id)
+            findings += told
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
     failed = [sample for sample in _baselines(samples) if not sample.usable]
     stand_ins = [each for each in comparisons if each.interleaved and each.baseline.board in _boards(failed)]
@@ -34,17 +46,11 @@ def judge(
     return Outcome(samples, findings, status, comparisons, gated=gated)
 
 
-def with_changes_since(outcome: Outcome, earlier: Sequence[Experiment], per: str | None) -> Outcome:
-    """Set each sample beside the same build in the newest earlier experiment that measured it alike."""
-    since = [found for sample in outcome.samples if sample.usable and (found := _since(sample, earlier, per))]
-    notes = [finding for comparison in since for finding in caveats.on_conditions(comparison)]
-    return replace(outcome, since=since, findings=[*outcome.findings, *notes])
-
-
-def _since(sample: Sample, earlier: Sequence[Experiment], per: str | None) -> Comparison | None:
+def change_since(sample: Sample, earlier: Iterable[Experiment], per: str | None) -> Comparison | None:
+    """Against the same build in the first of the experiments that measured it alike."""
     assert sample.manifest and sample.board
     wanted = measurement(sample.manifest, sample.board, sample.build)
-    for experiment in reversed(earlier):
+    for experiment in earlier:
         manifest = experiment.heading
         cells = [cell for cell in manifest.cells if cell.status == "ok"]
         if alike := [cell for cell in cells if measurement(manifest, cell.board, cell.build) == wanted]:
@@ -62,6 +68,10 @@ def measurement(manifest: Manifest, board: str, build: str) -> tuple[object, ...
     record = manifest.boards[board]
     program = (*manifest.program, *manifest.builds[build].args)
     return record.machine_id or record.host, record.profiler, record.counters, program, manifest.frame, build
+
+
+def _place(pair: Pair) -> tuple[str | None, str]:
+    return pair.candidate.board, pair.candidate.build
 
 
 def _baselines(samples: Sequence[Sample]) -> Iterator[Sample]:

@@ -88,6 +88,11 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
     return {row.key: row for row in sorted(rows, key=_place)}
 
 
+def total_first(key: Key) -> int:
+    """For sorting: the totals, then the program's own rows, then API calls."""
+    return TOTALS.index(key) if key in TOTALS else len(TOTALS) + (key[0] == "api")
+
+
 def _place(row: Row) -> tuple[int, float, str]:
     within = TOTALS.index(row.key) if row.key in TOTALS else -(row.total_ns or 0)
     return KINDS.index(row.kind), within, row.name

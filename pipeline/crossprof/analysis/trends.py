@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from crossprof.analysis import names
 from crossprof.analysis.comparison import threshold
 from crossprof.analysis.judgement import measurement
-from crossprof.analysis.rows import FRAME, TOTALS, Key
+from crossprof.analysis.rows import FRAME, Key, total_first
 from crossprof.analysis.shifts import LASTING, Series, Shift, shifts
 from crossprof.manifest import Cell, Manifest
 
@@ -154,5 +154,4 @@ def _shifts(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[
 
 
 def _place(trend: Trend) -> tuple[int, bool, float, Key]:
-    rank = TOTALS.index(trend.key) if trend.key in TOTALS else len(TOTALS) + (trend.key[0] == "api")
-    return rank, not trend.shifts, -trend.latest_ns, trend.key
+    return total_first(trend.key), not trend.shifts, -trend.latest_ns, trend.key

@@ -41,10 +41,12 @@ def compare(
     from crossprof.commands.sources import Loader
     from crossprof.report import outline, records, views
 
-    sources = _told_apart(list(map(Loader(config, store, frame, skip).load, source)))
+    loader = Loader(config, store, frame, skip)
+    sources = _told_apart(list(map(loader.load, source)))
     samples = [sample for each in sources for sample in each.samples]
     settings = _settings(config, samples).override(threshold=threshold)
-    outcome = judge(samples, _pairs(sources), settings, per=per, gated=gate)
+    suspect = loader.suspect(samples[0]) if gate and len(sources) == 1 else None
+    outcome = judge(samples, _pairs(sources), settings, per=per, gated=gate, suspect=suspect)
     findings = [*(finding for each in sources for finding in each.findings), *outcome.findings]
     statuses = [outcome.status, *(each.status for each in sources)]
     if not outcome.comparisons and not outcome.status:

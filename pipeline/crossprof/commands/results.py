@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Option
@@ -11,6 +12,8 @@ from crossprof.findings import Finding, Status, UsageError
 from crossprof.report.document import Document
 
 if TYPE_CHECKING:
+    from crossprof.analysis.comparison import Comparison
+    from crossprof.analysis.samples import Sample
     from crossprof.store import Experiment, Store
 
 FORMATS = ("csv", "markdown", "html", "junit")
@@ -38,8 +41,8 @@ def experiment_document(
     per: str | None = None,
     findings: Sequence[Finding] = (),
 ) -> Document:
-    """`findings` join the experiment's own, in every view."""
-    from crossprof.analysis import judgement, pairs
+    """`findings` join the experiment's own. A repeat is judged together with the one that it confirms."""
+    from crossprof.analysis import caveats, judgement, pairs
     from crossprof.analysis.gate import failure
     from crossprof.analysis.samples import samples_of
     from crossprof.report import outline, records, views
@@ -47,18 +50,19 @@ def experiment_document(
     manifest = experiment.manifest
     samples = samples_of(experiment)
     statuses = [failure(sample) for sample in samples]
+    suspect = store.find(manifest.confirms) if manifest.confirms else None
+    judge = partial(judgement.judge, samples, pairs.within(samples), manifest.compare, suspect=suspect)
     try:
-        outcome = judgement.judge(samples, pairs.within(samples), manifest.compare, per=per, gated=gate)
+        outcome = judge(per=per, gated=gate)
     except UsageError as error:  # a slip in --per must not hide what was measured
-        outcome = judgement.judge(samples, pairs.within(samples), manifest.compare, per=None, gated=gate)
+        outcome = judge(per=None, gated=gate)
         findings, statuses = [*findings, *error.findings], [*statuses, error.status]
-    if len(manifest.builds) == 1:
-        created = manifest.created.timestamp()
-        earlier = [each for each in store.experiments() if each.heading.created.timestamp() < created]
-        outcome = judgement.with_changes_since(outcome, earlier, per)
+    since = list(_changes_since(store, experiment, samples, per)) if len(manifest.builds) == 1 else []
+    differences = [finding for each in since for finding in caveats.on_conditions(each)]
     outcome = replace(
         outcome,
-        findings=list(dict.fromkeys([*manifest.findings, *findings, *outcome.findings])),
+        since=since,
+        findings=list(dict.fromkeys([*manifest.findings, *findings, *outcome.findings, *differences])),
         status=Status.worst([outcome.status, *statuses]),
     )
     fields = {
@@ -70,3 +74,14 @@ def experiment_document(
         "since": records.changes(outcome.since),
     }
     return views.document(outcome, fields, lambda: outline.of_experiment(outcome))
+
+
+def _changes_since(
+    store: Store, experiment: Experiment, samples: Sequence[Sample], per: str | None
+) -> Iterator[Comparison]:
+    from crossprof.analysis.judgement import change_since
+
+    for sample in samples:
+        earlier = (each for each in store.newest_first() if each.heading.created < experiment.heading.created)
+        if sample.usable and (change := change_since(sample, earlier, per)):
+            yield change

@@ -62,6 +62,11 @@ class Loader:
             return self._stored(text, Experiment(path), "")
         return self._files(text, path)
 
+    def suspect(self, sample: Sample) -> Experiment | None:
+        """The experiment that the sample's own is a repeat of, if the store has it."""
+        confirms = sample.manifest.confirms if sample.manifest else None
+        return self._store.find(confirms) if confirms and (self._store.folder / confirms).is_dir() else None
+
     @cached_property
     def _store(self) -> Store:
         from crossprof.config import load

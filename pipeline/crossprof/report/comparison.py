@@ -1,7 +1,7 @@
 """The comparison table, which leads with the answer, and the tables that sum up a batch."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from crossprof.analysis import names
 from crossprof.analysis.comparison import PER_CALL, Change, Comparison
@@ -11,7 +11,6 @@ from crossprof.analysis.samples import Sample
 from crossprof.report import figures
 from crossprof.report.sheets import Line, Section, Sheet
 
-COLUMNS = ("baseline", "candidate", "ratio", "95% interval", "verdict")
 _MOST_ROWS = 20
 _LAUNCH_SETTINGS = {
     "grid": "grid",
@@ -24,16 +23,21 @@ _LAUNCH_SETTINGS = {
 def section(comparison: Comparison, *, fold: bool = True) -> Section:
     shown = [change for change in comparison.changes if not fold or stands_out(change)]
     shown = shown[: len(comparison.totals) + _MOST_ROWS] if fold else shown
-    rest = Counter(change.verdict for change in set(comparison.changes) - set(shown))
-    tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(rest.items(), reverse=True))
-    footer = f"{figures.plural(rest.total(), 'more row')}: {tally}." if rest else None
-    lines = [_line(comparison, change) for change in shown]
-    sheet = Sheet(f"Per {unit(comparison)}", COLUMNS, lines, footer, mixed=True)
+    rest = set(comparison.changes) - set(shown)
+    tested = any(change.estimate for change in comparison.changes)
+    columns = ("baseline", "candidate", "ratio", *["95% interval"] * tested, "verdict")
+    lines = [_line(comparison, change, tested=tested) for change in shown]
+    sheet = Sheet(
+        f"Per {unit(comparison)}",
+        columns,
+        lines,
+        _tally(rest),
+        mixed=True,
+        folded=[each.key for each in rest],
+    )
     lead = comparison.headline
     remarks = [_method(comparison), *_energy(comparison)]
-    return Section(
-        f"{title(comparison)}: {answer(comparison)}", remarks, [sheet], lead.verdict if lead else None
-    )
+    return Section(title(comparison), remarks, [sheet], lead.verdict if lead else None, answer(comparison))
 
 
 def title(comparison: Comparison) -> str:
@@ -70,8 +74,11 @@ def phrase(change: Change) -> str:
         return "the same" if change.verdict == "same" else change.verdict
     if change.verdict != "inconclusive":
         return f"{figures.size(change.ratio)} {change.verdict}"
-    direction = "lower" if change.ratio < 1 else "higher"
-    return f"{figures.size(change.ratio)} {direction} ({'inconclusive' if change.estimate else 'no verdict'})"
+    return f"{_untested(change.ratio)} ({'inconclusive' if change.estimate else 'no verdict'})"
+
+
+def _untested(ratio: float) -> str:
+    return f"{figures.size(ratio)} {'lower' if ratio < 1 else 'higher'}"
 
 
 def interval(change: Change) -> str:
@@ -123,10 +130,18 @@ def stands_out(change: Change) -> bool:
     return change.verdict != "same" and kind != "api"
 
 
-def _line(comparison: Comparison, change: Change) -> Line:
+def _tally(rest: Collection[Change]) -> str | None:
+    verdicts = Counter(sorted(change.verdict for change in rest))
+    tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common())
+    if len(verdicts) == 1:
+        tally = next(iter(verdicts))
+    return f"{figures.plural(len(rest), 'more row')}: {tally}." if rest else None
+
+
+def _line(comparison: Comparison, change: Change, *, tested: bool) -> Line:
     times = map(figures.duration, (change.baseline_ns, change.candidate_ns))
-    cells = [*times, figures.ratio(change.ratio), interval(change), change.verdict]
-    return Line(change.key, cells, "; ".join(_notes(comparison, change)) or None, change.verdict)
+    cells = [*times, figures.ratio(change.ratio), *[interval(change)] * tested, change.verdict]
+    return Line(change.key, cells, list(_notes(comparison, change)), change.verdict)
 
 
 def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
@@ -137,7 +152,8 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
     if change.renamed:
         yield "signature changed"
     if change.verdict == "inconclusive" and change.detectable:
-        yield f"these runs could show a change of {figures.size(1 + change.detectable)} or more"
+        why = "too noisy to show" if change.detectable > change.threshold else "no verdict for"
+        yield f"{why} a change below {figures.size(1 + change.detectable)}"
 
 
 def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float) -> Iterator[str]:
@@ -153,7 +169,8 @@ def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float
         yield f"{noun}{' per frame' * framed} {was} -> {now}"
         if comparison.per != PER_CALL and before.mean_ns and after.mean_ns:
             each = after.mean_ns / before.mean_ns
-            yield f"{figures.size(each)} {'less' if each < 1 else 'more'} time per call"
+            times = f"{figures.duration(before.mean_ns)} -> {figures.duration(after.mean_ns)}"
+            yield f"per call {times} ({_untested(each)})"
     for field, name in _LAUNCH_SETTINGS.items():
         old, new = getattr(before, field), getattr(after, field)
         if None not in (old, new) and old != new:
@@ -178,9 +195,9 @@ def _method(comparison: Comparison) -> str:
 
 def _energy(comparison: Comparison) -> Iterator[str]:
     parts = []
-    for field, name, symbol in (("energy_j", "energy per run", "J"), ("power_w", "power", "W")):
+    for field, name, symbol in (("energy_j", "energy", "J per run"), ("power_w", "power", "W")):
         before, after = comparison.baseline.mean(field), comparison.candidate.mean(field)
         if before and after:
             parts.append(f"{name} {figures.digits(before)} -> {figures.digits(after)} {symbol}")
     if parts:
-        yield f"Whole board, profiler included: {', '.join(parts)}."
+        yield f"Whole board: {', '.join(parts)}."

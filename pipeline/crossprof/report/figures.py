@@ -37,7 +37,7 @@ def ratio(value: float | None) -> str:
         return UNKNOWN
     if not 1e-3 <= value < 1e4:
         return f"{value:.0e}"
-    return digits(value, 4 if 1 <= value < 10 else 3)
+    return f"{value:.3f}" if 0.1 <= value < 10 else digits(value)
 
 
 def change(value: float | None) -> str:
@@ -46,7 +46,7 @@ def change(value: float | None) -> str:
         return UNKNOWN
     if value >= 2:
         return f"{digits(value, 2)}x"
-    return f"1/{digits(1 / value, 2)}" if value <= 0.5 else f"{value - 1:+.1%}"
+    return f"1/{digits(1 / value, 2)}" if value <= 0.5 else f"{value - 1:+z.1%}"
 
 
 def size(value: float) -> str:

@@ -15,7 +15,7 @@ from crossprof.report.sheets import BARS, Line, Section, Sheet
 
 _MOST_EXPERIMENTS = 15
 _MOST_TRACKS = 6
-_MOST_ROWS = 20
+_MOST_ROWS = 12
 _MOST_SHIFTS = 3
 _SPARK_WIDTH = 24
 _LEAST_SPAN = log(1.1)  # so that a quiet row looks flat
@@ -187,15 +187,17 @@ def _track_section(track: Track) -> Section:
         Line(
             trend.key,
             [value(track, trend.values[0]), value(track, trend.values[-1]), _spark(trend.values)],
-            "; ".join(told(track, shift) for shift in trend.shifts[-_MOST_SHIFTS:]) or None,
+            [told(track, shift) for shift in trend.shifts[-_MOST_SHIFTS:]],
             tone(trend),
         )
         for trend in track.trends[:_MOST_ROWS]
     ]
     rest = track.trends[_MOST_ROWS:]
     moved = sum(bool(trend.shifts) for trend in rest)
-    footer = f"And {len(rest)} more, {moved} with a step or drift. --row chooses rows." if rest else None
-    sheet = Sheet("Row", ("first", "latest", "trend"), lines, footer, mixed=True)
+    footer = f"And {len(rest)} more, {moved or 'none'} with a step or drift. --row chooses." if rest else None
+    sheet = Sheet(
+        "Row", ("first", "latest", "trend"), lines, footer, mixed=True, folded=[each.key for each in rest]
+    )
     return Section(title(track), list(remarks(track)), [sheet])
 
 
@@ -224,4 +226,4 @@ def _what(manifest: Manifest) -> str:
     what = manifest.label or ("repeat" if manifest.confirms else manifest.command)
     what += f", {builds} builds" * (builds > 1 and manifest.command != "nightly")
     what += f" on {next(iter(manifest.boards))}" if boards == 1 else f" on {boards} boards"
-    return what if len(what) <= 28 else what[:25] + "..."
+    return what if len(what) <= 29 else what[:26] + "..."

@@ -74,7 +74,7 @@ def history_page(
 
 def _headline(outcome: Outcome) -> str:
     if len(outcome.comparisons) == 1:
-        return f"{comparison.title(outcome.comparisons[0])}: {comparison.answer(outcome.comparisons[0])}"
+        return comparison.section(outcome.comparisons[0]).headline
     if len(outcome.samples) == 1:
         return summary.title(outcome.samples[0])
     builds = figures.plural(len({sample.label for sample in outcome.samples}), "build")
@@ -159,7 +159,7 @@ def _trends(track: "Track") -> Iterator[Chart]:
     from crossprof.report import history
 
     trends, points = track.trends[:MOST_ROWS], track.points
-    labels = names.labels((trend.key for trend in trends), 56)
+    labels = names.labels((trend.key for trend in trends), 44)
     tips = [f"{point.manifest.id} {(point.commit or '')[:8]}" for point in points]
     ends = tuple(f"{point.manifest.created.astimezone(UTC):%Y-%m-%d}" for point in (points[0], points[-1]))
     rebased = [

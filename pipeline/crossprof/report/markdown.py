@@ -13,7 +13,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 def markdown(sections: Sequence[Section], findings: Sequence[Finding]) -> str:
     blocks = []
     for section in sections:
-        blocks += [f"### {_text(section.title)}", *map(_text, section.remarks)]
+        blocks += [f"### {_text(section.headline)}", *map(_text, section.remarks)]
         for sheet in section.sheets:
             blocks += ["\n".join(_table(sheet)), _text(sheet.footer or "")]
     if findings:
@@ -29,7 +29,7 @@ def _table(sheet: Sheet) -> Iterator[str]:
     yield row(map(_text, [sheet.heading, *sheet.columns, *["notes"] * noted]))
     yield row(":--" if left else "--:" for left in [True, *sheet.left_aligned, *[True] * noted])
     for line, label in zip(sheet.lines, sheet.labels(_NAME_WIDTH), strict=True):
-        cells = [_text(cell) for cell in (*line.cells, *[line.note or ""] * noted)]
+        cells = [_text(cell) for cell in (*line.cells, *[line.note] * noted)]
         bold = [
             f"**{cell}**" if cell == line.tone and cell in ("slower", "faster") else cell for cell in cells
         ]

@@ -9,6 +9,7 @@ from crossprof.report.sheets import Line, Section, Sheet
 from crossprof.report.summary import side_by_side, summary, title
 
 _MOST_ROWS = 20
+_MOST_ROWS_BESIDE = 8  # under a comparison, which must not scroll out of sight
 
 
 def summaries(
@@ -74,7 +75,7 @@ def of_experiment(outcome: Outcome) -> list[Section]:
     return [
         *overview(outcome),
         *map(section, comparisons),
-        *summaries(outcome, own),
+        *summaries(outcome, own, limit=_MOST_ROWS_BESIDE if comparisons else _MOST_ROWS),
         *failures(outcome),
         *gate(outcome),
         Section(f"Experiment {manifest.id}" + (f" ({manifest.label})" if manifest.label else "")),

@@ -14,8 +14,12 @@ BARS = "▁▂▃▄▅▆▇█"
 class Line:
     name: Key | str  # a row of the table, or anything else
     cells: Sequence[str]
-    note: str | None = None
+    notes: Sequence[str] = ()
     tone: str | None = None  # a verdict, which colours the line
+
+    @property
+    def note(self) -> str:
+        return printable("; ".join(self.notes))
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,21 @@ class Sheet:
     lines: Sequence[Line]
     footer: str | None = None
     mixed: bool = False  # the heading does not tell the rows' kind, so their labels do
+    folded: Sequence[Key] = ()  # rows that are not shown, from which the labels must differ too
 
     @property
     def left_aligned(self) -> list[bool]:
         return [column in _WORD_COLUMNS for column in self.columns]
 
+    @property
+    def keys(self) -> set[Key]:
+        return {*self.folded, *(line.name for line in self.lines if isinstance(line.name, tuple))}
+
     def labels(self, width: int) -> list[str]:
-        keys = [line.name for line in self.lines if isinstance(line.name, tuple)]
-        short = labels(keys, width - len(" (memcpy)") * self.mixed)
-        for key in short:
-            if self.mixed and key[0] not in ("total", "kernel") and not key[1].startswith(key[0]):
-                short[key] += f" ({key[0]})"
+        keys = self.keys
+        tagged = {key for key in keys if self.mixed and key[0] not in ("total", "kernel", key[1])}
+        short = labels(keys - tagged, width)
+        short |= {key: f"{text} ({key[0]})" for key, text in labels(tagged, width - len(" (memcpy)")).items()}
         return [
             printable(short[line.name] if isinstance(line.name, tuple) else line.name) for line in self.lines
         ]
@@ -47,6 +55,11 @@ class Section:
     remarks: Sequence[str] = ()
     sheets: Sequence[Sheet] = ()
     tone: str | None = None
+    answer: str | None = None  # to the question that the title stands for
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}: {self.answer}" if self.answer else self.title
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from crossprof.analysis.rows import FRAME, Key, Metric, Row
+from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
 from crossprof.analysis.samples import Sample
 from crossprof.report import figures
 from crossprof.report.sheets import Line, Section, Sheet
@@ -44,9 +44,9 @@ def summary(sample: Sample, since: Comparison | None = None, *, limit: int | Non
             rows.sort(key=lambda row: -(row.total_ns or 0))
         shown, rest = rows[:limit], rows[limit or len(rows) :]
         if any(row.metrics for row in shown):
-            sheets.append(_close_look(shown, _folded(rest)))
+            sheets.append(_close_look(shown, rest))
         else:
-            sheets.append(_times(heading, sample, shown, changes, _folded(rest)))
+            sheets.append(_times(heading, sample, shown, changes, rest))
     return Section(title(sample), list(_remarks(sample, since)), sheets)
 
 
@@ -64,7 +64,10 @@ def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
         values = sample.rows[key].values(sample.rows[FRAME] if framed else None) if key in sample.rows else {}
         return sum(values.values()) / len(values) if values else None
 
-    costliest = sorted(keys, key=lambda key: (key[0] != "total", -max(value(s, key) or 0 for s in samples)))
+    def place(key: Key) -> tuple[int, float]:
+        return total_first(key), -max(value(sample, key) or 0 for sample in samples)
+
+    costliest = sorted(keys, key=place)
     lines = [Line(key, [figures.duration(value(each, key)) for each in samples]) for key in costliest[:limit]]
     sheet = Sheet(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
     return Section("Boards side by side", ["Verdicts hold only within one board."], [sheet])
@@ -81,7 +84,7 @@ def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
     if state := board_state(sample):
         yield f"Board: {state}."
     if since:
-        yield f"`change` is in time per {since.per or 'run'} since {since.baseline.label}, and is no verdict."
+        yield f"Change in time per {since.per or 'run'} since {since.baseline.label}, without a verdict."
 
 
 def board_state(sample: Sample) -> str:
@@ -103,7 +106,7 @@ def _times(
     sample: Sample,
     rows: Sequence[Row],
     changes: dict[Key, float | None] | None,
-    footer: str | None,
+    rest: Sequence[Row],
 ) -> Sheet:
     ranges, totals = rows[0].kind == "nvtx", rows[0].kind == "total"
     cells = [
@@ -119,10 +122,10 @@ def _times(
         }
         for row in rows
     ]
-    return _sheet(heading, rows, cells, [None] * len(rows), footer)
+    return _sheet(heading, rows, cells, [()] * len(rows), rest)
 
 
-def _close_look(rows: Sequence[Row], footer: str | None) -> Sheet:
+def _close_look(rows: Sequence[Row], rest: Sequence[Row]) -> Sheet:
     from crossprof.profilers.counters import limiter
 
     cells = [
@@ -134,23 +137,22 @@ def _close_look(rows: Sequence[Row], footer: str | None) -> Sheet:
         }
         for row in rows
     ]
-    notes = [
+    limiters = [
         limiter({"metrics": [{"name": name, **asdict(metric)} for name, metric in row.metrics.items()]})
-        or _other_metrics(row)
         for row in rows
     ]
-    legend = (
-        "Throughput is a share of the GPU's peak, and n/a is unavailable. --format json has every metric."
-    )
-    return _sheet("Kernels", rows, cells, notes, " ".join(filter(None, (footer, legend))))
+    notes = [[limit] if limit else _other_metrics(row) for row, limit in zip(rows, limiters, strict=True)]
+    legend = "Throughput is a share of the GPU's peak; n/a is unavailable. " * any(limiters)
+    return _sheet("Kernels", rows, cells, notes, rest, f"{legend}--format json has every metric.")
 
 
 def _sheet(
     heading: str,
     rows: Sequence[Row],
     cells: list[dict[str, str]],
-    notes: Sequence[str | None],
-    footer: str | None,
+    notes: Sequence[Sequence[str]],
+    rest: Sequence[Row],
+    legend: str | None = None,
 ) -> Sheet:
     """A column that the source says nothing about is left out."""
     columns = [column for column in cells[0] if any(each[column] != figures.UNKNOWN for each in cells)]
@@ -158,7 +160,8 @@ def _sheet(
         Line(row.key, [each[column] for column in columns], note)
         for row, each, note in zip(rows, cells, notes, strict=True)
     ]
-    return Sheet(heading, columns, lines, footer)
+    footer = " ".join(filter(None, (_folded(rest), legend)))
+    return Sheet(heading, columns, lines, footer, folded=[row.key for row in rest])
 
 
 def _metric(metric: Metric | None) -> str:
@@ -171,16 +174,17 @@ def _metric(metric: Metric | None) -> str:
     return f"{figures.count(metric.value)} {metric.unit or ''}".rstrip()
 
 
-def _other_metrics(row: Row) -> str | None:
+def _other_metrics(row: Row) -> list[str]:
     others = [
         f"{name} {_metric(metric)}" for name, metric in row.metrics.items() if name not in _METRIC_HEADINGS
     ]
     more = [f"and {len(others) - _OTHER_METRICS} more"] * (len(others) > _OTHER_METRICS)
-    return "; ".join(others[:_OTHER_METRICS] + more) or None
+    return others[:_OTHER_METRICS] + more
 
 
 def _folded(rest: Sequence[Row]) -> str | None:
     if not rest:
         return None
-    time = figures.duration(sum(row.total_ns or 0 for row in rest))
-    return f"And {len(rest)} more, {time} in all. `summarize --kind {rest[0].kind}` lists them."
+    time = f", {figures.duration(sum(row.total_ns or 0 for row in rest))} in all"
+    nested = rest[0].kind == "nvtx"
+    return f"And {len(rest)} more{'' if nested else time}. `summarize --kind {rest[0].kind}` lists them."

@@ -1,0 +1,133 @@
+import shutil
+
+import pytest
+
+from crossprof.findings import UsageError
+from support.cli import crossprof
+from support.data import CORPUS, needs_corpus
+from support.experiments import compared, measure, row, summarized
+
+ROWS = [row("blur()", 10), row("HtoD", 1, "memcpy")]
+ORIN = [CORPUS / "nsys" / f"jetson-orin_2024.5_hist{number}.sqlite" for number in ("04", "15", "16")]
+
+
+def cells(result):
+    return {(each["build"], each["board"]) for each in result.json["rows"]}
+
+
+def refusal(command, *arguments, **options):
+    with pytest.raises(UsageError) as caught:
+        command(*arguments, **options)
+    return caught.value.finding.code
+
+
+def test_every_spelling_of_an_experiment(store):
+    builds = {"main": ROWS, "origin/x:y@z": ROWS}
+    first = measure(store, builds, boards=["orin", "nano"], rounds=1, label="v1: tuned@home")
+    measure(store, {"other": ROWS}, rounds=1)
+    id, every = first.heading.id, {(build, board) for build in builds for board in ("orin", "nano")}
+    for name in (id, id[:-1], "v1: tuned@home", "latest~1", first.folder):
+        assert cells(summarized(store, name)) == every
+    assert cells(summarized(store, "latest")) == cells(summarized(store, "latest~0")) == {("other", "orin")}
+    assert cells(summarized(store, f"{id}:main")) == {("main", "orin"), ("main", "nano")}
+    assert cells(summarized(store, f"{id}@nano")) == {(build, "nano") for build in builds}
+    assert cells(summarized(store, "v1: tuned@home:origin/x:y@z@nano")) == {("origin/x:y@z", "nano")}
+    for wrong in ("latest~2", "nothing", "", "latest:main", "latest@nano", "x" * 5000):
+        assert refusal(summarized, store, wrong) == "unknown-source"
+    assert refusal(summarized, store, id[:2]) == "ambiguous-experiment"
+
+
+def test_a_label_means_the_newest_that_has_it(store):
+    for build in ("old", "new"):
+        measure(store, {build: ROWS}, rounds=1, label="tuned")
+    assert cells(summarized(store, "tuned")) == {("new", "orin")}
+
+
+def test_two_builds_named_apart_are_still_paired_and_the_first_is_the_baseline(store):
+    measure(store, {"a": ROWS, "b": [row("blur()", 20), ROWS[1]]})
+    result = compared(store, "latest:b", "latest:a")
+    assert result.change("blur()", baseline="b", candidate="a")["verdict"] == "faster"
+    assert not result.codes
+
+
+def test_two_batches_compare_build_with_build(store):
+    for label in ("old", "new"):
+        measure(store, {"a": ROWS, "b": ROWS}, rounds=2, label=label)
+    pairs = {(each["baseline"], each["candidate"]) for each in compared(store, "old", "new").changes}
+    assert pairs == {("old:a", "new:a"), ("old:b", "new:b")}
+
+
+def test_options_that_do_not_apply_are_refused(store):
+    measure(store, {"a": ROWS}, rounds=1)
+    assert refusal(compared, store, "latest") == "nothing-to-compare"
+    assert refusal(compared, store, "latest", "latest", threshold=-1) == "bad-configuration"
+    for options in ({"frame": "blur"}, {"skip": 2}, {"kind": ["kernels"]}):
+        assert refusal(summarized, store, "latest", **options) == "bad-usage"
+
+
+def test_kind_reads_only_that_kind(store):
+    measure(store, {"a": ROWS}, rounds=1)
+    result = summarized(store, "latest", kind=["memcpy"])
+    assert ([each["name"] for each in result.json["rows"]], result.codes) == (["HtoD"], set())
+
+
+@pytest.mark.parametrize(("kind", "status"), [("nvtx", 0), ("api", 7)])
+def test_without_kernels_only_ranges_are_worth_showing(store, kind, status):
+    measure(store, {"a": [row("x", 1, kind)]}, rounds=1)
+    result = summarized(store, "latest")
+    assert (result.status, result.codes) == (status, {"no-gpu-work"})
+
+
+@needs_corpus
+def test_the_real_orin_series():
+    ran = crossprof("compare", *ORIN, "--per", "call", "--format", "json")
+    rows = ran.json["rows"]
+    first, second = (each for each in rows if "calcHistogram" in each["name"])
+    assert (round(1 / first["ratio"]), round(1 / second["ratio"])) == (36, 29)
+    assert first["name"] != first["baseline_name"]
+    assert {each["verdict"] for each in rows} == {"inconclusive"}
+    assert (ran.status, ran.codes) == (0, {"single-run", "signature-changed"})
+
+
+@needs_corpus
+def test_the_real_orin_series_without_options(store):
+    result = compared(store, *ORIN)
+    assert "launches 51 -> 64; per call 6.87 ms -> 192 us (35.7x lower)" in result.words
+    assert "calcHistogramKernel 51 to 64" in result.message("launch-counts-differ")
+    assert result.json["ranking"] == [] and "faster" not in result.words
+    assert compared(store, *ORIN, gate=True).status == 7
+
+
+@needs_corpus
+def test_files_are_cut_into_frames(store):
+    result = compared(store, *ORIN[:2], frame="GrayscaleKernel", skip=10)
+    frames = result.change("frame time")
+    assert frames["candidate_count"] - frames["baseline_count"] == 64 - 51 and frames["baseline_count"] <= 41
+    assert {each["per"] for each in result.changes} == {"frame"}
+
+
+@needs_corpus
+def test_folders_of_runs_get_verdicts(store, tmp_path):
+    for name, runs in (("before", [ORIN[0]] * 3), ("after", [*ORIN[1:], ORIN[1]])):
+        (tmp_path / name).mkdir()
+        for number, path in enumerate(runs):
+            shutil.copy(path, tmp_path / name / f"run{number}.sqlite")
+    (tmp_path / "after" / "notes.txt").write_text("the fan was on")
+    result = compared(store, "before", "after/")
+    (histogram,) = (each for each in result.changes if "calcHistogram" in each["name"])
+    assert (histogram["candidate"], histogram["verdict"]) == ("after", "faster")
+    assert {"skipped-file", "drift-possible"} <= result.codes
+    shutil.copy(CORPUS / "nvprof" / "cfd_summary.csv", tmp_path / "after")
+    assert refusal(summarized, store, "after") == "mixed-runs"
+
+
+@needs_corpus
+def test_files_of_metrics_have_null_times_and_meet_no_trace(store):
+    (kernel,) = summarized(store, CORPUS / "nvprof" / "transpose_metrics.csv").json["rows"]
+    assert kernel["total_ns"] is None and kernel["metrics"]["gld_transactions"]["value"] == 131072
+    assert compared(store, ORIN[0], CORPUS / "ncu" / "jetson-orin_fno_raw.csv").codes >= {"incomparable"}
+
+
+def test_a_failure_is_a_json_document_too(tmp_path):
+    ran = crossprof("compare", "a", "b", "--format", "json", cwd=tmp_path)
+    assert (ran.status, ran.json["schema"], ran.codes) == (2, 1, {"unknown-source"})
