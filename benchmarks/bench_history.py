@@ -22,7 +22,7 @@ from crossprof.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manif
 from crossprof.store import DIGEST, MANIFEST, Store
 from crossprof.table import label_run, run_table
 
-EXPERIMENTS, KERNELS, ROUNDS, REPEATS = 1000, 200, 20, 5
+EXPERIMENTS, KERNELS, ROUNDS, REPEATS = 1000, 200, 20, 3
 BUILDS = ("baseline", "candidate")
 NAMES = [f"void pipeline::stage{n}<float, 128, true>(float const*, float*, int, int)" for n in range(KERNELS)]
 STATE = Conditions(power_mode="MAXN", gpu_mhz=918, cpu_mhz=1510, temperature_c=55, power_w=9, energy_j=30)
@@ -93,7 +93,7 @@ def main():
     compileall.compile_dir(Path(crossprof.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         fill(Store(Path(folder)))
-        peer = seconds("-c", PEER, folder, repeats=2)
+        peer = seconds("-c", PEER, folder, repeats=1)
         print(f"plain Polars script    {peer:5.2f} s")
         history = ("-m", "crossprof", "history", "--store", folder, "--format")
         times = {format: seconds(*history, format) for format in ("table", "json", "html")}

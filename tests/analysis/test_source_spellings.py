@@ -69,6 +69,14 @@ def test_kind_reads_only_that_kind(store):
     measure(store, {"a": ROWS}, rounds=1)
     result = summarized(store, "latest", kind=["memcpy"])
     assert ([each["name"] for each in result.json["rows"]], result.codes) == (["HtoD"], set())
+    result = summarized(store, "latest", kind=["graph"])
+    assert (result.status, result.json["rows"], result.words) == (0, [], "No rows")
+
+
+def test_an_experiment_without_runs_says_so(store):
+    measure(store, {"a": ROWS}, rounds=0, status={"a": "build-failed"})
+    result = summarized(store, "latest")
+    assert (result.status, result.codes) == (7, {"nothing-measured"}) and "build-failed" in result.words
 
 
 @pytest.mark.parametrize(("kind", "status"), [("nvtx", 0), ("api", 7)])

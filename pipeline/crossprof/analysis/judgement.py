@@ -35,7 +35,8 @@ def judge(
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
     failed = [sample for sample in _baselines(samples) if not sample.usable]
     stand_ins = [each for each in comparisons if each.interleaved and each.baseline.board in _boards(failed)]
-    findings += [_missing(sample, stand_ins) for sample in failed if len(samples) > len(failed)]
+    working = _boards([sample for sample in samples if sample.usable])
+    findings += [_missing(sample, stand_ins) for sample in failed if sample.board in working]
     status = Status.OK
     if gated:
         status, verdicts = gate.gate([each for each in comparisons if each not in stand_ins], samples)

@@ -44,6 +44,11 @@ class Sample:
         return self.status == "ok" and not self.table.is_empty()
 
     @property
+    def failed(self) -> bool:
+        """By the manifest, since --kind may have emptied the table."""
+        return self.cell is not None and (self.status != "ok" or not self.runs)
+
+    @property
     def experiment(self) -> str | None:
         return self.manifest.id if self.manifest else None
 

@@ -1,7 +1,7 @@
 """Finds lasting steps and slow drift in a series of logarithms.
 
 Binary segmentation cuts the series into levels. A sharp edge between two levels is a step, and gentle
-edges that lead the same way add up to a drift. docs/store.md says why no library does this for us.
+edges that lead the same way add up to a drift.
 """
 
 from collections.abc import Iterator

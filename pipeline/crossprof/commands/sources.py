@@ -33,8 +33,7 @@ class Source:
 
     @property
     def status(self) -> Status:
-        unusable = has_errors(self.findings) or all(sample.table.is_empty() for sample in self.samples)
-        return Status.NOTHING_MEASURED if unusable else Status.OK
+        return Status.NOTHING_MEASURED if has_errors(self.findings) else Status.OK
 
 
 @dataclass(frozen=True)
@@ -195,10 +194,14 @@ def _remembered(samples: Sequence[Sample]) -> Iterator[Finding]:
     for finding in manifest.findings:
         if any(finding.board in (None, s.board) and finding.build in (None, s.build) for s in samples):
             yield replace(finding, severity="warning") if finding.severity == "error" else finding
+    if all(sample.table.is_empty() for sample in samples):
+        message = f"The experiment {manifest.id} has no run of the builds asked for."
+        yield Finding("nothing-measured", "error", message, "Measure again.", "read")
     if not manifest.finished:
         message = f"The experiment {manifest.id} is not finished."
         yield Finding("unfinished", "warning", message, "`crossprof profile --resume` finishes it.", "read")
     told = any(finding.code == "no-gpu-work" for finding in manifest.findings)
-    kinds = {kind for sample in samples for kind in sample.table["kind"].unique()}
+    kinds = {kind for sample in samples if sample.usable for kind in sample.table["kind"].unique()}
     if kinds and not kinds & {"kernel", "graph"} and not (told and "nvtx" in kinds):
-        yield _no_gpu_work(manifest.id, ranges="nvtx" in kinds)
+        # It was measured with `gpu = false`, so there is nothing to mend.
+        yield replace(_no_gpu_work(manifest.id, ranges="nvtx" in kinds), fix=None)

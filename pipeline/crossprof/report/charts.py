@@ -4,27 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, exp, floor, log, log10
 
-_RATIO_TICKS = (
-    1,
-    2,
-    1 / 2,
-    10,
-    1 / 10,
-    100,
-    1 / 100,
-    5,
-    1 / 5,
-    3,
-    1 / 3,
-    1.5,
-    0.7,
-    1.2,
-    0.8,
-    1.1,
-    0.9,
-    1.05,
-    0.95,
-)
+_FAR_TICKS = (1, 2, 1 / 2, 10, 1 / 10, 100, 1 / 100, 5, 1 / 5, 3, 1 / 3)
+_RATIO_TICKS = (*_FAR_TICKS, 1.5, 0.7, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95)  # in order of preference
 _TICK_ROOM = 13  # percent
 
 

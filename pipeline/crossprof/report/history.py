@@ -5,6 +5,7 @@ from datetime import UTC
 from math import isnan, log
 
 import numpy as np
+import polars as pl
 
 from crossprof.analysis.shifts import Series, Shift
 from crossprof.analysis.trends import Point, Track, Trend
@@ -155,10 +156,7 @@ def point_records(tracks: Sequence[Track]) -> Iterator[Record]:
 
 
 def _numbers(track: Track, trend: Trend) -> list[float | None]:
-    return [
-        None if isnan(number) else number
-        for number in trend.values.round(5 if track.relative else 1).tolist()
-    ]
+    return pl.Series(trend.values.round(5 if track.relative else 1), nan_to_null=True).to_list()
 
 
 def _track_fields(track: Track) -> Record:

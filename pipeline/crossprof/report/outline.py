@@ -33,7 +33,7 @@ def overview(outcome: Outcome) -> Iterator[Section]:
 
 
 def failures(outcome: Outcome) -> Iterator[Section]:
-    if failed := [sample for sample in outcome.samples if not sample.usable and sample.cell]:
+    if failed := [sample for sample in outcome.samples if sample.failed]:
         lines = [Line(title(sample), [_why(sample)], tone="slower") for sample in failed]
         yield Section(
             f"No result for {len(failed)} of {len(outcome.samples)}", (), [Sheet("Build", ["status"], lines)]
@@ -51,7 +51,7 @@ def gate(outcome: Outcome) -> Iterator[Section]:
 
 def of_summary(outcome: Outcome, *, whole: bool) -> list[Section]:
     tables = summaries(outcome, outcome.samples, limit=None if whole else _MOST_ROWS)
-    return [*tables, *overview(outcome), *failures(outcome)]
+    return [*tables, *overview(outcome), *failures(outcome)] or [Section("No rows")]
 
 
 def of_comparison(outcome: Outcome) -> list[Section]:

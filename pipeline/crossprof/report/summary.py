@@ -78,7 +78,7 @@ def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
     method = f"{figures.plural(runs, 'run')} under {sample.profiler}"
     yield f"{method}. Counts and totals are per run." if runs > 1 else f"{method}."
     if sample.status != "ok":
-        yield f"This build ended as {sample.status}, so these times may mislead."
+        yield f"The status of this build is {sample.status}, so these times may mislead."
     if sample.counters:
         yield "Kernels were replayed for their metrics, so their durations are not those of a normal run."
     if state := board_state(sample):
