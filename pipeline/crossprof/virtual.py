@@ -19,7 +19,7 @@ from crossprof.findings import BoardError, Finding
 from crossprof.resources import CONTAINERS
 
 MODULE, JETPACK = "orin-nano", "6.2"
-USER = "jetson"
+HOST, USER = "virtual-board", "jetson"
 
 _LIBRARY_LIST = ["/lib/ld-linux-aarch64.so.1", "--list", "/usr/lib/aarch64-linux-gnu/libz.so.1"]
 _SECONDS = 120
@@ -28,7 +28,7 @@ _SECONDS = 120
 @dataclass(frozen=True)
 class VirtualBoard:
     host: str
-    ssh_config: Path  # for `ssh -F`; it names the keys beside it, so several can be joined into one file
+    ssh_config: Path  # for `ssh -F`
     machine: str  # aarch64, unless the engine has no way to run such programs
     container: Container
     findings: tuple[Finding, ...]
@@ -36,11 +36,7 @@ class VirtualBoard:
 
 @contextmanager
 def virtual_board(
-    notify: Notify,
-    *,
-    host: str = "virtual-board",
-    base: str = DEBIAN,
-    packages: Sequence[str] = (),
+    notify: Notify, *, base: str = DEBIAN, packages: Sequence[str] = ()
 ) -> Iterator[VirtualBoard]:
     """A running board, on loopback only, that goes away with us. `packages` are Debian's, as NAME:arm64."""
     engine = Engine.connect()
@@ -49,11 +45,11 @@ def virtual_board(
     made = image(engine, with_packages(_recipe(machine, base), packages), notify)
     notify(Progress("probe", "Starting the virtual board"))
     with (
-        engine.container(made.id, ports=[22], hostname=host, host_config=privileges) as container,
+        engine.container(made.id, ports=[22], hostname=HOST, host_config=privileges) as container,
         tempfile.TemporaryDirectory(prefix="crossprof-board-") as folder,
     ):
-        ssh_config = _write_ssh_config(Path(folder), host, container.port(22), _boot(container))
-        yield VirtualBoard(host, ssh_config, machine, container, _findings(machine))
+        ssh_config = _write_ssh_config(Path(folder), container.port(22), _boot(container))
+        yield VirtualBoard(HOST, ssh_config, machine, container, _findings(machine))
 
 
 def _system_recipe(machine: str, base: str) -> Recipe:
@@ -109,7 +105,7 @@ def _boot(container: Container) -> str:
     return keys.getvalue().decode()
 
 
-def _write_ssh_config(folder: Path, host: str, port: int, keys: str) -> Path:
+def _write_ssh_config(folder: Path, port: int, keys: str) -> Path:
     host_key, user_key = keys.split("\n", 1)
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {host_key.strip()}\n")
     (folder / "key").touch(0o600)
@@ -125,7 +121,7 @@ def _write_ssh_config(folder: Path, host: str, port: int, keys: str) -> Path:
         "StrictHostKeyChecking": "yes",
     }
     path = folder / "ssh_config"
-    path.write_text(f"Host {host}\n" + "".join(f"    {key} {value}\n" for key, value in settings.items()))
+    path.write_text(f"Host {HOST}\n" + "".join(f"    {key} {value}\n" for key, value in settings.items()))
     return path
 
 
