@@ -44,7 +44,6 @@ def choose(facts: Facts, settings: config.Profile) -> tuple[Profiler, list[Findi
         )
 
     profiler = _first_usable(facts, wanted, settings)
-    profiler.recording(["program"], settings)  # refuses the settings that it cannot carry out
     # A broken copy of another tool is worth a word only where it could never work.
     tools = {kind.tool for kind in wanted[: wanted.index(type(profiler)) + 1]}
     for copy in facts.profilers:
@@ -121,9 +120,10 @@ def _first_usable(facts: Facts, wanted: Sequence[type[Profiler]], settings: conf
         copies = [copy for copy in facts.profilers if copy.tool == kind.tool]
         if usable := [copy for copy in copies if not (copy.problem or _wrong_machine(copy, platform))]:
             best = max(usable, key=lambda copy: _merit(copy, platform))
-            return kind(
-                best, settings, _needs_root(kind, platform) if settings.root is None else settings.root
-            )
+            as_root = _needs_root(kind, platform) if settings.root is None else settings.root
+            profiler = kind(best, settings, as_root)
+            profiler.recording(["program"], settings)  # refuses the settings that it cannot carry out
+            return profiler
     tools = [kind.tool for kind in wanted]
     flaws = [flaw_of(copy, platform) for copy in facts.profilers if copy.tool in tools]
     raise BoardError(

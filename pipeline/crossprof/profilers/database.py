@@ -80,7 +80,14 @@ def open_database(path: Path) -> Iterator[Database]:
     try:
         with closing(sqlite3.connect(uri, uri=True)) as connection:
             connection.text_factory = lambda text: text.decode(errors="replace")
-            yield Database(uri, connection)
+            database = Database(uri, connection)
+            # SQLite takes what is missing from a last page for zeros.
+            ((size,),) = database.rows(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            )
+            if path.stat().st_size < size:
+                raise sqlite3.DatabaseError("its end is missing")
+            yield database
     except (sqlite3.Error, adbc.Error, pl.exceptions.PolarsError) as error:
         raise Unreadable(
             f"is a damaged or incomplete database ({str(error).splitlines()[0]})",

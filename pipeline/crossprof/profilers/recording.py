@@ -54,6 +54,10 @@ class Profiler(ABC):
         """What to know before a build is spent on these settings."""
         return []
 
+    def program_status(self, status: int, output: str) -> int:
+        """How the program ended, as a shell would say it. nsys and ncu exit with that themselves."""
+        return status
+
     def read(self, folder: Path, *, frame: str | None = None, skip: int = 0) -> Reading:
         """What a recording left in its output folder."""
         try:
@@ -65,14 +69,6 @@ class Profiler(ABC):
     def _options(self, *wanted: str) -> list[str]:
         """Those of these options, each with its value after `=`, that this version's help lists."""
         return [option for option in wanted if option.partition("=")[0] in self.installed.options]
-
-
-def no_report() -> Unreadable:
-    return Unreadable(
-        "left no report",
-        "A profiler that lacks permission can exit as if all were well: try `root = true` under [profile].",
-        "no-report",
-    )
 
 
 def mentions(arguments: Sequence[str], spellings: Collection[str]) -> str | None:

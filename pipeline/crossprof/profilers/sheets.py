@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -124,20 +124,17 @@ class Row:
         )
 
 
-def sheets(lines: Iterable[str]) -> list[Sheet]:
-    """Every table, in order. The first header decides the separator."""
+def sheets(lines: Iterable[str], is_known: Callable[[Sheet], bool]) -> list[Sheet]:
+    """Every table from the first known header on, which decides the separator. Programs print tables too."""
     remaining = iter(lines)
     remarks: list[str] = []
     for number, line in enumerate(remaining):
         for separator in ",;\t":
-            if line.count(separator) > 1 and _is_header(_cells(line, separator)):
+            cells = [cell.strip(' "') for cell in line.split(separator)]
+            if _is_header(cells) and is_known(Sheet(cells)):
                 return _tables(chain([line], remaining), separator, number, remarks)
         remarks.append(line)
     return []
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip(' "\r\n') for cell in line.split(separator)]
 
 
 def _has_numbers(cells: Sequence[str]) -> bool:
@@ -145,7 +142,7 @@ def _has_numbers(cells: Sequence[str]) -> bool:
 
 
 def _is_words(cells: Sequence[str]) -> bool:
-    return not _has_numbers(cells) and sum(map(bool, cells)) > 2 and not cells[0].startswith("==")
+    return sum(map(bool, cells)) > 2 and not _has_numbers(cells) and not cells[0].startswith("==")
 
 
 def _is_header(cells: Sequence[str]) -> bool:
@@ -154,7 +151,7 @@ def _is_header(cells: Sequence[str]) -> bool:
 
 def _tables(lines: Iterator[str], separator: str, offset: int, remarks: list[str]) -> list[Sheet]:
     found: list[Sheet] = []
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -168,7 +165,7 @@ def _tables(lines: Iterator[str], separator: str, offset: int, remarks: list[str
             elif not _has_numbers(cells) and not found[-1].rows and (len(filled) > 1 or not cells[0]):
                 units = {name: cells[at] for name, at in found[-1].columns.items() if at < len(cells)}
                 found[-1].units |= {name: unit for name, unit in units.items() if unit}
-            elif len(filled) == 1 or filled[0].startswith(("==", "#")) or not _has_numbers(cells):
+            elif len(filled) == 1 or filled[0].startswith(("==", "# ")) or not _has_numbers(cells):
                 remarks.append(separator.join(filled))
             else:
                 found[-1].add(offset + reader.line_num, cells)

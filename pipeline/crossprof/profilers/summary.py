@@ -1,18 +1,20 @@
 """From a profiler's own summary, which has no single events, to the rows of one run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
+from crossprof.findings import Finding
 from crossprof.profilers.frames import marker
 from crossprof.profilers.reading import Request, Unreadable
+from crossprof.profilers.sheets import Row
 from crossprof.profilers.trace import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
 
 def summarised(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFrame:
-    table = merged(run_table(rows))
+    table = _merged(run_table(rows))
     work = table.filter(pl.col("kind").is_in(GPU_KINDS))["total_ns"].drop_nulls()
     totals = [{"kind": "total", "name": GPU_BUSY, "count": 1, "total_ns": work.sum()}] if len(work) else []
     if request.frame is not None:
@@ -20,7 +22,18 @@ def summarised(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFr
     return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds))
 
 
-def merged(rows: pl.DataFrame) -> pl.DataFrame:
+def missing_rows(lists: Iterable[Sequence[Row]]) -> tuple[Finding, ...]:
+    """The shares in each list of a summary come to 100%, give or take their rounding, unless it was cut."""
+    for rows in lists:
+        shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
+        if shares and sum(shares) < 99.9 - 0.05 * len(shares):
+            message = f"The rows from line {rows[0].line} on cover only {sum(shares):.0f}% of their time."
+            fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
+            return (Finding("rows-missing", "warning", message, fix, "read"),)
+    return ()
+
+
+def _merged(rows: pl.DataFrame) -> pl.DataFrame:
     """One row for each name, where a summary has one for each process, thread or launch shape."""
 
     def whole(column: str) -> pl.Expr:

@@ -12,7 +12,7 @@ from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.profilers.sheets import Sheet, sheets
 from crossprof.table import run_table
 
-MAX_BYTES = 128 << 20
+MAX_BYTES = 64 << 20
 
 # Where a file has several sorts of table, the first here is the one read.
 _READERS: list[tuple[Callable[[Sheet], bool], Callable[[Sequence[Sheet], Request], Reading]]] = [
@@ -40,7 +40,12 @@ _PAGES = [
     (r"Total Time ?[(:]ns|' stats report|Processing \[|SKIPPED: ", "a page of `nsys stats`", _NSYS_EXPORT),
     (r"== (NVPROF is profiling|Profiling result)", "a page of nvprof", "  nvprof -o report.nvvp PROGRAM"),
 ]
+_UNPRINTED = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")  # as in a terminal's log
 _NOTHING_RAN = re.compile(r"(==WARNING== )?No kernels were profiled")
+
+
+def _is_known(sheet: Sheet) -> bool:
+    return any(recognises(sheet) for recognises, _ in _READERS)
 
 
 def read(path: Path, request: Request) -> Reading:
@@ -50,9 +55,9 @@ def read(path: Path, request: Request) -> Reading:
             "Give the SQLite export of nsys, nvprof's database or ncu's report instead.",
             "file-too-large",
         )
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = _UNPRINTED.sub("", path.read_text(encoding="utf-8-sig", errors="replace")).replace("\xa0", " ")
     lines = text.split("\n")
-    tables = nvprof.text_summary(lines) or sheets(lines)
+    tables = nvprof.text_summary(lines) or sheets(lines, _is_known)
     for recognises, reader in _READERS:
         if found := [table for table in tables if recognises(table)]:
             return reader(found, request)

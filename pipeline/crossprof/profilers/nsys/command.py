@@ -14,7 +14,6 @@ from crossprof.profilers.recording import (
     OUT,
     Profiler,
     Recording,
-    no_report,
     overridden,
     refuse_redirection,
     window_end,
@@ -113,7 +112,10 @@ class Nsys(Profiler):
                 "Shorten `delay`, or let the program run for longer.",
                 "no-report",
             )
-        return no_report()
+        rights = "A profiler that lacks permission can exit as if all were well: try `root = true` under [profile]."
+        return Unreadable(
+            "left no report", "See what nsys printed." if self.needs_root else rights, "no-report"
+        )
 
 
 def _nvtx_capture(trigger: str) -> str:

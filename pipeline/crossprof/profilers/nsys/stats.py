@@ -6,7 +6,7 @@ from typing import Any
 from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.sheets import Row, Sheet
-from crossprof.profilers.summary import summarised
+from crossprof.profilers.summary import missing_rows, summarised
 from crossprof.profilers.trace import listed
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
@@ -20,7 +20,7 @@ def is_summary(sheet: Sheet) -> bool:
     if not (sheet.has("total time") and any(map(sheet.has, _COUNTS))):
         return False
     if sheet.has("num calls"):  # the OS runtime's and the graphics APIs' summaries have the same columns
-        return any(row.text("name").startswith("cu") for row in sheet.rows)
+        return not sheet.rows or any(row.text("name").startswith("cu") for row in sheet.rows)
     return any(map(sheet.has, ("name", "operation", "range"))) and not sheet.has("nvtx range")
 
 
@@ -39,7 +39,8 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
         rows += [row for row in _summary(sheet) if row["kind"] not in covered]
     holds_kernels = any(sheet.has("instances") and not sheet.has("range") for sheet in sheets)
     gpu_work = any(row["kind"] == "kernel" for row in rows) if holds_kernels else None
-    return Reading(summarised(rows, request), "nsys", gpu_work=gpu_work)
+    findings = missing_rows(sheet.rows for sheet in sheets)
+    return Reading(summarised(rows, request), "nsys", gpu_work=gpu_work, findings=findings)
 
 
 def _identity(row: Row) -> tuple[str, str] | None:

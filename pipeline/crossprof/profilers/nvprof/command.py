@@ -1,6 +1,7 @@
 """Tracing a run with nvprof, and its metrics where ncu does not support the GPU."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,6 @@ from crossprof.profilers.recording import (
     OUT,
     Profiler,
     Recording,
-    no_report,
     overridden,
     refuse_redirection,
     window_end,
@@ -53,6 +53,13 @@ class Nvprof(Profiler):
                 stage="configure",
             )
         return self._recording(program, settings, [])
+
+    def program_status(self, status: int, output: str) -> int:
+        """nvprof has statuses of its own, and is the one to stop a program at the end of its `duration`."""
+        if "Execution timeout, stopping the application" in output:
+            return 0
+        ending = re.search(r"Error: Application (returned non-zero code|received signal) (\d+)", output)
+        return int(ending[2]) + 128 * ("signal" in ending[1]) if ending else status
 
     def _recording(self, program: Sequence[str], settings: config.Profile, extra: list[str]) -> Recording:
         refuse_redirection(settings.args, ["-o", "--export-profile", "-i", "--import-profile"])
@@ -94,6 +101,5 @@ class NvprofMetrics(Nvprof):
 
 
 def _databases(folder: Path) -> list[Path]:
-    if found := sorted(path for path in folder.glob("*.nvvp") if path.stat().st_size):
-        return found
-    raise no_report()
+    """None is no fault: nvprof writes none for a process that never calls CUDA."""
+    return sorted(path for path in folder.glob("*.nvvp") if path.stat().st_size)

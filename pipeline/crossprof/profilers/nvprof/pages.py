@@ -9,11 +9,11 @@ from crossprof.profilers.counters import Metrics, Sample, with_metrics
 from crossprof.profilers.names import api_name, demangled, operation, range_name
 from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.sheets import Row, Sheet
-from crossprof.profilers.summary import summarised
+from crossprof.profilers.summary import missing_rows, summarised
 from crossprof.profilers.trace import listed
 
 _COLUMNS = ("Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name")
-_TEXT_HEADER = re.compile(r"\s*(Type\s+)?Time\(%\)\s+Time\s+Calls\s+Avg\s+Min\s+Max\s+Name\s*", re.IGNORECASE)
+_TEXT_HEADER = re.compile(r"\s*(Type +)?Time\(%\) +Time +Calls +Avg +Min +Max +Name\s*", re.IGNORECASE)
 _TEXT_ROW = re.compile(r"\s*(?:([A-Za-z][\w ()]*):\s+)?([\d.,]+%)" + r"\s+(\S+)" * 5 + r"\s+(\S.*?)\s*")
 _DOMAIN = re.compile(r'Domain "(.*)"')
 _LEVEL = re.compile(r"[A-Za-z]+ \((\d+)\)")  # a utilization from Idle (0) to Max (10)
@@ -51,6 +51,7 @@ def text_summary(lines: Iterable[str]) -> list[Sheet]:
 
 def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
     rows: list[dict[str, Any]] = []
+    lists: list[list[Row]] = []
     domain = None
     for sheet in sheets:
         remarks = "\n".join(sheet.remarks)
@@ -62,6 +63,7 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
         groups = defaultdict(list)
         for group, row in parts:
             groups[group.split()[0].rstrip(":").casefold()].append(row)
+        lists += groups.values()
         if groups["range"]:  # the other rows of a range's table repeat what it launched
             launched = sum(row.time("time") or 0 for row in groups["gpu"])
             name = range_name(None if domain == "<unnamed>" else domain, groups["range"][0].text("name"))
@@ -71,7 +73,8 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
         rows += [
             _statistics(row, *found) for row in groups["gpu"] if (found := operation(row.required("name")))
         ]
-    return Reading(summarised(rows, request), "nvprof", gpu_work=any(row["kind"] == "kernel" for row in rows))
+    gpu_work = any(row["kind"] == "kernel" for row in rows)
+    return Reading(summarised(rows, request), "nvprof", gpu_work=gpu_work, findings=missing_rows(lists))
 
 
 def _statistics(row: Row, kind: str, name: str) -> dict[str, Any]:
