@@ -75,7 +75,11 @@ class Comparison(Pair):
         return [change for change in self.changes if change.key[0] == "total"]
 
     def change(self, key: Key) -> Change | None:
-        return next((change for change in self.changes if change.key == key), None)
+        return self._by_key.get(key)
+
+    @cached_property
+    def _by_key(self) -> dict[Key, Change]:
+        return {change.key: change for change in self.changes}
 
     def per_of(self, key: Key) -> str:
         """What one row's values are per. Frame time is always per frame, and a total has no calls."""
