@@ -81,6 +81,14 @@ def test_noise_is_inconclusive_and_says_what_could_have_been_seen(store):
     assert "too noisy to show a change below" in result.words
 
 
+def test_noise_in_a_small_range_is_folded_away(store):
+    before, after = ([*BASE, row("upload", ms, "nvtx")] for ms in (0.01, 0.2))
+    measure(store, {"a": before, "b": before}, odd={("b", 2): after})
+    result = compared(store, "latest")
+    assert result.verdicts["upload"] == "inconclusive"
+    assert "upload" not in result.words and "outlying-runs" not in result.codes
+
+
 def test_a_single_run_has_a_ratio_and_no_verdict(store):
     result = profiled(store, {"a": BASE, "b": FASTER}, rounds=1)
     blur = result.change("blur(float*)")

@@ -102,12 +102,12 @@ def _on_rows(comparison: Comparison) -> Iterator[Finding]:
 
 
 def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
-    gated = [change for change in comparison.changes if change.gated]
+    gated = [change for change in comparison.changes if change.gated and not change.minor]
     for sample, side in ((comparison.baseline, "before_values"), (comparison.candidate, "after_values")):
         odd: dict[int, str] = {}
         for change in gated:
             for round, ratio in outliers(getattr(change, side)).items():
-                odd.setdefault(round, f"run {round} ({names.label(change.key)} {ratio - 1:+.0%})")
+                odd.setdefault(round, f"run {round} ({names.label(change.key)} {ratio:.3g}x the median)")
         if odd:
             message = f"Far from the other runs, but kept: {listed(odd[round] for round in sorted(odd))}."
             fix = "Something may have disturbed the board. The HTML report shows every run."

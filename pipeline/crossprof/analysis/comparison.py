@@ -34,6 +34,7 @@ class Change:
     after_values: Mapping[int, float]
     threshold: float  # a fraction
     gated: bool  # it fails the gate if it is slower
+    minor: bool  # it takes 1% or less of the time of its kind
     estimate: Estimate | None = None
     p_adjusted: float | None = None
     detectable: float | None = None
@@ -150,13 +151,14 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
         first, second = values(a, before), values(b, after)
         if pair.interleaved and (both := first.keys() & second.keys()):
             first, second = ({round: side[round] for round in sorted(both)} for side in (first, second))
-        share = max(sample.share(row) or 0 for sample, row in ((a, before), (b, after)) if row)
-        counts = key[0] in ("total", "nvtx") or (key[0] in GPU_KINDS and share > GATED_SHARE)
+        shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
+        minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
+        counts = key[0] in ("total", "nvtx") or (key[0] in GPU_KINDS and not minor)
         ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
         verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
         limit = threshold(key, settings)
         changes.append(
-            Change(key, before, after, first, second, limit, counts and not ignored, verdict=verdict)
+            Change(key, before, after, first, second, limit, counts and not ignored, minor, verdict=verdict)
         )
     return Comparison(a, b, per or ("frame" if framed else None), sorted(changes, key=_place))
 

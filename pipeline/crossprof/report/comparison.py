@@ -126,7 +126,7 @@ def stands_out(change: Change) -> bool:
     if kind == "total" or change.verdict in ("slower", "faster"):
         return True
     if change.verdict == "inconclusive":
-        return change.gated and change.ratio is not None and abs(change.ratio - 1) > change.threshold
+        return change.gated and not change.minor and abs((change.ratio or 1) - 1) > change.threshold
     return change.verdict != "same" and kind != "api"
 
 

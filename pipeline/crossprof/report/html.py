@@ -100,8 +100,8 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
     section = comparison.section(compared, fold=False)
     (sheet,) = section.sheets
     changes = compared.changes[:MOST_ROWS]
-    folded = [not comparison.stands_out(change) and len(changes) > 12 for change in changes]
-    telling = [change for change in changes if change.gated or comparison.stands_out(change)]
+    folded = [not comparison.stands_out(change) and (change.minor or len(changes) > 12) for change in changes]
+    telling = [change for change, hidden in zip(changes, folded, strict=True) if not hidden]
     ends = [end for change in telling if change.estimate for end in change.estimate.interval]
     ratios = [change.ratio for change in telling if change.ratio]
     # An interval from very few runs can be so wide that it would squeeze the rest into a point.
