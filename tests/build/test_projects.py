@@ -35,7 +35,8 @@ def profiled(board, folder, *arguments, app=""):
 
 
 def warnings(ran):
-    return {finding["code"] for finding in ran.json["findings"] if finding["severity"] != "note"}
+    about_the_build = [finding for finding in ran.json["findings"] if finding["stage"] in ("build", "verify")]
+    return {finding["code"] for finding in about_the_build if finding["severity"] != "note"}
 
 
 @pytest.mark.parametrize("name", ["old-findcuda", "hard-coded", "makefile", "opencv"])
@@ -66,10 +67,19 @@ def test_native_means_the_board(board, folder):
     [
         ("find_package(OpenCV REQUIRED)", "no-such-package", "libopencv-dev"),
         ("find_package(Boost REQUIRED)", "no-such-package", "libboost-all-dev"),
-        ("include(FindPkgConfig)\npkg_check_modules(G REQUIRED gstreamer-1.0)", "no-such-package", "libgstreamer"),
-        ("find_package(CUDAToolkit)\nlink_libraries(CUDA::cufft)", "no-such-library", "cuda-libraries-dev-12-6"),
+        (
+            "include(FindPkgConfig)\npkg_check_modules(G REQUIRED gstreamer-1.0)",
+            "no-such-package",
+            "libgstreamer",
+        ),
+        (
+            "find_package(CUDAToolkit)\nlink_libraries(CUDA::cufft)",
+            "no-such-library",
+            "cuda-libraries-dev-12-6",
+        ),
         ("find_library(NVINFER nvinfer REQUIRED)", "no-such-library", "tensorrt-dev"),
         ("link_libraries(/usr/lib/aarch64-linux-gnu/libnvinfer.so)", "no-such-library", "tensorrt-dev"),
+        ("find_path(EIGEN Eigen/Core REQUIRED)", "no-such-header", "libeigen3-dev"),
         ("link_libraries(cudnn)", "no-such-library", "cudnn"),
     ],
 )
@@ -96,9 +106,8 @@ def test_the_boards_cublas_is_found_and_linked_but_not_uploaded(folder):
         assert "libcublas.so.12" in board.sh("grep -ao 'libcublas[.a-z0-9]*' $(find /home -name gemm)")
 
 
-@pytest.mark.parametrize("packages", [["libstdc++-10-dev"]])
-def test_the_c_and_cxx_libraries_are_those_of_an_older_board(folder, packages):
-    with board_with(*packages, base="debian:11") as board:
+def test_the_c_and_cxx_libraries_are_those_of_an_older_board(folder):
+    with board_with("libstdc++-10-dev", base="debian:11") as board:
         assert warnings(profiled(board, folder.copy("standard"))) == set()
 
         with (folder.path / "crossprof.toml").open("a") as file:

@@ -7,7 +7,7 @@ from crossprof.build import inventory
 from crossprof.engine import Engine
 from crossprof.findings import BoardError, BuildError, UsageError
 from support.cli import crossprof
-from support.projects import Folder, board_with, codes, says
+from support.projects import Folder, board_with, says
 
 pytestmark = pytest.mark.docker
 
@@ -75,21 +75,23 @@ def test_a_new_user_builds_with_the_boards_libraries_and_later_without_the_board
 
     unreachable = folder.write({"../ssh_config": "HostName 127.0.0.1\nPort 1\n"}).path / "../ssh_config"
     folder.write({"main.c": (folder.path / "main.c").read_text().replace("42", "43")})
-    away = crossprof("build", "--format=json", cwd=folder.path, env=dict.fromkeys(board.env, str(unreachable)))
+    away = crossprof(
+        "build", "--format=json", cwd=folder.path, env=dict.fromkeys(board.env, str(unreachable))
+    )
     assert away.status == 0, away.stdout
     assert "board-away" in away.codes
 
 
 def test_a_board_is_copied_once_for_each_state_and_then_only_what_changed(board, folder):
     board.sh("head -c 3000000 /dev/zero >/usr/include/first.h")
+    cut_short, events = [], []
     with pytest.raises(LinkLost):
-        board.sysroot(folder, link=Watched(board.link, drop_after=5_000_000))
-    events = []
+        board.sysroot(folder, cut_short.append, link=Watched(board.link, drop_after=5_000_000))
     first = board.sysroot(folder, events.append)
     size, *steps = events
     assert size.message.startswith("Copying ")
     assert " MB of headers and libraries" in size.message
-    assert steps[0].done < steps[-1].done == steps[-1].total
+    assert steps[0].done <= steps[-2].done < steps[-1].done == steps[-1].total < cut_short[-1].total
 
     link = Watched(board.link)
     assert board.sysroot(folder, link=link) == first
@@ -101,17 +103,29 @@ def test_a_board_is_copied_once_for_each_state_and_then_only_what_changed(board,
     assert events[0].message.startswith("Copying 22 bytes")
     assert first.volume not in Engine.connect().volumes()
 
-    folder.write({"Makefile": "app:\n\tgcc -o app main.c\n"})
+    run_time_paths = f"-Xlinker -rpath -Xlinker /usr/lib -Wl,--no-as-needed {LIB}/tegra/libdriver.so"
+    folder.write({"Makefile": f"app: main.c\n\tgcc -o app main.c {run_time_paths}\n"})
     folder.write({"main.c": "#include <second.h>\nint main(void) { return __builtin_puts(TEXT); }\n"})
-    assert says(folder.build(sysroot=second), "second")
+    built = folder.build(sysroot=second)
+    assert says(built, "second")
+    assert says(built, f"{LIB}/tegra/libdriver.so")
+    assert not says(built, "/sysroot")
     with pytest.raises(BuildError) as caught:
         folder.write({"main.c": "#include <first.h>\n"}).build(sysroot=second)
     assert "On the board, install the -dev package that has first.h" in caught.value.finding.fix
 
 
 def test_what_a_link_never_needs_stays_on_the_board(board, folder):
-    wanted = ["/usr/local/cuda-12.6/include/cublas.h", "/opt/nvidia/vpi/include/doc/Types", f"{LIB}/libsmall.a"]
-    unwanted = ["/usr/local/cuda-12.6/nsight-ncu/libQt.so", "/opt/nvidia/vpi/model.onnx", f"{LIB}/dri/tegra.so"]
+    wanted = [
+        "/usr/local/cuda-12.6/include/cublas.h",
+        "/opt/nvidia/vpi/include/doc/Types",
+        f"{LIB}/libsmall.a",
+    ]
+    unwanted = [
+        "/usr/local/cuda-12.6/nsight-ncu/libQt.so",
+        "/opt/nvidia/vpi/model.onnx",
+        f"{LIB}/dri/tegra.so",
+    ]
     board.sh(f"for file in {' '.join(wanted + unwanted)}; do install -D /dev/null $file; done")
     board.sh(f"truncate -s 1G {LIB}/libinfer_static.a")
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # One whole build, so that it needs one start of a container: brings the workspace up to date, builds in it,
-# and answers with what there is to ship.
+# and answers with what there is to ship. Every edit pays for each program run here, hence the built-ins.
 #
 #   arguments  the workspace; the token that it should hold, or "" to start afresh; its next token; a size
 #   input      that many bytes of NUL-terminated paths to remove, then a tar archive of what to add
@@ -19,17 +19,17 @@ synchronise() {
         rm -rf -- !(lock)
     elif [[ ! -e token || $(<token) != "$expected" ]]; then
         exit 75
-    elif [[ -e building && ! -e build/build.ninja ]]; then
+    elif [[ -s building && ! -e build/build.ninja ]]; then
         exit 75 # Only Ninja can tell an object that a kill cut short from a finished one.
     fi
-    rm -f token
-    head -c "$removals" >removed
+    : >token >>commands >>configure.log >>prefix >>versions
     if ((removals)); then
+        head -c "$removals" >removed
         xargs -0 rm -rf -- <removed
         sed -zn 's,^\(src/.*\)/[^/]*$,\1,p' removed | xargs -0r rmdir -p -- 2>/dev/null || true
     fi
     # New files get this machine's time, so that they are newer than whatever was built from the old ones.
-    tar --extract --touch --no-same-owner
+    tar --extract --touch --no-same-owner --verbose --quoting-style=literal >received
     exec </dev/null
     echo "$token" >token
 }
@@ -129,7 +129,7 @@ REMOVE_ELF='for file; do [ "$(head -c 4 "$file" | tail -c 3)" != ELF ] || rm "$f
 build_with_cmake() {
     [[ -e configured ]] || configure
     cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${TARGET:+--target "$TARGET"}
-    rm -rf stage
+    [[ ! -e stage ]] || rm -rf stage
     if grep -rqsE --include=cmake_install.cmake 'TYPE (EXECUTABLE|PROGRAM|SHARED_LIBRARY|MODULE)' build; then
         # With one target chosen, the rules may name others that were never built.
         DESTDIR=$WORK/stage cmake --install build || { [[ $TARGET ]] && rm -rf stage; }
@@ -140,12 +140,12 @@ build_with_cmake() {
 # A rule that does not name its source would leave us with what the source's last version made.
 build_with_command() {
     local known path
-    touch commands
     known=$(wc -c <commands)
     (cd "src/$SOURCE" && "${COMMAND[@]}") 3>&- 4>&-
-    while IFS= read -rd '' path; do
+    [[ $expected ]] || return 0
+    while IFS= read -r path; do
         grep -qF -- "${path##*/}"$'\037' <(tail -c "+$((known + 1))" commands) || { trap - EXIT && exit 75; }
-    done <removed
+    done <received
 }
 
 # Rules that install only a library, as a dependency's often do, are not the project's way to ship a program.
@@ -161,9 +161,9 @@ list_products() {
 answer() {
     local status=$?
     cd "$WORK"
-    rm -f building
-    touch commands configure.log prefix versions
-    tac commands | awk '!seen[$0]++' | tac >commands.new && mv commands.new commands
+    : >building
+    awk '{ line[NR] = $0; last[$0] = NR }
+        END { for (n = 1; n <= NR; n++) if (last[line[n]] == n) print line[n] >FILENAME }' commands
     {
         printf '%s\0' commands configure.log prefix versions
         ((status)) || list_products
@@ -180,7 +180,7 @@ age_binaries
 [[ -e born ]] || set_up_once
 [[ ! $CONTAINED ]] || disguise_container
 export_tools
-: >building
+echo yes >building
 if ((${#COMMAND[@]})); then
     build_with_command
 else

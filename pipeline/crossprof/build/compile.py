@@ -10,6 +10,7 @@ from crossprof.build.artifacts import Artifact, Draft
 from crossprof.build.images import toolchain_image
 from crossprof.build.log import Log
 from crossprof.build.products import Records
+from crossprof.build.programs import MAKEFILES
 from crossprof.build.snapshot import Snapshot
 from crossprof.build.spec import Spec, merged
 from crossprof.build.sysroot import Sysroot
@@ -20,8 +21,6 @@ from crossprof.findings import BuildError
 from crossprof.manifest import BuildRecord
 from crossprof.platforms import Platform
 from crossprof.verify import code_hash
-
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 
 
 def build(
@@ -68,7 +67,7 @@ def _command(settings: config.Build, sources: Snapshot) -> tuple[str, ...]:
     """The command that builds the project, or none for CMake."""
     if settings.command or str(sources.source / "CMakeLists.txt") in sources.versions:
         return settings.command or ()
-    if any(str(sources.source / name) in sources.versions for name in _MAKEFILES):
+    if any(str(sources.source / name) in sources.versions for name in MAKEFILES):
         return ("make", settings.target) if settings.target else ("make",)
     raise BuildError(
         "no-build-system",
@@ -80,7 +79,7 @@ def _command(settings: config.Build, sources: Snapshot) -> tuple[str, ...]:
 
 
 def _compile(workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, notify: Notify) -> Artifact:
-    notify(Progress("build", f"Building for {spec.platform}", done=0, total=1))
+    notify(Progress("build", f"Building for {spec.platform}"))
     with (
         draft.log.open("w", encoding="utf-8") as file,
         tempfile.TemporaryFile(dir=draft.log.parent) as answer,

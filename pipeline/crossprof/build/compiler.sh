@@ -30,7 +30,7 @@ record() {
 }
 
 run_gcc() {
-    local words=() extra=() word path real=$REAL_CC
+    local words=() extra=() word path previous real=$REAL_CC
     [[ $role == cxx ]] && real=$REAL_CXX cplusplus=1
     $own && extra=("${HOST_FLAGS[@]}")
     for word; do
@@ -38,11 +38,13 @@ run_gcc() {
             native+=("$word")
             continue
         fi
-        # --sysroot does not move a path that the project spells out.
+        # --sysroot does not move a path that the project spells out. One that is for run time must stay.
         path=${word#-@(I|L|isystem)}
-        if [[ $SYSROOT && $path == /@(usr|lib|opt)/* && $path != /usr/local/cuda* && -e $SYSROOT$path ]]; then
+        if [[ $SYSROOT && $path == /@(usr|lib|opt)/* && $path != /usr/local/cuda* && -e $SYSROOT$path &&
+            ! $path -ef $SYSROOT$path && $previous != ?(-Wl,)?(-)-rpath ]]; then
             word=${word%"$path"}$SYSROOT$path
         fi
+        [[ $word == -Xlinker ]] || previous=$word
         words+=("$word")
     done
     record "${words[@]}" "${extra[@]}"

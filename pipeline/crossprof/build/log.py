@@ -28,8 +28,10 @@ _NOISE = re.compile(
 )
 
 _MISSING = {
-    "header": r"fatal error: ([^:\s]+): No such file",
+    "header": r"fatal error: ([^:\s]+): No such file"
+    r"|Could not find \w+ using the following files:\s+([^,\s]+)",
     "library": r"cannot find -l([^:\s]+)|links to:\s+CUDA::(\w+)|'/usr/\S+/lib([^/\s]+)\.so', needed by"
+    r"|Could not find \w+ using the following names:\s+([\w+-]+)"
     r"|^ *(?:CUDA_)?(\w+?)_LIB\w*(?: \(ADVANCED\))?\n +linked by target",
     "package": r'configuration file provided by\s+"([^"]+)"|Could NOT find (\S+)(?=[^\n]*\n(?!--))'
     r"|(?:No package|Package) '([^']+)'(?:, required by '[^']+', not)? found|Package (\S+) was not found",

@@ -142,9 +142,11 @@ def _fill(container: Container, link: Link, wanted: Inventory, board: str, notif
         notify(Progress("build", f"Copying {decimal(total)} of headers and libraries from the board", board))
 
         def progress(done: int) -> None:
-            notify(Progress("build", "Copying the board's files", board, min(done, total), total))
+            notify(Progress("build", "Copying the board's files", board, done, total))
 
-        _copy(container, link, missing, progress)
+        # The count includes tar's headers, so it reaches the total before the end.
+        _copy(container, link, missing, lambda done: progress(min(done, total - 1)))
+        progress(total)
     _run(container, "tar --extract", stdin=_finishing_touches(wanted))
 
 

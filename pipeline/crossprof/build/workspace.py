@@ -52,7 +52,7 @@ def update(old: Contents, new: Contents, *, cmake: bool) -> Update:
     if old.spec != new.spec or not (cmake or (same_files and set(changed) <= set(old.units))):
         return Update(True, [], sorted(new.versions))
 
-    remove = [f"src/{path}" for path in changed]
+    remove = [f"src/{path}" for path in changed if path not in new.versions]
     if any(map(is_cmake, changed)):
         remove += ["configured", "build/CMakeCache.txt"]  # the cache would keep an option's old default
     elif not same_files:
