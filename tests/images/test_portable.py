@@ -1,0 +1,62 @@
+"""The real nvcc of each portable toolchain builds the example, which verifies for its own target alone."""
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from crossprof import platforms
+from crossprof.build.base import DEBIAN
+from crossprof.build.downloads import unpacked
+from crossprof.build.portable import portable_recipe
+from crossprof.verify import verify
+from support.cli import crossprof
+from support.projects import ORIN, codes
+
+pytestmark = pytest.mark.full
+
+THOR = platforms.jetson("agx-thor", "7.0")
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("module", "jetpack", "nvcc", "sass", "elsewhere", "error"),
+    [
+        ("agx-orin", "6.0", "12.2.140", "sm_87", THOR, "cuda-runtime-mismatch"),
+        ("orin-nano", "6.2", "12.6.85", "sm_87", THOR, "cuda-runtime-mismatch"),
+        ("orin-nx", "7.2", "13.2.78", "sm_87", ORIN, "cuda-runtime-mismatch"),
+        ("agx-thor", "7.0", "13.0.88", "sm_110", ORIN, "no-kernel-image"),
+    ],
+)
+def test_the_example_for_a_jetson(example, module, jetpack, nvcc, sass, elsewhere, error):
+    ran = crossprof("build", "--module", module, "--jetpack", jetpack, "--format", "json", cwd=example.path)
+    assert (ran.status, ran.json["ok"]) == (0, True), ran.stdout
+    assert {finding["severity"] for finding in ran.json["findings"]} <= {"note"}
+    assert {(file["machine"], *file["sass"]) for file in ran.json["files"]} == {
+        ("aarch64",),
+        ("aarch64", sass),
+    }
+
+    built = example.build(platform=platforms.jetson(module, jetpack))
+    assert (built.record.toolchain, built.record.compilers["nvcc"]) == ("portable", nvcc)
+    assert error in codes(verify([built.folder], elsewhere).findings)
+
+
+@pytest.mark.docker
+def test_the_example_for_an_x86_64_board(example):
+    board = platforms.gpu_machine(machine="x86_64", sm=86, driver_cuda="12.6", cuda=None)
+    built = example.build(platform=board)
+    verdict = verify([built.folder], board)
+    assert verdict.ok
+    files = verdict.fields()["files"]
+    assert {(file["machine"], *file["sass"]) for file in files} == {("x86_64",), ("x86_64", "sm_86")}
+    assert "wrong-machine" in codes(verify([built.folder], ORIN).findings)
+
+
+def test_an_arm64_host_gets_native_programs():
+    recipe, machines = portable_recipe(THOR, DEBIAN, "aarch64"), {}
+    for take in (*recipe.takes, *recipe.base.base.takes):
+        for folder in unpacked(take.package).glob(take.pattern):
+            for name in ("nvcc", "ptxas", "bin/cicc", "cmake"):
+                if (folder / name).is_file():
+                    with (folder / name).open("rb") as program:
+                        machines[name] = ELFFile(program).get_machine_arch()
+    assert machines == dict.fromkeys(("nvcc", "ptxas", "bin/cicc", "cmake"), "AArch64")
