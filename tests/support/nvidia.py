@@ -21,7 +21,7 @@ RUN sed -i 's/ main$/ main non-free/' $(find /etc/apt -name sources.list -o -nam
     nsight-systems-target nsight-compute-target \\
  && for package in *.deb; do dpkg -x $package unpacked; done && cp -a unpacked/usr / \\
  && apt-get download -q nsight-compute \\
- && dpkg --fsys-tarfile nsight-compute_*.deb | tar -xC / --wildcards '*/sections*' '*/samples/*' \\
+ && dpkg --fsys-tarfile nsight-compute_*.deb | tar -xC / --wildcards '*/sections*' \\
  && ldconfig && rm -r /tmp/* /var/lib/apt/lists/*
 """
 

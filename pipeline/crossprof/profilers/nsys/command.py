@@ -112,7 +112,7 @@ class Nsys(Profiler):
                 "Shorten `delay`, or let the program run for longer.",
                 "no-report",
             )
-        rights = "A profiler that lacks permission can exit as if all were well: try `root = true` under [profile]."
+        rights = "Without permission it can exit as if all were well: try `root = true` under [profile]."
         return Unreadable(
             "left no report", "See what nsys printed." if self.needs_root else rights, "no-report"
         )
