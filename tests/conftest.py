@@ -1,9 +1,13 @@
 import os
+import signal
 from functools import cache
 
 import pytest
 from hypothesis import settings
 
+# Started in the background, we and our children would ignore the interrupts that tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -18,6 +22,17 @@ def docker_answers():
     except Failure:
         return False
     return True
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """A project and its board, which every test must leave as it found it."""
+    from support.boards import dressed
+    from support.lab import Lab
+
+    made = Lab(tmp_path, dressed())
+    yield made
+    made.left_as_found()
 
 
 def pytest_runtest_setup(item):

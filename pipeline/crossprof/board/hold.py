@@ -144,7 +144,7 @@ class Hold:
         self._jobs += 1
         deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
         told = False
-        while (done := self.persist(lambda: self._submit(job, into))).status == _RUNNING:
+        while _ask_again((done := self.persist(lambda: self._submit(job, into))).status):
             if time.monotonic() > deadline:
                 message = "A job outlasted all its deadlines, and the board could not end it."
                 raise BoardError(
@@ -179,6 +179,11 @@ class Hold:
         except Failure:
             message = f"The board could not be told to stop. It does so by itself within {LEASE_S} s."
             return [Finding("board-not-released", "note", message, stage="capture")]
+
+
+def _ask_again(status: int) -> bool:
+    """The job is still running, or the script that we asked was killed before it could tell."""
+    return status == _RUNNING or status > 128
 
 
 def _plain_files(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
 from crossprof.events import Notify, Progress, Question
-from crossprof.findings import Failure, Finding, Status, UsageError
+from crossprof.findings import Failure, Status, UsageError
 from crossprof.report.document import Document, Format
 
 if TYPE_CHECKING:
@@ -78,18 +78,7 @@ def _measure(
     notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
     again = make_plan(project, builds, command="nightly", boards=boards, label=label)
     repeat = execute(project, store, again.model_copy(update={"confirms": plan.id}), notify)
-    status = experiment_document(store, repeat, gate=True).status
-    return experiment_document(store, repeat, gate=True, findings=[_second_opinion(plan.id, status)])
-
-
-def _second_opinion(suspect: str, status: Status) -> Finding:
-    if status is Status.REGRESSION:
-        message = f"Experiment {suspect} found a regression, and this fresh one confirms it."
-        return Finding("regression-confirmed", "note", message, stage="compare")
-    message = f"Experiment {suspect} found a regression, but this fresh one does not confirm it."
-    return Finding(
-        "regression-unconfirmed", "warning", message, f"See `crossprof compare {suspect}`.", "compare"
-    )
+    return experiment_document(store, repeat, gate=True)
 
 
 def _clear(folder: Path) -> None:

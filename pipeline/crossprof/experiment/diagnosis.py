@@ -21,6 +21,12 @@ _KILLED = 128 + 9
 Step = Literal["program", "check", "prepare"]
 
 
+def false_start(outcome: Outcome) -> bool:
+    """Whether the profiler gave up before it had measured anything, so that another try hides nothing."""
+    said = catalogue.explain(outcome.output) if outcome.status else ()
+    return any(finding.code == "profiler-did-not-start" for finding in said)
+
+
 def bad_ending(outcome: Outcome, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
     if outcome.ending == "hung":
         message = (

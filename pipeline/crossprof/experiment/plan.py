@@ -9,9 +9,9 @@ from importlib.metadata import version
 
 from crossprof.build import artifacts
 from crossprof.config import App, Project, Variant
-from crossprof.experiment.variants import LATEST, WORKING
+from crossprof.experiment.variants import WORKING
 from crossprof.findings import UsageError
-from crossprof.manifest import BoardRecord, Cell, Manifest
+from crossprof.manifest import BoardRecord, BuildRecord, Cell, Manifest
 from crossprof.store import Experiment, Store
 
 ROUNDS_TO_COMPARE = 10
@@ -66,29 +66,39 @@ def order(plan: Manifest, number: int) -> list[str]:
 def against_latest(plan: Manifest, store: Store) -> Manifest:
     """Make the baseline the very binary that was last measured on each board."""
     baseline = next(iter(plan.builds))
-    last: dict[str, tuple[Cell, Variant]] = {}
-    for earlier in (experiment.manifest for experiment in store.experiments()):
-        for cell in sorted(earlier.cells, key=lambda cell: (cell.build != LATEST, cell.build == WORKING)):
-            if cell.status == "ok" and cell.board in plan.boards:
-                last[cell.board] = cell, earlier.builds[cell.build]
-    cells = []
-    for cell in plan.cells:
-        built = last[cell.board][0].built if cell.board in last else None
-        if built is None or artifacts.load(store.folder, built.key) is None:
-            raise UsageError(
-                "no-baseline",
-                f"The store has no binary that was measured on {cell.board}.",
-                "Run `profile` once first, or compare with a commit: --against HEAD.",
-                stage="configure",
-            )
-        cells.append(cell.model_copy(update={"built": built}) if cell.build == baseline else cell)
+    last = {board: _last_measured(store, board) for board in plan.boards}
+    cells = [
+        cell.model_copy(update={"built": last[cell.board][0]}) if cell.build == baseline else cell
+        for cell in plan.cells
+    ]
     _, variant = last[cells[0].board]
     return plan.model_copy(update={"cells": tuple(cells), "builds": {**plan.builds, baseline: variant}})
 
 
+def _last_measured(store: Store, board: str) -> tuple[BuildRecord, Variant]:
+    """Of an experiment's builds, the working tree if that is among them, or else the last."""
+    for earlier in (experiment.manifest for experiment in store.newest_first()):
+        measured = {
+            cell.build: cell.built
+            for cell in earlier.cells
+            if cell.board == board and cell.status == "ok" and cell.built
+        }
+        if measured:
+            build = WORKING if WORKING in measured else list(measured)[-1]
+            if artifacts.load(store.folder, measured[build].key):
+                return measured[build], earlier.builds[build]
+            break
+    raise UsageError(
+        "no-baseline",
+        f"The store lacks the binary that was last measured on {board}.",
+        "Run `profile` once first, or compare with a commit: --against HEAD.",
+        stage="configure",
+    )
+
+
 def resumable(project: Project, store: Store) -> Experiment:
     """The newest experiment that was interrupted, or lost a board."""
-    for experiment in reversed(store.experiments()):
+    for experiment in store.newest_first():
         plan = experiment.manifest
         if plan.finished and all(cell.status != "board-failed" for cell in plan.cells):
             continue
@@ -105,16 +115,15 @@ def resumable(project: Project, store: Store) -> Experiment:
 
 
 def reopened(plan: Manifest) -> Manifest:
-    """Give the boards that were lost another chance."""
-    lost = {cell.board for cell in plan.cells if cell.status == "board-failed"}
-    cells = [
-        cell.model_copy(update={"status": "pending"}) if cell.status == "board-failed" else cell
-        for cell in plan.cells
-    ]
+    """Give the boards that were lost another chance, and forget how they were lost."""
+    lost = [cell for cell in plan.cells if cell.status == "board-failed"]
+    cells = [cell.model_copy(update={"status": "pending"}) if cell in lost else cell for cell in plan.cells]
+    places = {(cell.board, build) for cell in lost for build in (cell.build, None)}
     findings = [
         each
         for each in plan.findings
-        if not (each.severity == "error" and each.board in lost and not each.build)
+        if not (each.severity == "error" and (each.board, each.build) in places)
+        and each.code != "board-not-released"
     ]
     return plan.model_copy(update={"cells": tuple(cells), "findings": tuple(findings), "finished": False})
 

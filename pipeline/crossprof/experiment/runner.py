@@ -26,6 +26,7 @@ from crossprof.profilers.recording import OUT, Profiler
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
 _UNPROFILED_S = 10  # how long a program that never exits is watched, to see that it runs alone
+_STARTS = 5  # on a busy board, nsys can lose a race with its own launcher
 _SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
 
 
@@ -71,29 +72,13 @@ class Runner:
 
     def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
         """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
-        recording = profiler.recording(self._program, settings)
-        board = self._station.settings
-        limit, window = recording.stop_after or self._app.timeout, None
-        if recording.cue:
-            limit, window = self._app.timeout, Window(recording.cue, limit)
-        job = Job(
-            [
-                self._launch(argv, str(self._hold.next_out))
-                for argv in (recording.command, *recording.exports)
-            ],
-            limit_s=limit,
-            window=window,
-            report_limit_s=settings.report_timeout,
-            env=recording.env,
-            as_root=profiler.needs_root,
-            measured=Cooling(board.cool_below, board.cool_timeout),
-        )
-        started = datetime.now(UTC)
-        outcome = self._run("capture", job)
-        ended = datetime.now(UTC)
+        for _ in range(_STARTS):
+            started, outcome, ended = datetime.now(UTC), self._capture(profiler, settings), datetime.now(UTC)
+            if not diagnosis.false_start(outcome):
+                break
         shutil.rmtree(raw, ignore_errors=True)  # what an interrupted attempt left is not this run's
         shutil.move(outcome.out, raw)
-        self._journal.add(diagnosis.disturbances(outcome, board))
+        self._journal.add(diagnosis.disturbances(outcome, self._station.settings))
         conditions = telemetry.conditions(
             outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
         )
@@ -107,6 +92,28 @@ class Runner:
     def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
         """As a person would repeat it, with the report in the program's own folder."""
         return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
+
+    def _capture(self, profiler: Profiler, settings: Profile) -> Outcome:
+        recording = profiler.recording(self._program, settings)
+        board, out = self._station.settings, str(self._hold.next_out)
+        limit, window = recording.stop_after or self._app.timeout, None
+        if recording.cue:
+            limit, window = self._app.timeout, Window(recording.cue, limit)
+        commands = [
+            self._layout.launch([word.replace(OUT, out) for word in argv])
+            for argv in (recording.command, *recording.exports)
+        ]
+        job = Job(
+            commands,
+            limit_s=limit,
+            window=window,
+            report_limit_s=settings.report_timeout,
+            env=recording.env,
+            as_root=profiler.needs_root,
+            measured=Cooling(board.cool_below, board.cool_timeout),
+        )
+        outcome = self._run("capture", job)
+        return replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
 
     def _read(self, profiler: Profiler, settings: Profile, outcome: Outcome, raw: Path) -> Reading:
         if problem := diagnosis.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
@@ -151,9 +158,6 @@ class Runner:
         return self._run(
             name, Job([self._layout.launch(self._layout.resolve(command))], limit, as_root=as_root)
         )
-
-    def _launch(self, argv: Sequence[str], out: str) -> list[str]:
-        return self._layout.launch([word.replace(OUT, out) for word in argv])
 
     def _run(self, name: str, job: Job) -> Outcome:
         folder = self._scratch / name

@@ -1,0 +1,47 @@
+import pytest
+
+from support.lab import NSYS, statuses
+
+pytestmark = pytest.mark.docker
+full = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    ("profiler", "code"),
+    [
+        ("echo \"unrecognised option '--cuda-graph-trace'\"; exit 1", "profiler-failed"),
+        ('CAPTURE= "$@"', "no-report"),
+        ('"$@"; truncate -s 5000 "$CAPTURE"', "unreadable-file"),
+        ('"$@"; rm "$CAPTURE"; echo NVIDIA Nsight Systems Stream 1.2 >"${CAPTURE%.*}.qdstrm"', "no-importer"),
+        pytest.param('"$@"; /tmp/nsys 999', "profiler-hung", marks=full),
+    ],
+)
+def test_a_profiler_that_fails_is_blamed_once_the_program_has_run_alone(lab, profiler, code):
+    lab.board.sh("cp /bin/sleep /tmp/nsys")
+    lab.profiler(profiler).configure(profile={"report_timeout": 1})
+    ran = lab.profile()
+    assert (ran.status, statuses(ran), ran.json["rows"]) == (7, ["nothing-measured"], [])
+    finding = ran.finding(code)
+    assert "the fault is with nsys" in finding["message"] and NSYS in finding["fix"]
+
+
+def test_a_board_with_no_profiler_is_refused_before_the_build(lab):
+    lab.board.sh(f"rm {NSYS}")
+    ran = lab.profile()
+    assert (ran.status, ran.codes) == (6, {"no-profiler"}) and not (lab.store / "builds").exists()
+
+
+def test_an_earlier_report_never_stands_in_for_a_missing_one(lab):
+    ran = lab.program('[ "$run" -ge 3 ] || launch fast').profile()
+    assert (ran.status, ran.codes, len(lab.latest.manifest.rounds)) == (7, {"no-report"}, 1)
+
+
+def test_a_good_report_after_a_planned_stop_counts_whatever_the_status(lab):
+    assert lab.profiler('"$@"; exit 143').profile("--duration", "1").status == 0
+
+
+@full
+def test_a_slow_report_has_a_deadline_of_its_own(lab):
+    lab.board.sh("cp /bin/sleep /tmp/nsys")
+    lab.profiler('CAPTURE=$TMPDIR/late "$@"; /tmp/nsys 12; mv "$TMPDIR/late" "$CAPTURE"')
+    assert lab.configure(app={"timeout": 2}).profile("--rounds", "1").status == 0

@@ -1,0 +1,116 @@
+"""crossprof is interrupted or killed in every stage, and then run again."""
+
+import signal
+
+import pytest
+
+from crossprof.engine import Engine
+from crossprof.store import Store
+from support.lab import IMPATIENT, eventually
+
+pytestmark = pytest.mark.docker
+
+# The stages that are over in an instant wait for the signal in one of their functions.
+_PAUSES = {
+    "verify": ("crossprof.experiment.building", "verify"),
+    "read": ("crossprof.profilers.nsys.command", "read_file"),
+    "store": ("crossprof.store", "_write_table"),
+    "compare": ("crossprof.analysis.judgement", "judge"),
+}
+_PAUSE = """
+import sys, time, {0} as module
+def pause(*args, real=module.{1}, **kwargs):
+    real(*args, **kwargs)
+    print("paused", file=sys.stderr)
+    time.sleep(999)
+module.{1} = pause
+"""
+_STAGES = ["probe", "build", "verify", "deploy", "prepare", "capture", "read", "store", "compare"]
+_QUICK = [("capture", signal.SIGINT), ("capture", signal.SIGKILL), ("build", signal.SIGINT)]
+
+
+def building():
+    engine = Engine.connect()._api
+    tops = (
+        engine.top(each["Id"])["Processes"] for each in engine.containers(filters={"volume": "/crossprof"})
+    )
+    return [process for top in tops for process in top or () if process[-1] == "sleep 987"]
+
+
+def arrange(lab, stage):
+    """Make the run wait in this stage. Returns a patch, and how to tell that it has got there."""
+    if stage in _PAUSES:
+        return _PAUSE.format(*_PAUSES[stage]), lambda running: running.until_it_says("paused")
+    if stage == "probe":
+        lab.board.write({"/usr/local/bin/nsys": "#!/bin/sh\n: >/tmp/paused; test -e /tmp/go || sleep 5\n"})
+    elif stage == "build":
+        lab.write({"make.sh": "sleep $WAIT; echo 'int main(){}' | $CC -static -x c -o tool -"})
+        build = {"prebuilt": None, "command": ["sh", "make.sh"], "sysroot": False, "env": {"WAIT": 987}}
+        lab.configure(build=build, app={"files": ["bin"], "run": ["bin/app"]})
+        return "", lambda running: running.until(building)
+    elif stage == "deploy":
+        lab.board.write({"/usr/local/bin/sha256sum": _SLOW_HASH})
+    elif stage == "prepare":
+        lab.configure(app={"prepare": ["./app", "prepare"]}).program('[ -z "$1" ] || pause; launch fast')
+    else:
+        lab.program('[ "$run" != 3 ] || pause; launch fast')
+    return "", lambda running: running.until(lab.paused)
+
+
+_SLOW_HASH = '#!/bin/sh\n[ -e /tmp/paused ] || { : >/tmp/paused; sleep 5; }\nexec /usr/bin/sha256sum "$@"\n'
+
+
+@pytest.mark.parametrize(
+    ("stage", "number"),
+    [
+        pytest.param(stage, number, marks=() if (stage, number) in _QUICK else pytest.mark.full)
+        for stage in _STAGES
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_a_signal_leaves_nothing_behind_and_the_rerun_finishes(lab, stage, number):
+    patch, reach = arrange(lab.configure(board={"lock_clocks": True}), stage)
+    with lab.start("profile", patch=f"{IMPATIENT}\n{patch}") as running:
+        reach(running)
+        running.process.send_signal(number)
+        ran = running.finish()
+    if number != signal.SIGKILL:
+        assert (ran.status, ran.codes) == (130, {"interrupted"}), ran
+    assert lab.left_as_found()
+    assert eventually(lambda: not building())
+
+    experiments = Store(lab.store).experiments()
+    kept = [each for experiment in experiments for each in experiment.manifest.rounds]
+    assert len(kept) == {"capture": 1, "compare": 2}.get(stage, 0)
+    lab.go()
+    lab.configure(build={"env": {"WAIT": 0}})
+    ran = lab.profile(*(["--resume"] if experiments and stage != "compare" else []))
+    assert ran.status == 0, ran
+    assert [each.number for each in lab.latest.manifest.rounds] == [1, 2]
+    assert stage == "compare" or list(lab.latest.manifest.rounds[: len(kept)]) == kept
+
+
+def test_a_second_interrupt_does_not_wait_for_a_stalled_link(lab):
+    with lab.program("pause").start("profile", patch=IMPATIENT) as running:
+        running.until(lab.paused)
+        lab.board.network.stall()
+        running.process.send_signal(signal.SIGINT)
+        running.until_it_says("Ctrl-C again")
+        running.process.send_signal(signal.SIGINT)
+        assert running.finish().status == 130
+
+
+def test_resume_refuses_what_would_not_match(lab):
+    assert lab.profile("--resume").codes == {"cannot-resume"}
+    lab.write({"data": "1"}).configure(app={"files": ["data"]}).program("pause; launch fast")
+    with lab.start("profile") as running:
+        running.until(lab.paused)
+        assert "Another crossprof" in lab.profile("--resume").finding("cannot-resume")["message"]
+        running.process.send_signal(signal.SIGINT)
+        running.finish()
+    assert (
+        "data has changed" in lab.write({"data": "2"}).profile("--resume").finding("cannot-resume")["message"]
+    )
+    ran = lab.configure(app={"env": {"A": 1}}).profile("--resume")
+    assert "[app] has changed" in ran.finding("cannot-resume")["message"]

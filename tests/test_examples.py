@@ -1,0 +1,33 @@
+"""The examples for CI systems pass their own linters."""
+
+import io
+import platform
+import subprocess
+
+import pytest
+
+from crossprof.build.downloads import Conda, unpacked
+from crossprof.build.recipes import Recipe, image
+from crossprof.engine import Engine
+from crossprof.events import silent
+from crossprof.resources import CONFIGS
+
+EXAMPLES = CONFIGS / "examples"
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="the linter is for Linux")
+def test_the_workflow():
+    linter = unpacked(Conda("actionlint==1.7.12", platform.machine())) / "bin/actionlint"
+    done = subprocess.run([linter, EXAMPLES / "github-actions.yml"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+@pytest.mark.docker
+def test_the_timer_and_its_service():
+    engine, said = Engine.connect(), []
+    systemd = image(engine, Recipe("systemd", "ARG BASE\nFROM $BASE\nRUN apt-install systemd\n"), silent)
+    with engine.container(systemd.id) as container:
+        for unit in EXAMPLES.glob("crossprof-nightly.*"):
+            container.run(["dd", f"of=/tmp/{unit.name}"], stdin=io.BytesIO(unit.read_bytes()))
+        verify = ["systemd-analyze", "verify", "crossprof-nightly.timer", "crossprof-nightly.service"]
+        assert (container.run(verify, cwd="/tmp", on_line=said.append), said) == (0, [])
