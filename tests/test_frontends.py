@@ -112,3 +112,15 @@ def test_a_log_gets_a_few_plain_lines():
 def test_nobody_is_asked_without_a_terminal(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("yes\n"))
     assert ProgressDisplay(io.StringIO())(Question("Continue?")) is None
+
+
+def test_ctrl_c_interrupts_a_wait_although_polars_is_loaded():
+    code = (
+        "import signal, threading, crossprof.table\n"
+        "threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()\n"
+        "threading.Event().wait()"
+    )
+    assert (
+        b"KeyboardInterrupt"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60).stderr
+    )

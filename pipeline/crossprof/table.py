@@ -1,9 +1,13 @@
 """The one table: a row per run, kind and name. Every reader yields it and every report derives from it."""
 
+import signal
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 import polars as pl
+
+# Importing Polars installs a handler under which Ctrl-C interrupts no wait: for a board, a lock or a thread.
+signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 Kind = Literal["total", "nvtx", "kernel", "graph", "memcpy", "memset", "api"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
