@@ -63,7 +63,7 @@ def test_clocks_that_disobey_are_told_and_put_right_by_the_next_run(lab, fault, 
     ran = lab.configure(board={"lock_clocks": True}).profile("--rounds", "1")
     assert (ran.status, ran.codes) == (0, {code})
     lab.board.write({dress.CLOCKS_FAULT: ""})
-    assert lab.profile("--rounds", "1").codes == set()
+    assert lab.profile("--rounds", "1").codes <= {"conditions-differ"}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """crossprof is interrupted or killed in every stage, and then run again."""
 
 import signal
+from contextlib import suppress
 
 import pytest
+from docker.errors import APIError
 
 from crossprof.engine import Engine
 from crossprof.store import Store
@@ -30,11 +32,11 @@ _QUICK = [("capture", signal.SIGINT), ("capture", signal.SIGKILL), ("build", sig
 
 
 def building():
-    engine = Engine.connect()._api
-    tops = (
-        engine.top(each["Id"])["Processes"] for each in engine.containers(filters={"volume": "/crossprof"})
-    )
-    return [process for top in tops for process in top or () if process[-1] == "sleep 987"]
+    engine, processes = Engine.connect()._api, []
+    for container in engine.containers(filters={"volume": "/crossprof"}):
+        with suppress(APIError):  # it has just ended
+            processes += engine.top(container["Id"])["Processes"] or ()
+    return any(process[-1] == "sleep 987" for process in processes)
 
 
 def arrange(lab, stage):

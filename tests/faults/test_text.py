@@ -13,7 +13,7 @@ TOKEN = "planted-t0ken"
 
 def test_every_string_that_reaches_a_shell_stays_text(lab):
     odd = f"{HOSTILE};%p\n!"
-    record = f"""printf '%s|' "$@" "$ODD" "${{PWD##*/}}" "$(cat ../data/*)" "$(cat ./*made)" >/tmp/seen"""
+    record = """printf '%s|' "$@" "$ODD" "${PWD##*/}" "$(cat ../data/*)" "$(cat ./*made)" >/tmp/seen"""
     (lab.path / "bin/app").rename(lab.program(f"{record}; launch fast").path / "bin" / odd)
     prepare = {
         "run": ["sh", "-c", 'echo made >"./$0 made"', odd],

@@ -150,7 +150,7 @@ def stand_in(name="orin-nano-6.2", *, sudo="free", host="stand-in", host_config=
 
     engine = Engine.connect()
     built = image(engine, Recipe("stand-in", _DOCKERFILE), silent)
-    extra = dict(host_config or {})
+    extra = {"CapAdd": ["SYS_PTRACE"], **(host_config or {})}  # a board's root may read all of /proc
     extra["Tmpfs"] = {"/sys": "rw,mode=755", **extra.get("Tmpfs", {})}
     with (
         tempfile.TemporaryDirectory() as folder,

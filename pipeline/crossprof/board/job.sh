@@ -68,6 +68,7 @@ kill_all() {
 # Leave the board as the hold in folder $1 found it.
 undo() {
     kill_all "$1"
+    kill_all "$1.meter"
     if [ -s "$1/clocks" ] && ! restore_clocks "$1/clocks"; then
         echo "clocks-not-restored $1/clocks"
         return
@@ -213,8 +214,8 @@ launch() {
         gpu_users >"$job/gpu-users"
         snapshot >>"$job/conditions"
         if [ -n "$tegrastats" ]; then
-            timeout $((limit + window + report_limit + 60)) stdbuf -oL "$tegrastats" --interval 200 \
-                >"$job/tegrastats" 2>/dev/null 8<&- &
+            CROSSPROF_JOB=${hold##*/}.meter timeout $((limit + window + report_limit + 60)) \
+                stdbuf -oL "$tegrastats" --interval 200 >"$job/tegrastats" 2>/dev/null 8<&- &
             meter=$!
         fi
     fi

@@ -22,7 +22,9 @@ def cache_key(prepare: Prepare, layout: Layout, *context: str | None) -> str:
     inputs: dict[str, str] = {}
     for pattern in (str(PurePosixPath(each)) for each in prepare.inputs):
         matches = [
-            path for path in layout.files if fnmatchcase(path, pattern) or path.startswith(f"{pattern}/")
+            path
+            for path in layout.files
+            if fnmatchcase(path, pattern) or f"{path}/".startswith(f"{pattern}/")
         ]
         if not matches:
             message = f"The input {pattern!r} of `prepare` matches no deployed file."
