@@ -9,11 +9,17 @@ from invoke import Collection, Context, Exit, task
 from crossprof.tasks import namespace
 
 ROOT = Path(__file__).parent
+_SIDE_BY_SIDE = ("--numprocesses=3", "--dist=loadfile")  # a file's tests share their containers
 
 
 def _run(*command: str) -> None:
     if status := subprocess.run(command, cwd=ROOT).returncode:
         raise Exit(code=status)
+
+
+def _compile() -> None:
+    """Where Python may not write bytecode, each of many processes would compile us anew."""
+    _run(sys.executable, "-m", "compileall", "-q", "pipeline")
 
 
 @task(
@@ -25,7 +31,8 @@ def _run(*command: str) -> None:
 )
 def test(_: Context, full: bool = False, only: str = "") -> None:
     """Run the tests."""
-    _run(sys.executable, "-m", "pytest", "-m", "" if full else "not full", "-k", only)
+    _compile()
+    _run(sys.executable, "-m", "pytest", *_SIDE_BY_SIDE, "-m", "" if full else "not full", "-k", only)
 
 
 @task
@@ -43,7 +50,7 @@ def bench(_: Context, only: str = "*") -> None:
     scripts = sorted(ROOT.glob(f"benchmarks/bench_{only}.py"))
     if not scripts:
         raise Exit(f"There is no benchmarks/bench_{only}.py.", code=2)
-    _run(sys.executable, "-m", "compileall", "-q", "pipeline")
+    _compile()
     for script in scripts:
         _run(sys.executable, str(script))
 

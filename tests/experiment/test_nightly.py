@@ -1,4 +1,4 @@
-"""Git refs and `nightly`, with real cross builds. The stand-in board reads each binary's speed off its bytes."""
+"""Git refs and `nightly`, with real cross builds. The stand-in board reads a binary's speed off its bytes."""
 
 import json
 from xml.etree import ElementTree

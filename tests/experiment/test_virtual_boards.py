@@ -64,8 +64,12 @@ def test_six_builds_one_broken_on_two_boards_at_once(tmp_path):
         wide = { args = ["--size", "96x48"] }
         both = { defines = { SEPARABLE_BLUR = 1 }, args = ["--frames", "3"] }
     """)
-    with virtual_board(silent, host="one") as one, virtual_board(silent, host="two") as two:
-        (tmp_path / "ssh").write_text(one.ssh_config.read_text() + two.ssh_config.read_text())
+    with virtual_board(silent) as one, virtual_board(silent) as two:
+        named = (
+            board.ssh_config.read_text().replace(board.host, name, 1)
+            for name, board in {"one": one, "two": two}.items()
+        )
+        (tmp_path / "ssh").write_text("".join(named))
         env = {"CROSSPROF_SSH_CONFIG": str(tmp_path / "ssh")}
         ran = crossprof("profile", "--rounds", 1, "--format", "json", cwd=project, env=env)
     Engine.connect().clean(labels={"crossprof.project": str(project)}, images=False)
@@ -106,7 +110,7 @@ def test_it_works_when_installed_outside_the_checkout(tmp_path, origin):
 
     project = shutil.copytree(f"{examples}/image-pipeline", tmp_path / "project")
     (project / "tasks.py").write_text("from crossprof.tasks import profile\n")
-    (project / "pipeline.py").write_text("raise SystemExit('a module of the user's own')\n")
+    (project / "pipeline.py").write_text("raise SystemExit('the wrong pipeline was imported')\n")
     (project / "crossprof.toml").write_text("""
         app = { run = ["./image-pipeline", "--cpu", "--frames", "2", "--size", "64x48"], gpu = false }
         boards.virtual.host = "virtual-board"

@@ -172,7 +172,7 @@ def test_a_nano_s_database_has_plain_names_and_ranges_that_launched_its_kernels(
 def test_a_page_of_ncu_gives_its_launches_and_their_durations(path):
     table, launches = records(path, '"ID"'), defaultdict(dict)
     for row in table:
-        if row.get("Metric Name") == "Duration":
+        if row.get("Metric Name") in ("Duration", "gpu__time_duration.sum"):
             launches[row["Kernel Name"]][row["ID"]] = number(row["Metric Value"]) * NS[row["Metric Unit"]]
         elif row["ID"]:
             duration = row.get("gpu__time_duration.sum")

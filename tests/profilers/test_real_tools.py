@@ -55,7 +55,9 @@ def tool(request, tmp_path):
     path = DEBIAN[name] if container else str(nvidia.new(name))
     _, said = run(path, *["profile"] * (name == "nsys"), "--help")
     version = re.search(r"(?i)version (\d+\.\d+\.\d+)", run(path, "--version")[1])[1]
-    installed = InstalledProfiler(name, path, version, options=frozenset(re.findall(r"--[a-z][a-z0-9-]+", said)))
+    installed = InstalledProfiler(
+        name, path, version, options=frozenset(re.findall(r"--[a-z][a-z0-9-]+", said))
+    )
 
     def prepare(kind, program=FAILING, **settings):
         profiler = kind(installed, Profile(**settings), False)
@@ -126,7 +128,11 @@ def test_nvprof_takes_a_close_look_s_options_up_to_the_kernels_for_which_it_need
 @tools("old ncu", "new ncu")
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"kernels": [BLUR, "sobel"]}, {"args": ["-k", "blur", "-c", "1", "--section", "MemoryWorkloadAnalysis"]}],
+    [
+        {},
+        {"kernels": [BLUR, "sobel"]},
+        {"args": ["-k", "blur", "-c", "1", "--section", "MemoryWorkloadAnalysis"]},
+    ],
     ids=["any", "named", "overridden"],
 )
 def test_ncu_goes_as_far_as_the_driver(tool, settings):
@@ -157,7 +163,9 @@ def test_a_real_report_reads_the_same_through_ncu_s_pages_and_through_its_librar
     printed, exact = metrics(exported, name), metrics(direct, name)
     both = sorted(printed.keys() & exact.keys())
     assert len(both) > 500
-    assert {it: printed[it] for it in both} == pytest.approx({it: exact[it] for it in both}, rel=0.005, abs=0.01)
+    assert {it: printed[it] for it in both} == pytest.approx(
+        {it: exact[it] for it in both}, rel=0.005, abs=0.01
+    )
     assert limiter(exported.table.filter(kind="kernel").row(0, named=True)).startswith(f"Limited by {limit}")
 
     for page in ["--page=details"], ["--page=raw"], ["--print-summary=per-kernel"]:

@@ -34,14 +34,9 @@ def failure_document(findings: Sequence[Finding], status: Status) -> Document:
 
 
 def experiment_document(
-    store: Store,
-    experiment: Experiment,
-    *,
-    gate: bool,
-    per: str | None = None,
-    findings: Sequence[Finding] = (),
+    store: Store, experiment: Experiment, *, gate: bool, per: str | None = None
 ) -> Document:
-    """`findings` join the experiment's own. A repeat is judged together with the one that it confirms."""
+    """A repeat is judged together with the experiment that it confirms."""
     from crossprof.analysis import caveats, judgement, pairs
     from crossprof.analysis.gate import failure
     from crossprof.analysis.samples import samples_of
@@ -49,7 +44,7 @@ def experiment_document(
 
     manifest = experiment.manifest
     samples = samples_of(experiment)
-    statuses = [failure(sample) for sample in samples]
+    findings, statuses = list(manifest.findings), [failure(sample) for sample in samples]
     suspect = store.find(manifest.confirms) if manifest.confirms else None
     judge = partial(judgement.judge, samples, pairs.within(samples), manifest.compare, suspect=suspect)
     try:
@@ -62,7 +57,7 @@ def experiment_document(
     outcome = replace(
         outcome,
         since=since,
-        findings=list(dict.fromkeys([*manifest.findings, *findings, *outcome.findings, *differences])),
+        findings=list(dict.fromkeys([*findings, *outcome.findings, *differences])),
         status=Status.worst([outcome.status, *statuses]),
     )
     fields = {

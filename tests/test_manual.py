@@ -1,0 +1,119 @@
+"""The manual's commands run, its configurations load, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from pydantic import BaseModel
+
+from crossprof import config
+from crossprof.commands import registry
+from crossprof.engine import Engine
+from support.boards import stand_in
+from support.captures import PAGES as REPLAYED
+from support.cli import crossprof
+from support.data import FIXTURES, ROOT
+from support.lab import Lab
+
+PAGES = [ROOT / "docs/getting-started.md", ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", sorted(set(PAGES)), ids=lambda page: page.name)
+
+PLACEHOLDERS = {"HOST": "orin-a", "NAME": "orin", "A..B": "main~1..main"}
+NCU = "/opt/nvidia/nsight-compute/2024.3.1/target/linux-v4l_l4t-t210-a64/ncu"
+REPLAY = """
+case $1 in --import=*) exec cat /replay.csv ;; esac
+for word; do case $word in --export=*) cp /replay.csv "${word#*=}" ;; esac; done
+"""
+
+
+def commands(page):
+    """Those in blocks of code, and those quoted in the text."""
+    command = rf"(?:crossprof|invoke) ((?:{'|'.join(registry.NAMES)})\b[^`\n]*)"
+    text = page.read_text()
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    lines = re.findall(command, blocks) + re.findall(f"`{command}`", text)
+    return [
+        tuple(PLACEHOLDERS.get(word, word) for word in shlex.split(line, comments=True)) for line in lines
+    ]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_example_configurations_load(tmp_path):
+    text = "".join(page.read_text() for page in set(PAGES))
+    blocks = re.findall(r"^```toml\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert blocks
+    for block in blocks:
+        (tmp_path / config.FILE_NAME).write_text(block)
+        assert config.load(tmp_path / config.FILE_NAME).config != config.Config(), block
+
+
+def test_every_key_is_in_the_reference():
+    reference = (ROOT / "docs/configuration.md").read_text()
+    tables = [
+        each for each in vars(config).values() if isinstance(each, type) and issubclass(each, BaseModel)
+    ]
+    keys = {key for table in tables for key in table.model_fields} - config.Project.model_fields.keys()
+
+    assert [key for key in keys if not re.search(rf"`{key}`|## \[{key}\b", reference)] == []
+
+
+@each_page
+def test_commands_have_the_flags_that_are_shown(page):
+    for name, *words in commands(page):
+        flags = {parameter.flag for parameter in registry.load(name).parameters}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags
+
+
+@pytest.fixture
+def project(tmp_path):
+    """It has all that the manual's examples name: refs, builds, files, and a board called orin-a."""
+    with stand_in(host="orin-a") as board:
+        board.write({"/replay.csv": (REPLAYED / "ncu-raw.csv").read_text()})
+        board.install_profiler(NCU, "2024.3.1", REPLAY)
+        compile = ["sh", "-c", "$CC -static -nostdlib -o tool a.c"]
+        lab = Lab(tmp_path, board).configure(
+            app={"run": ["bin/app"], "files": ["bin"]},
+            build={"prebuilt": None, "sysroot": False, "command": compile},
+            nightly={"baseline": "main", "rounds": 2},
+        )
+        for number in range(3):
+            lab.commit({"a.c": f"int version = {number}; void _start(void) {{}}\n"})
+        lab.write({"build.log": "Exec format error\n", "run.log": "ERR_NVGPUCTRPERM\n"})
+        for name, speed in {"before": "slow", "after": "fast"}.items():
+            shutil.copy(lab.path / f"bin/captures/{speed}-0.sqlite", lab.path / f"{name}.sqlite")
+        (lab.path / "build").mkdir()
+        for place in "app", "build":
+            shutil.copy(FIXTURES / "elf/cuda12/sm87", lab.path / place)
+        yield lab
+    Engine.connect().clean(labels={"crossprof.project": str(lab.path)})
+
+
+@pytest.mark.full
+@pytest.mark.docker
+def test_commands_run(project, tmp_path_factory):
+    elsewhere = {("demo",), ("profile", "--resume"), ("clean", "--images")}  # tested with what they need
+    for command in dict.fromkeys(each for page in PAGES for each in commands(page) if each not in elsewhere):
+        builds = {"base": {}, "tiled": {"defines": {"TILE": 32}}}
+        project.configure(builds=builds if "--build" in command else dict.fromkeys(builds))
+        folder = tmp_path_factory.mktemp("new") if command[0] == "init" else project.path
+        words = [word for word in command if word != "--source"]  # Invoke's spelling of a positional
+        ran = crossprof(*words, cwd=folder, env=project.env)
+        assert ran.status == 0, (command, ran)
+        assert ran.stdout or "--output" in command
