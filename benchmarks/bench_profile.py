@@ -2,8 +2,10 @@
 
 Both build the example in the same image, send it to the same board, run it four times under the same nsys
 (a warm-up and three rounds), fetch the reports and print their statistics. The script keeps its SSH
-connection open from one go to the next. The board is the virtual one, of this machine's own kind, since
-emulation would slow `nsys stats` far more than anything that crossprof runs. It needs rsync here.
+connection open from one go to the next. It needs rsync here.
+
+The board is the virtual Orin, where emulation slows the script's `nsys stats` and nothing of ours. So
+`--native` gives the other extreme: a board as fast as this machine, which leaves only our own start-up.
 """
 
 import os
@@ -13,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -39,8 +42,11 @@ ssh="ssh -F $CROSSPROF_SSH_CONFIG -o ControlMaster=auto -o ControlPersist=60 -o 
 docker run --rm --user "$(id -u)" -v "$PWD:/src:ro" -v "$PWD/../build:/build" "$IMAGE" sh -c '
     [ -e /build/build.ninja ] ||
         cmake -S /src -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
-            -DCMAKE_CUDA_ARCHITECTURES=87 -DCMAKE_CUDA_FLAGS=-lineinfo
-    cmake --build /build'
+            -DCMAKE_CUDA_ARCHITECTURES=87 -DCMAKE_CUDA_FLAGS=-lineinfo -DCMAKE_SYSTEM_NAME=Linux \\
+            -DCMAKE_CXX_COMPILER=$0-linux-gnu-g++ -DCMAKE_CUDA_HOST_COMPILER=$0-linux-gnu-g++ \\
+            -DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,/usr/local/cuda/lib64
+
+    cmake --build /build' "$MACHINE"
 rsync -az -e "$ssh" ../build/image-pipeline ../build/libedges.so* virtual-board:app/
 $ssh virtual-board '
     set -e; cd app; PATH=$PATH:$(echo /opt/nvidia/nsight-systems/*/bin)
@@ -82,9 +88,9 @@ def race(project, env, relay):
             yield case, *map(statistics.median, zip(*times, strict=True))
 
 
-def main():
+def main(native):
     with (
-        patch.object(virtual, "_to_emulate", return_value=None),
+        patch.object(virtual, "_to_emulate", return_value=None) if native else nullcontext(),
         virtual.virtual_board(silent, packages=["rsync"]) as board,
         tempfile.TemporaryDirectory() as scratch,
     ):
@@ -96,9 +102,9 @@ def main():
         detour = f"Port {relay.port}\nHostKeyAlias [127.0.0.1]:{port}\n"
         ssh_config.write_text(detour + board.ssh_config.read_text())
 
-        print(f"Medians of {REPEATS}, taken in turn")
-        ratios = []
-        for case, ours, script in race(project, {**os.environ, "CROSSPROF_SSH_CONFIG": ssh_config}, relay):
+        print(f"On an {board.machine} board; medians of {REPEATS}, taken in turn")
+        env, ratios = {**os.environ, "CROSSPROF_SSH_CONFIG": ssh_config, "MACHINE": board.machine}, []
+        for case, ours, script in race(project, env, relay):
             ratios.append(ours / script)
             print(f"{case}: crossprof {ours:5.2f} s, the script {script:5.2f} s, ratio {ratios[-1]:.2f}")
     Engine.connect().clean(labels={"crossprof.project": str(project)}, images=False)
@@ -106,4 +112,5 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(native="--native" in sys.argv))
+

@@ -1,5 +1,7 @@
 """Runs a command for either front end: the one place that handles failures and writes results."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,6 +19,7 @@ from crossprof.report.progress import ProgressDisplay
 
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
+    atexit.register(gc.freeze)  # else the last collection walks every library, for a quarter of a second
     format: Format = "json" if str(given.get("format")).lower() == "json" else "table"
     output = None
     try:
