@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from io import StringIO
+from io import StringIO, TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,6 +81,8 @@ def _stop_signals_interrupt() -> Iterator[None]:
 def _write(document: Document, format: Format, output: Path | None) -> None:
     """A failure with no result goes to standard error, and leaves an earlier report in place."""
     view = document.views.get(format)
+    if isinstance(sys.stdout, TextIOWrapper):  # a table is for the terminal, and the rest are files
+        sys.stdout.reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
     if format == "json":
         text = document.json()
     elif format != "table":

@@ -78,8 +78,22 @@ def test_a_spreadsheet_changes_nothing(saved, name, separator, decimal_comma):
     assert found.table.equals(read(PAGES / name).table)
 
 
+def test_the_case_of_a_header_changes_nothing(saved):
+    page = PAGES / "ncu-raw.csv"
+    shouted = re.sub('(?m)^"ID".*', lambda header: header[0].upper(), page.read_text())
+    assert "GPU__TIME" in shouted and read(saved(shouted)).table.equals(read(page).table)
+
+
+@pytest.mark.parametrize(("format", "shown"), [("table", "bl?r"), ("csv", "blür"), ("html", "blür")])
+def test_a_name_that_the_locale_lacks_is_still_written(saved, format, shown):
+    path = saved("Total Time (ns),Instances,Name\n5,2,blür\n")
+    ran = crossprof("summarize", path, "--format", format, env={"PYTHONIOENCODING": "ascii"})
+    assert ran.status == 0 and shown in ran.stdout
+
+
 @pytest.mark.parametrize(
     "total",
+
     ["4400878248", "4,400,878,248", "44,0087,8248", "4.400.878.248", "4\u202f400\u202f878\u202f248,0"],
 )
 def test_digits_may_be_grouped_in_any_locale(saved, total):

@@ -10,6 +10,7 @@ from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.sheets import Row, Sheet
 
 _IDENTITY = ("id", "process id", "kernel name", "block size", "grid size", "device")
+_METRIC = re.compile(r"\w+__.*")  # in lower case, though a group's name before it need not be
 _UNCOLLECTED = {"n/a", "nan", "(!) n/a", "(!) nan"}
 
 
@@ -44,7 +45,11 @@ def _is_metric(text: str) -> bool:
 
 
 def _by_launch(sheet: Sheet) -> list[Launch]:
-    names = {column: sheet.header[index] for column, index in sheet.columns.items() if "__" in column}
+    names = {
+        column: _METRIC.sub(lambda name: name[0].lower(), sheet.header[index])
+        for column, index in sheet.columns.items()
+        if "__" in column
+    }
     found = []
     for row in sheet.rows:
         if len(row.cells) <= max(sheet.columns[column] for column in names):
