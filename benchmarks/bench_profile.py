@@ -113,4 +113,3 @@ def main(native):
 
 if __name__ == "__main__":
     sys.exit(main(native="--native" in sys.argv))
-

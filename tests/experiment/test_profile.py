@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from support import dress
-from support.lab import GPU_FLOOR, statuses
+from support.lab import GPU_FLOOR, NSYS, NSYS_START, statuses
 
 pytestmark = pytest.mark.docker
 
@@ -138,3 +138,9 @@ def test_a_misspelt_program_or_code_costs_no_board_time(lab):
     assert lab.profile("--allow", "no-kernal-image").codes == {"unknown-code"}
     ran = lab.configure(app={"run": ["./ap"]}).profile()
     assert (ran.status, ran.codes, lab.runs()) == (2, {"no-program"}, [])
+
+
+def test_the_warm_up_is_profiled_but_not_exported(lab):
+    lab.board.install_profiler(NSYS, "2024.5.4", f'echo "$*" >>/tmp/calls{NSYS_START}"$@"')
+    assert lab.profile().status == 0
+    assert ["--export" in call for call in lab.board.sh("cat /tmp/calls").splitlines()] == [False, True, True]

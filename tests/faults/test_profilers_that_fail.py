@@ -5,6 +5,8 @@ from support.lab import NSYS, statuses
 pytestmark = pytest.mark.docker
 full = pytest.mark.full
 
+FALSE_START = "Agent launcher failed."
+
 
 @pytest.mark.parametrize(
     ("profiler", "code"),
@@ -45,3 +47,12 @@ def test_a_slow_report_has_a_deadline_of_its_own(lab):
     lab.board.sh("cp /bin/sleep /tmp/nsys")
     lab.profiler('CAPTURE=$TMPDIR/late "$@"; /tmp/nsys 12; mv "$TMPDIR/late" "$CAPTURE"')
     assert lab.configure(app={"timeout": 2}).profile("--rounds", "1").status == 0
+
+
+def test_only_a_profiler_that_never_started_is_tried_again(lab):
+    lab.profiler(
+        f'echo >>/tmp/tries; [ $(wc -l </tmp/tries) -gt 2 ] || {{ echo "{FALSE_START}"; exit 1; }}; "$@"'
+    )
+    assert (lab.profile().status, len(lab.runs())) == (0, 3)
+    ran = lab.profiler(f'echo "{FALSE_START}"; exit 1').profile()
+    assert ran.status == 7 and "profiler-did-not-start" in ran.codes

@@ -1,6 +1,7 @@
 """Our command lines, put to NVIDIA's own tools. With no GPU, nvprof and ncu stop once they need one."""
 
 import re
+import shutil
 import subprocess
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from crossprof.profilers.read import read
 from crossprof.profilers.recording import OUT
 from support import nvidia
 from support.captures import BLUR, metrics, rows
+from support.data import CORPUS, needs_corpus
 
 pytestmark = [pytest.mark.full, pytest.mark.docker]
 
@@ -120,9 +122,19 @@ def test_nvprof_takes_a_close_look_s_options_up_to_the_kernels_for_which_it_need
     assert tool.run(*recording.command)[1] == "======== Error: internal error."
     assert {word for word in recording.command if word.startswith("--")} <= profiler.installed.options
 
-    tool.run("touch", f"{OUT}/report-1.nvvp")
+
+@needs_corpus
+@tools("old nvprof")
+def test_nvprof_exports_the_metrics_of_a_real_close_look(tool, container):
+    profiler, recording = tool.prepare(NvprofMetrics, kernels=["forward_kernel"])
+    capture = shutil.copy(CORPUS / "nvprof/titanv_analysis-metrics.nvprof", tool.out / "report-1.nvvp")
+    with capture.open("rb") as stream:
+        container.run(["dd", f"of={capture}"], stdin=stream)
     tool.run(*recording.exports[0])
-    assert "Unable to import" in tool.run("cat", f"{OUT}/metrics.csv")[1]
+    (tool.out / "metrics.csv").write_text(tool.run("cat", f"{OUT}/metrics.csv")[1])
+    (kernel,) = profiler.read(tool.out).table.filter(kind="kernel").iter_rows(named=True)
+    assert kernel["total_ns"] > 0
+    assert {"name": "warp_execution_efficiency", "value": 81.498514, "unit": "%"} in kernel["metrics"]
 
 
 @tools("old ncu", "new ncu")

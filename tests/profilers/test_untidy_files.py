@@ -93,7 +93,6 @@ def test_a_name_that_the_locale_lacks_is_still_written(saved, format, shown):
 
 @pytest.mark.parametrize(
     "total",
-
     ["4400878248", "4,400,878,248", "44,0087,8248", "4.400.878.248", "4\u202f400\u202f878\u202f248,0"],
 )
 def test_digits_may_be_grouped_in_any_locale(saved, total):

@@ -4,7 +4,8 @@ import re
 import shlex
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,11 +23,11 @@ from crossprof.experiment.station import Station
 from crossprof.findings import CaptureError, Finding
 from crossprof.manifest import Run
 from crossprof.profilers.reading import Reading
-from crossprof.profilers.recording import OUT, Profiler
+from crossprof.profilers.recording import OUT, Profiler, Recording
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
 _UNPROFILED_S = 10  # how long a program that never exits is watched, to see that it runs alone
-_STARTS = 5  # on a busy board, nsys can lose a race with its own launcher
+_RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
 _SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
 
 
@@ -70,31 +71,34 @@ class Runner:
             )
         return prepare.restore(self._hold, key, self._layout) or {}
 
+    def warm_up(self, profiler: Profiler, settings: Profile) -> None:
+        """A run like the others, but its report is neither exported nor kept."""
+        recording = profiler.unexported(profiler.recording(self._program, settings))
+        outcome = self._capture(profiler, settings, recording)
+        with self._judging(profiler, settings, outcome):
+            if not any(outcome.out.iterdir()):  # reading says why
+                self._read(profiler, settings, outcome.out)
+
     def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
         """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
-        for _ in range(_STARTS):
-            started, outcome, ended = datetime.now(UTC), self._capture(profiler, settings), datetime.now(UTC)
-            if not diagnosis.false_start(outcome):
-                break
-        shutil.rmtree(raw, ignore_errors=True)  # what an interrupted attempt left is not this run's
-        shutil.move(outcome.out, raw)
-        self._journal.add(diagnosis.disturbances(outcome, self._station.settings))
+        started = datetime.now(UTC)
+        outcome = self._capture(profiler, settings, profiler.recording(self._program, settings))
         conditions = telemetry.conditions(
             outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
         )
-        try:
-            reading = self._read(profiler, settings, outcome, raw)
-        except CaptureError as error:
-            raise self._blame(error, profiler, settings, outcome) from error
-        self._check()
-        return Run(build=self._build, started=started, ended=ended, conditions=conditions), reading
+        run = Run(build=self._build, started=started, ended=datetime.now(UTC), conditions=conditions)
+        shutil.rmtree(raw, ignore_errors=True)  # what an interrupted attempt left is not this run's
+        shutil.move(outcome.out, raw)
+        with self._judging(profiler, settings, outcome):
+            return run, self._read(profiler, settings, raw)
 
     def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
         """As a person would repeat it, with the report in the program's own folder."""
         return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
 
-    def _capture(self, profiler: Profiler, settings: Profile) -> Outcome:
-        recording = profiler.recording(self._program, settings)
+    def _capture(
+        self, profiler: Profiler, settings: Profile, recording: Recording, retries: int = _RETRIES
+    ) -> Outcome:
         board, out = self._station.settings, str(self._hold.next_out)
         limit, window = recording.stop_after or self._app.timeout, None
         if recording.cue:
@@ -113,11 +117,24 @@ class Runner:
             measured=Cooling(board.cool_below, board.cool_timeout),
         )
         outcome = self._run("capture", job)
-        return replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
+        self._journal.add(diagnosis.disturbances(outcome, board))
+        outcome = replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
+        if retries and diagnosis.false_start(outcome):
+            return self._capture(profiler, settings, recording, retries - 1)
+        return outcome
 
-    def _read(self, profiler: Profiler, settings: Profile, outcome: Outcome, raw: Path) -> Reading:
-        if problem := diagnosis.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
-            raise problem
+    @contextmanager
+    def _judging(self, profiler: Profiler, settings: Profile, outcome: Outcome) -> Iterator[None]:
+        """Around the reading of a run: it must have ended well before, and must pass `check` after."""
+        try:
+            if problem := diagnosis.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
+                raise problem
+            yield
+        except CaptureError as error:
+            raise self._blame(error, profiler, settings, outcome) from error
+        self._check()
+
+    def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
         plan = self._journal.plan
         reading = profiler.read(raw, frame=plan.frame, skip=plan.skip)
         if self._app.gpu and not reading.gpu_work:

@@ -1,6 +1,5 @@
 """One board's share of an experiment: hold it, deploy, prepare, warm up, and run the rounds."""
 
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -133,20 +132,28 @@ class Visit:
                 return
             title = "warm-up" if number == WARM_UP else f"round {number} of {planned}"
             self._journal.notify(Progress("capture", title, done=done, total=len(numbers)))
-            self._round(number, settings)
+            if number == WARM_UP:
+                self._warm_up(settings)
+            else:
+                self._round(number, settings)
         self._journal.notify(Progress("capture", "done", done=len(numbers), total=len(numbers)))
+
+    def _in_order(self, number: int) -> list[str]:
+        return [build for build in order(self._journal.plan, number) if build in self._runners]
+
+    def _warm_up(self, settings: Profile) -> None:
+        for build in self._in_order(WARM_UP):
+            with self._sparing_the_others(build):
+                self._runners[build].warm_up(self._station.profiler, settings)
 
     def _round(self, number: int, settings: Profile) -> None:
         journal, experiment = self._journal, self._journal.experiment
         runs, tables = [], []
-        for build in [build for build in order(journal.plan, number) if build in self._runners]:
+        for build in self._in_order(number):
             raw = experiment.raw_folder(journal.board, build, number)
             with self._sparing_the_others(build):
                 run, reading = self._runners[build].measure(self._station.profiler, settings, raw)
                 journal.add(reading.findings, build)
-                if number == WARM_UP:
-                    shutil.rmtree(raw)
-                    continue
                 runs.append(run)
                 tables.append(label_run(reading.table, board=journal.board, build=build, round=number))
         if runs:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -49,6 +49,10 @@ class Profiler(ABC):
 
     @abstractmethod
     def _read(self, folder: Path, request: Request) -> Reading: ...
+
+    def unexported(self, recording: Recording) -> Recording:
+        """For a run that nobody will read. On a board, an export can take longer than the run."""
+        return replace(recording, exports=())
 
     def cautions(self) -> list[Finding]:
         """What to know before a build is spent on these settings."""

@@ -29,6 +29,7 @@ _RIVALS = {
     "--capture-range": ["-c"],
     "--nvtx-capture": ["-p"],
 }
+_EXPORT = "--export=sqlite"
 # nsys creates this in TMPDIR at the moment when it starts to collect.
 _STREAM = "nsys-report-*.qdstrm"
 
@@ -43,7 +44,7 @@ class Nsys(Profiler):
             "--sample=none",
             *self._options("--cpuctxsw=none", "--cuda-graph-trace=node"),
             "--force-overwrite=true",
-            "--export=sqlite",
+            _EXPORT,
             f"--output={OUT}/report",
             *(self._triggered(settings.trigger, settings) if settings.trigger else self._timed(settings)),
         ]
@@ -55,6 +56,11 @@ class Nsys(Profiler):
         return Recording(
             command, env, stop_after=settings.duration, cue=_STREAM if settings.duration else None
         )
+
+    def unexported(self, recording: Recording) -> Recording:
+        command = list(recording.command)
+        command.remove(_EXPORT)
+        return replace(recording, command=tuple(command))
 
     def _timed(self, settings: config.Profile) -> list[str]:
         options = [f"--delay={math.ceil(settings.delay)}"] if settings.delay else []

@@ -75,6 +75,8 @@ def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
     table, columns = _TABLES[kind], dict(_TIMES)
     if request.links_launches:
         columns |= {"call": _CALL.format("globalPid")}
+    elif "total" not in request.kinds:
+        del columns["start"]
     if kind == "kernel":
         mangled = "mangledName" in database.columns(table)
         columns |= {"name": "coalesce(mangledName, demangledName)" if mangled else "demangledName"}
@@ -94,12 +96,12 @@ def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
     launches = pl.col("name").to_physical().replace_strict(counts, return_dtype=pl.UInt64)
     drawn = kernels.lazy().filter(pl.col("row").hash() % launches < SHAPES_PER_KERNEL).collect()
     rows = database.rows(
-        f"SELECT rowid, {', '.join(CUPTI_SHAPE.values())} FROM {_TABLES['kernel']}"
+        f"SELECT rowid, start, {', '.join(CUPTI_SHAPE.values())} FROM {_TABLES['kernel']}"
         " WHERE rowid IN (SELECT value FROM json_each(?))",
         json.dumps(drawn["row"].to_list()),
     )
-    found = pl.DataFrame(rows, schema=dict.fromkeys(["row", *CUPTI_SHAPE], pl.Int64), orient="row")
-    return shapes(drawn.join(found, on="row").sort("row"))
+    found = pl.DataFrame(rows, schema=dict.fromkeys(["row", "start", *CUPTI_SHAPE], pl.Int64), orient="row")
+    return shapes(drawn.select("row", "name").join(found, on="row").sort("row"))
 
 
 def _calls(database: Database, request: Request) -> pl.DataFrame:
