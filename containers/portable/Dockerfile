@@ -6,10 +6,12 @@ ARG TARGET_DIR
 COPY cuda/ /usr/local/cuda-$CUDA/
 # Arm's CUDA 12 runtime comes as a shared library only, while CMake and nvcc ask for the static one. A linker
 # script in its place makes the program use the board's libcudart.so.12, and nvlink accepts an empty archive.
+# Only CUDA 13 has include/cccl, and CMake's CUDA:: targets fail on a folder that nvcc names but lacks.
 RUN set -eu; \
     cd /usr/local; ln -s "cuda-$CUDA" cuda; ln -s "cuda-$CUDA" "cuda-${CUDA%.*}"; \
     cd cuda; ln -s "targets/$TARGET_DIR/include" include; ln -s "targets/$TARGET_DIR/lib" lib64; \
     find include/ -name '*.py' -delete; \
+    [ -d include/cccl ] || sed -i /cccl/d bin/nvcc.profile; \
     cd lib64; mkdir -p stubs; \
     for library in *.so.*; do [ -e "${library%%.so.*}.so" ] || ln -s "$library" "${library%%.so.*}.so"; done; \
     [ -e libcudart_static.a ] || echo "INPUT(libcudart.so)" >libcudart_static.a; \

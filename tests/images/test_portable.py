@@ -9,11 +9,25 @@ from crossprof.build.downloads import unpacked
 from crossprof.build.portable import portable_recipe
 from crossprof.verify import verify
 from support.cli import crossprof
-from support.projects import ORIN, codes
+from support.projects import ORIN, codes, shipped
 
 pytestmark = pytest.mark.full
 
 THOR = platforms.jetson("agx-thor", "7.0")
+TOOLKIT = {
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.18)
+        project(app CXX CUDA)
+        find_package(CUDAToolkit REQUIRED)
+        add_executable(uses-toolkit main.cu)
+        target_link_libraries(uses-toolkit CUDA::cudart)""",
+    "main.cu": """
+        #include <cooperative_groups.h>
+        #include <cuda_fp16.h>
+        #include <nvtx3/nvToolsExt.h>
+        #include <thrust/device_vector.h>
+        int main() { return thrust::device_vector<float>(1).empty(); }""",
+}
 
 
 @pytest.mark.docker
@@ -38,6 +52,8 @@ def test_the_example_for_a_jetson(example, module, jetpack, nvcc, sass, elsewher
     built = example.build(platform=platforms.jetson(module, jetpack))
     assert (built.record.toolchain, built.record.compilers["nvcc"]) == ("portable", nvcc)
     assert error in codes(verify([built.folder], elsewhere).findings)
+
+    assert "uses-toolkit" in shipped(example.write(TOOLKIT).build(platform=platforms.jetson(module, jetpack)))
 
 
 @pytest.mark.docker
