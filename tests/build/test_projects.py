@@ -4,6 +4,7 @@ import pytest
 
 from crossprof.build.downloads import Wheel, unpacked
 from crossprof.findings import BuildError
+from support.cli import crossprof
 from support.projects import Folder, board_with, codes
 
 pytestmark = [pytest.mark.docker, pytest.mark.full]
@@ -107,8 +108,14 @@ def test_the_boards_cublas_is_found_and_linked_but_not_uploaded(folder):
 
 
 def test_the_c_and_cxx_libraries_are_those_of_an_older_board(folder):
+    """The program runs with no profiler, since Debian 11's nsys aborts now and then under its qemu."""
     with board_with("libstdc++-10-dev", base="debian:11") as board:
-        assert warnings(profiled(board, folder.copy("standard"))) == set()
+        board.init(folder.copy("standard"))
+        built = crossprof("build", "--format=json", cwd=folder.path, env=board.env)
+        assert (built.status, warnings(built)) == (0, set()), built
+        (files,) = folder.store.glob("builds/*/files")
+        board.install(files, "/app")
+        assert board.link.run("/app/standard").status == 0
 
         with (folder.path / "crossprof.toml").open("a") as file:
             file.write("[build]\nsysroot = false\n")

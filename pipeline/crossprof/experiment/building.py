@@ -85,12 +85,9 @@ class Builder:
     ) -> None:
         paths = [artifact.folder]
         verdict = verify(paths, station.facts.platform, libraries=libraries, allow=journal.plan.allowed)
-        compiled_for_gpu = self._project.config.app.gpu and verdict.files  # a script holds no kernels
-        expected = () if compiled_for_gpu else ("no-cuda-code", "no-cuda-driver")
         findings = [
             replace(each, path=each.path and each.path.removeprefix(f"{artifact.folder}/"))
-            for each in verdict.findings
-            if each.code not in expected
+            for each in verdict.concerns(gpu=self._project.config.app.gpu)
         ]
         if not verdict.ok:
             raise CellFailure("will-not-run", findings)

@@ -87,9 +87,8 @@ class DryBuild:
                 self._failed(error, board, name)
                 continue
             verdict = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
-            self._findings += [
-                each.at(board=board, build=name) for each in (*artifact.findings, *verdict.findings)
-            ]
+            concerns = verdict.concerns(gpu=self._project.config.app.gpu)
+            self._findings += [each.at(board=board, build=name) for each in (*artifact.findings, *concerns)]
             self._statuses.append(Status.OK if verdict.ok else Status.WILL_NOT_RUN)
             self._files += [{**file, "board": board, "build": name} for file in verdict.fields()["files"]]
             self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verdict_view(verdict)]

@@ -39,7 +39,6 @@ class Trace:
     Where the source links GPU work to the API call that launched it, both have the same number
     in `call`, and calls and ranges have a `thread`. A range that never ended has no duration.
     `start` may be left out where no wanted row depends on it.
-
     """
 
     events: Mapping[Kind, pl.DataFrame]

@@ -42,6 +42,11 @@ class Verdict:
     findings: tuple[Finding, ...]
     platform: Platform
 
+    def concerns(self, *, gpu: bool) -> list[Finding]:
+        """CUDA is not missed where no GPU work is expected, or where all that is shipped is a script."""
+        expected = () if gpu and self.files else ("no-cuda-code", "no-cuda-driver")
+        return [finding for finding in self.findings if finding.code not in expected]
+
     def fields(self) -> dict[str, Any]:
         return {"ok": self.ok, "files": [asdict(file) for file in self.files]}
 
