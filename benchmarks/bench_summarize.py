@@ -27,7 +27,7 @@ from crossprof.build.downloads import Conda, unpacked
 CORPUS_EXPORT = Path(__file__).parents[2] / "shared/data/nsys/2022.4_gaussian.sqlite"
 PEER = Conda("nsight-compute==2025.3.1.4", "x86_64")  # it carries a whole nsys
 KERNELS, CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
-SIZES = ((1_000_000, 4, 5), (10_000_000, 10, 1))  # launches, the ratio aimed at, repeats
+SIZES = ((1_000_000, 4, 5), (10_000_000, 10, 2))  # launches, the ratio aimed at, repeats
 GIB = 1 << 30
 
 
@@ -87,6 +87,7 @@ def main(export):
         with tempfile.TemporaryDirectory() as folder:
             grown = Path(folder, "grown.sqlite")
             grow(export, grown, launches)
+            os.sync()  # or writing it out would slow whichever goes first
             summarize = (sys.executable, "-m", "crossprof", "summarize", grown, "--format", "json")
             stats = (nsys, "stats", "--quiet", "-r", "cuda_gpu_kern_sum", "--format", "csv", grown)
             pairs = [(timed(*summarize, "--kind", "kernel"), timed(*stats)) for _ in range(repeats)]
