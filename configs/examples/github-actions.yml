@@ -13,7 +13,7 @@ permissions:
 concurrency: crossprof-history # two merges at once would each save a history without the other's night
 
 env:
-  CROSSPROF: crossprof # what pip installs: a name, a wheel, or git+URL@TAG
+  CROSSPROF: ${{ vars.CROSSPROF_SOURCE }} # what pip installs: your copy's git+URL@TAG, or a wheel's URL
 
 jobs:
   measure:
