@@ -38,7 +38,8 @@ def prune_engine(project: config.Project, *, everything: bool) -> str:
     except BuildError:
         return f"not running{downloads}"
     labels = None if everything else {"crossprof.project": str(project.folder)}
-    return f"removed {len(engine.clean(labels=labels, images=everything))} volumes and images{downloads}"
+    removed = len(engine.clean(labels=labels, images=everything))
+    return f"removed {removed} of its {'volumes and images' if everything else 'volumes'}{downloads}"
 
 
 def prune_board(settings: config.Board, notify: Notify) -> str:

@@ -31,7 +31,8 @@ class _Findings:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for finding in self.findings:
-            places = [finding.stage, finding.board, finding.build, finding.path]
+            path = None if finding.message.startswith(f"{finding.path} ") else finding.path
+            places = [finding.stage, finding.board, finding.build, path]
             yield Segment(finding.severity, Style(color=_COLOURS[finding.severity], bold=True))
             yield Segment(f" [{finding.code}] {_plain(', '.join(filter(None, places)))}".rstrip() + "\n")
             for text in (finding.message, finding.fix and f"Fix: {finding.fix}"):
