@@ -136,6 +136,7 @@ def test_what_a_link_never_needs_stays_on_the_board(board, folder):
     assert not [path for path in listed.files if "nsight" in path or "x86_64" in path]
 
 
+@pytest.mark.full
 def test_the_users_own_folders_are_copied_and_watched(board, folder):
     header = "/home/jetson/my sdk/inc/own.h"
     folder.write({"Makefile": "app:\n\tgcc -I'/home/jetson/my sdk/inc' -o app main.c\n"})

@@ -123,6 +123,7 @@ def test_clocks_are_locked_for_the_runs_while_the_program_stays_the_users(lab):
     assert lab.latest.manifest.rounds[0].runs[0].conditions.clocks_locked
 
 
+@pytest.mark.full
 def test_a_hot_board_is_waited_for_within_a_limit(lab):
     lab.board.write({dress.TEMPERATURE: "90000\n"})
     ran = lab.configure(board={"cool_timeout": 1}).profile("--rounds", "1")

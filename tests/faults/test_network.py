@@ -59,7 +59,8 @@ def test_a_download_that_is_cut_is_fetched_again(lab):
     assert [path.stat().st_size for path in lab.latest.folder.rglob("*.nsys-rep")] == [60_000_000]
 
 
-@pytest.mark.parametrize("fault", ["cut", pytest.param("stall", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["cut", "stall"])
 def test_a_board_that_we_never_reach_again_frees_itself_and_resume_finishes(lab, fault):
     lab.program(PAUSE_IN_ROUND_2).configure(board={"lock_clocks": True})
     with lab.start("profile", patch=IMPATIENT) as running:

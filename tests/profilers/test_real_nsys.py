@@ -55,6 +55,7 @@ def totals(ran):
     return {row["name"]: row for row in ran.json["rows"] if row["kind"] == "total"}
 
 
+@pytest.mark.full
 def test_a_program_that_never_exits_is_captured_for_a_time(profile):
     ran = profile(FOR_EVER, "--duration", "3", workdir="~/my work")
     assert totals(ran)["frame time"]["count"] > 1
