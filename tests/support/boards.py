@@ -163,13 +163,6 @@ def stand_in(name="orin-nano-6.2", *, sudo="free", host="stand-in", host_config=
             board.network.close()
 
 
-def joined(*boards):
-    """The environment in which crossprof reaches all of these boards. Give each its own `host`."""
-    file = boards[0].folder / "joined"
-    file.write_text("".join(board.ssh_config.read_text() for board in boards))
-    return {CONFIG_VARIABLE: str(file)}
-
-
 @cache
 def _shared():
     stack = ExitStack()
