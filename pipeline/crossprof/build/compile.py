@@ -4,8 +4,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof import config
-from crossprof.build import artifacts, flags, host, memory, prebuilt, products, snapshot
+from crossprof import cache, config
+from crossprof.build import artifacts, flags, host, prebuilt, products, snapshot
 from crossprof.build.artifacts import Artifact, Draft
 from crossprof.build.images import toolchain_image
 from crossprof.build.log import Log
@@ -44,7 +44,7 @@ def build(
         toolchain, sysroot = host.toolchain(platform, settings), None
     sources = snapshot.take(project, variant.ref, store)
     spec = Spec(platform, toolchain, sysroot, sources.source, _command(settings, sources), settings)
-    key = memory.digest(spec.digest(), sources.versions)
+    key = cache.digest(spec.digest(), sources.versions)
 
     artifact = artifacts.load(store, key)
     if artifact is None:

@@ -12,8 +12,7 @@ from pathlib import Path
 from platform import machine
 from typing import IO
 
-from crossprof import config
-from crossprof.build import memory
+from crossprof import cache, config
 from crossprof.build.images import Toolchain
 from crossprof.engine import OnLine
 from crossprof.findings import BuildError
@@ -47,7 +46,7 @@ def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
     home = str(nvcc.resolve().parents[1]) if nvcc else cuda_home or "/usr/local/cuda"
     return Toolchain(
         name="host",
-        image=memory.digest(files),
+        image=cache.digest(files),
         cuda_home=home,
         cc=str(cc),
         cxx=str(cxx),

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from rich.filesize import decimal
 
+from crossprof import cache
 from crossprof.board.link import Link
-from crossprof.build import memory, streams
+from crossprof.build import streams
 from crossprof.findings import BoardError, UsageError
 from crossprof.platforms import Platform
 
@@ -49,7 +50,7 @@ class Inventory:
         return both
 
     def digest(self) -> str:
-        return memory.digest(self.files, self.links, self.folders)
+        return cache.digest(self.files, self.links, self.folders)
 
     def lacking(self, platform: Platform) -> list[str]:
         """The packages that the board would need to build C and C++ itself."""

@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from crossprof import config
-from crossprof.build import artifacts, memory
+from crossprof import cache, config
+from crossprof.build import artifacts
 from crossprof.build.artifacts import Artifact
 from crossprof.build.snapshot import folder_versions, version
 from crossprof.findings import UsageError
@@ -36,8 +36,8 @@ def adopt(folder: Path, settings: config.Build, variant: config.Variant, store: 
         for name in versions
         if not (folder / name).resolve().is_relative_to(folder)
     }
-    key = memory.digest(versions, {name: version(path) for name, path in outside.items() if path.is_file()})
-    with memory.locked(memory.place("workspaces", key), lambda: None):
+    key = cache.digest(versions, {name: version(path) for name, path in outside.items() if path.is_file()})
+    with cache.locked(cache.entry("workspaces", key), lambda: None):
         if found := artifacts.load(store, key):
             return found
         with artifacts.draft(store, key) as draft:

@@ -13,7 +13,8 @@ from pathlib import Path, PurePosixPath
 
 from rich.filesize import decimal
 
-from crossprof.build import git, memory, sources
+from crossprof import cache
+from crossprof.build import git, sources
 from crossprof.config import FILE_NAME, STORE_NAME, Project
 from crossprof.findings import BuildError, UsageError
 
@@ -154,8 +155,8 @@ def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
             continue
     _check_size(root, sum(status.st_size for status in statuses.values()))
 
-    place = memory.place("digests", str(root))
-    known: dict[str, str] = memory.recall(place) or {}
+    place = cache.entry("digests", str(root))
+    known: dict[str, str] = cache.read(place) or {}
     settled = time.time_ns() - _SETTLED_NS
     versions, kept = {}, {}
     for name, status in statuses.items():
@@ -165,7 +166,7 @@ def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
             if status.st_ctime_ns < settled:
                 kept[inode] = versions[name]
     if kept != known:
-        memory.keep(place, kept)
+        cache.write(place, kept)
     return versions
 
 

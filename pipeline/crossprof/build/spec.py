@@ -1,15 +1,14 @@
 """All that decides a build, other than its sources, and the files that tell the builder so."""
 
+import functools
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from crossprof import config
-from crossprof.build import memory
+from crossprof import cache, config
 from crossprof.build.images import Toolchain
 from crossprof.build.sysroot import MOUNT, Sysroot
 from crossprof.platforms import Platform
@@ -30,7 +29,7 @@ case ${{0##*/}}$* in arch | uname-[mpi] | uname--machine) echo {machine} ;; *) e
 """
 
 
-@cache
+@functools.cache
 def script(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
@@ -49,7 +48,7 @@ class Spec:
         return self.toolchain.name != "host"
 
     def digest(self) -> str:
-        return memory.digest(
+        return cache.digest(
             [script(name) for name in _SCRIPTS],
             self.files(PurePosixPath("/")),
             self.toolchain.image,

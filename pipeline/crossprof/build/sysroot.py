@@ -13,9 +13,10 @@ from typing import IO, Any
 from pydantic import TypeAdapter
 from rich.filesize import decimal
 
+from crossprof import cache
 from crossprof.board.link import Link
 from crossprof.board.probe import Facts
-from crossprof.build import inventory, memory, streams
+from crossprof.build import inventory, streams
 from crossprof.build.images import toolchain_image
 from crossprof.build.inventory import Inventory
 from crossprof.config import Project
@@ -56,8 +57,8 @@ def sysroot(
         return None
     paths = () if settings.sysroot is True else settings.sysroot
     engine = Engine.connect()
-    place = memory.place("boards", str(project.folder), project.config.board(board).host, paths)
-    last = memory.recall(place)
+    place = cache.entry("boards", str(project.folder), project.config.board(board).host, paths)
+    last = cache.read(place)
     usable = last and _complete(engine, last["volume"])
 
     if link is None or facts is None:
@@ -69,25 +70,25 @@ def sysroot(
 
     # The board's state says nothing about the user's own folders.
     added = inventory.added(link, paths)
-    state = memory.digest(facts.machine_id, facts.state, added.digest(), inventory.SCRIPT)
+    state = cache.digest(facts.machine_id, facts.state, added.digest(), inventory.SCRIPT)
     if not (usable and last["state"] == state):
         wanted = inventory.system(link, facts.platform) | added
         volume = f"crossprof-sysroot-{wanted.digest()}"
         previous = last["volume"] if usable and last["volume"] != volume else None
         waiting = Progress("build", "Waiting for another copy of the same board's files", board)
-        with memory.locked(_receipt(engine, volume), lambda: notify(waiting)):
+        with cache.locked(_receipt(engine, volume), lambda: notify(waiting)):
             if not _complete(engine, volume):
                 image = toolchain_image(engine, facts.platform, settings, notify).image
                 _start(engine, volume, project)
                 mounts = {volume: MOUNT} | ({previous: "/previous:ro"} if previous else {})
                 with engine.container(image, volumes=mounts) as container:
                     _fill(container, link, wanted, board, notify)
-                memory.keep(_receipt(engine, volume), True)
+                cache.write(_receipt(engine, volume), True)
         lacking = wanted.lacking(facts.platform)
         last = {"state": state, "volume": volume, "platform": asdict(facts.platform), "lacking": lacking}
-        memory.keep(place, last)
+        cache.write(place, last)
         if previous and all(
-            (memory.recall(other) or {}).get("volume") != previous for other in place.parent.glob("*.json")
+            (cache.read(other) or {}).get("volume") != previous for other in place.parent.glob("*.json")
         ):
             engine.remove_volume(previous)
     return Sysroot(last["volume"], facts.platform, _told(last, board))
@@ -111,7 +112,7 @@ def _told(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...
 
 
 def _receipt(engine: Engine, volume: str) -> Path:
-    return memory.place("sysroots", engine.endpoint, volume)
+    return cache.entry("sysroots", engine.endpoint, volume)
 
 
 def _complete(engine: Engine, volume: str) -> bool:

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from crossprof import config
-from crossprof.build import host, memory, streams
+from crossprof import cache, config
+from crossprof.build import host, streams
 from crossprof.build.snapshot import Snapshot
 from crossprof.build.spec import Spec, script
 from crossprof.build.sysroot import MOUNT
@@ -33,7 +33,7 @@ class Contents:
 
     @property
     def token(self) -> str:
-        return memory.digest(self.spec, self.versions) if self.spec else ""
+        return cache.digest(self.spec, self.versions) if self.spec else ""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Workspace:
         self._engine = engine
         self._spec = spec
         self._snapshot = snapshot
-        self._place = memory.place(
+        self._place = cache.entry(
             "workspaces",
             str(project),
             str(spec.platform),
@@ -86,16 +86,16 @@ class Workspace:
 
     @contextmanager
     def held(self, on_wait: Callable[[], object]) -> Iterator[None]:
-        with memory.locked(self._place, on_wait):
+        with cache.locked(self._place, on_wait):
             yield
 
     def build(self, answer: IO[bytes], on_line: OnLine) -> int:
         """Run the builder, whose tar archive goes to `answer`, and return its status."""
-        status = self._attempt(Contents(**memory.recall(self._place) or {}), answer, on_line)
+        status = self._attempt(Contents(**cache.read(self._place) or {}), answer, on_line)
         return self._attempt(Contents(), answer, on_line) if status == _START_AFRESH else status
 
     def remember(self, units: Collection[str]) -> None:
-        memory.keep(self._place, asdict(replace(self._contents, units=sorted(units))))
+        cache.write(self._place, asdict(replace(self._contents, units=sorted(units))))
 
     def _attempt(self, old: Contents, answer: IO[bytes], on_line: OnLine) -> int:
         spec = self._spec

@@ -17,20 +17,20 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def place(kind: str, *identity: object) -> Path:
+def entry(kind: str, *identity: object) -> Path:
     folder = cache_folder() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{digest(*identity)}.json"
 
 
-def recall(path: Path) -> Any:
+def read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
 
 
-def keep(path: Path, value: object) -> None:
+def write(path: Path, value: object) -> None:
     partial = path.with_suffix(f".{secrets.token_hex(4)}")
     partial.write_text(json.dumps(value))
     partial.replace(path)
