@@ -50,7 +50,7 @@ Command = Annotated[tuple[Text, ...], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Percent = Annotated[float, Field(gt=0, lt=100)]
 Rounds = Annotated[int, Field(ge=1, le=1000)]
-Toolchain = Annotated[Literal["portable", "jetpack", "host"], BeforeValidator(_as_keyword)]
+Toolchain = Annotated[Literal["portable", "jetpack", "board", "host"], BeforeValidator(_as_keyword)]
 ProfilerChoice = Annotated[Literal["auto", "nsys", "nvprof", "ncu"], BeforeValidator(_as_keyword)]
 
 
@@ -149,6 +149,7 @@ class Build(Section):
     base_image: Text | None = None
     packages: tuple[Text, ...] = ()
     sysroot: bool | tuple[Text, ...] = True
+    optimize: bool = False
     env: dict[Name, Text] = {}
     defines: dict[Name, Text] = {}
     cmake: dict[Text, Text] = {}
@@ -164,6 +165,7 @@ class Board(Section):
     workdir: Annotated[Text, Field(min_length=1)] = "~/.cache"
     env: dict[Name, Text] = {}
     lock_clocks: bool = False
+    drop_throttled: bool = True
     wait: Annotated[float, Field(ge=0, le=86_400)] = 60
     cool_below: float = 80
     cool_timeout: Annotated[float, Field(ge=0, le=86_400)] = 180

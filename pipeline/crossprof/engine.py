@@ -365,6 +365,11 @@ class Engine:
             return image
         raise Refused(f"The engine stopped before it had {name}.", output)
 
+    def commit(self, container: Container, tag: str) -> Image:
+        """Make an image of a container's files as they are now."""
+        name, _, version = tag.rpartition(":")
+        return self._make(tag, lambda: [self._api.commit(container.id, name, version)], _ignore)
+
     def remove_image(self, name: str) -> bool:
         """False if it is gone already, or in use."""
         return self._removed(self._api.remove_image, name)

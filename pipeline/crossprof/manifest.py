@@ -78,6 +78,7 @@ class Conditions(Record):
     power_w: float | None = None
     energy_j: float | None = None
     throttled: tuple[str, ...] = ()  # the causes
+    over_current_per_s: float | None = None  # events, each of which slows the clocks for an instant
 
 
 class Run(Record):

@@ -61,6 +61,7 @@ class Module:
     title: str
     soc: str
     sm: int
+    cpu: str  # the model that qemu emulates for it
     marks: tuple[str, ...]
     profilers: tuple[str, ...]  # those that support its GPU
     jetpacks: tuple[str, ...]
@@ -132,6 +133,7 @@ def modules() -> Mapping[str, Module]:
             row["title"],
             row["soc"],
             row["sm"],
+            row["cpu"],
             tuple(row["marks"]),
             tuple(row["profilers"]),
             supported(row["jetpack"]),

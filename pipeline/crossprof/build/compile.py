@@ -31,6 +31,7 @@ def build(
     sysroot: Sysroot | None,
     store: Path,
     notify: Notify,
+    sources: Snapshot | None = None,
 ) -> Artifact:
     """Safe to call from several threads and processes. The caller verifies the result."""
     settings = merged(project.config.build, variant)
@@ -42,7 +43,7 @@ def build(
         toolchain = toolchain_image(engine, platform, settings, notify)
     else:
         toolchain, sysroot = host.toolchain(platform, settings), None
-    sources = snapshot.take(project, variant.ref, store)
+    sources = sources or snapshot.take(project, variant.ref, store)
     spec = Spec(platform, toolchain, sysroot, sources.source, _command(settings, sources), settings)
     key = cache.digest(spec.digest(), sources.versions)
 

@@ -13,12 +13,12 @@ from crossprof.board.deploy import Layout, deploy
 from crossprof.board.hold import Hold, HoldLost
 from crossprof.config import Prepare, Profile, Project
 from crossprof.events import Progress
-from crossprof.experiment import layouts
+from crossprof.experiment import layouts, throttling
 from crossprof.experiment.journal import CellFailure, Journal
 from crossprof.experiment.plan import order
 from crossprof.experiment.runner import Runner
 from crossprof.experiment.station import Station
-from crossprof.findings import BoardError, Finding
+from crossprof.findings import BoardError, has_errors
 from crossprof.manifest import Round
 from crossprof.profilers.choose import hottest
 from crossprof.table import label_run
@@ -157,8 +157,7 @@ class Visit:
                 runs.append(run)
                 tables.append(label_run(reading.table, board=journal.board, build=build, round=number))
         if runs:
-            causes = sorted({cause for run in runs for cause in run.conditions.throttled})
-            dropped = f"throttled: {', '.join(causes)}" if causes else None
+            dropped = throttling.reason_to_drop(runs, self._station.settings, journal.plan.compare)
             record = Round(board=journal.board, number=number, runs=tuple(runs), dropped=dropped)
             experiment.add_round(record, pl.concat(tables))
 
@@ -175,11 +174,9 @@ class Visit:
     def _conclude(self) -> None:
         journal = self._journal
         rounds = [each for each in journal.plan.rounds if each.board == journal.board]
-        if journal.pending() and all(each.dropped for each in rounds):
-            message = f"Every round was dropped ({rounds[-1].dropped})."
-            fix = "Improve the board's cooling or its power supply, or choose a lower power mode."
-            failure = CellFailure(
-                "nothing-measured", [Finding("throttled", "error", message, fix, "capture")]
-            )
-            journal.fail(None, failure)
+        if journal.pending():
+            findings = throttling.findings(rounds, self._station.settings, journal.plan.compare)
+            if has_errors(findings):
+                journal.fail(None, CellFailure("nothing-measured", findings))
+            journal.add(findings)
         journal.set(None, status="ok")
