@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import polars as pl
 
@@ -10,8 +11,29 @@ import polars as pl
 signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 Kind = Literal["total", "nvtx", "kernel", "graph", "memcpy", "memset", "api"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
-GPU_KINDS: tuple[Kind, ...] = ("kernel", "graph", "memcpy", "memset")
+
+
+@dataclass(frozen=True)
+class RowKind:
+    """How reports and the gate treat the rows of one kind. No field has a default, so none is forgotten."""
+
+    heading: str  # kinds with the same heading share a table in reports
+    gpu_work: bool  # its time is part of GPU busy
+    gated: bool  # a slower row of this kind can fail the gate
+
+
+# Reports list the kinds in this order.
+ROW_KINDS: Mapping[Kind, RowKind] = {
+    "total": RowKind("Totals", gpu_work=False, gated=True),
+    "nvtx": RowKind("NVTX ranges", gpu_work=False, gated=True),
+    "kernel": RowKind("Kernels", gpu_work=True, gated=True),
+    "graph": RowKind("Kernels", gpu_work=True, gated=True),
+    "memcpy": RowKind("Copies", gpu_work=True, gated=True),
+    "memset": RowKind("Copies", gpu_work=True, gated=True),
+    "api": RowKind("API calls", gpu_work=False, gated=False),
+}
+KINDS: tuple[Kind, ...] = tuple(ROW_KINDS)
+GPU_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if ROW_KINDS[kind].gpu_work)
 
 # The names of the rows of kind `total`. The count of FRAME_TIME is the number of frames measured.
 GPU_BUSY = "GPU busy"
