@@ -1,48 +1,177 @@
-"""What builds remember between runs, in the user's cache. Forgetting any of it costs only time."""
+"""What every cache shares: keys, small entries, the file lock and trimming.
 
-import fcntl
+An entry is named by a key that holds all that its result depends on. It appears whole or not at all,
+and losing it costs only time. Its modification time says when it was last used.
+"""
+
 import hashlib
+import hmac
 import json
+import os
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from crossprof.findings import BuildError
 from crossprof.resources import cache_folder
+
+LOCK_WAIT_S = 4 * 3600  # The holder may be in the middle of a long build.
+IN_USE_S = 3600  # An entry that was used this recently is never trimmed, since a process may be reading it.
+SALT = "salt.json"
+_KEY_LENGTH = 20
+
+
+class Busy(BuildError):
+    """A lock was still held by somebody else at the deadline."""
 
 
 def digest(*parts: object) -> str:
-    """A short name for any JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+    """Return a short name for any JSON values."""
+    return hashlib.sha256(_encoded(parts)).hexdigest()[:_KEY_LENGTH]
+
+
+def salted_digest(*parts: object) -> str:
+    """Return a digest that is safe to publish though the values hold secrets.
+
+    The salt stays in this user's cache, so other users and machines get other digests for the same values.
+    """
+    return hmac.new(_salt().encode(), _encoded(parts), "sha256").hexdigest()[:_KEY_LENGTH]
+
+
+def file_hash(path: Path) -> str:
+    """Return the SHA-256 of a file, as `sha256sum` prints it."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _encoded(parts: object) -> bytes:
+    return json.dumps(parts, sort_keys=True).encode()
+
+
+def _salt() -> str:
+    path = cache_folder() / SALT
+    if not read(path):
+        with locked(path):
+            if not read(path):
+                write(path, secrets.token_hex(16))
+    return str(read(path))
 
 
 def entry(kind: str, *identity: object) -> Path:
+    """Return the path of a small JSON entry in the user's cache."""
     folder = cache_folder() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{digest(*identity)}.json"
 
 
 def read(path: Path) -> Any:
+    """Return an entry's value, or None if it is absent or damaged."""
     try:
-        return json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
+    mark_used(path)
+    return value
 
 
 def write(path: Path, value: object) -> None:
+    """Replace an entry in one step. Only its owner can read it."""
     partial = path.with_suffix(f".{secrets.token_hex(4)}")
+    partial.touch(mode=0o600)
     partial.write_text(json.dumps(value))
     partial.replace(path)
 
 
+def mark_used(path: Path) -> None:
+    """Move a file or folder to the back of the queue for trimming. A read-only cache stays as it is."""
+    with suppress(OSError):
+        os.utime(path)
+
+
 @contextmanager
-def locked(path: Path, on_wait: Callable[[], object]) -> Iterator[None]:
-    """Excludes other threads and processes from a place, until its holder leaves or dies."""
-    with path.with_suffix(".lock").open("w") as lock:
+def locked(
+    path: Path, on_wait: Callable[[], object] = lambda: None, *, timeout: float = LOCK_WAIT_S
+) -> Iterator[None]:
+    """Keep other threads and processes from an entry until the block ends or its process dies.
+
+    `on_wait` is called once if somebody else has the lock, and `Busy` is raised after `timeout` seconds.
+    """
+    from filelock import FileLock, Timeout  # It is slow to import, and most commands take no lock.
+
+    lock = FileLock(path.with_suffix(".lock"))
+    try:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.acquire(blocking=False)
+        except Timeout:
             on_wait()
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock.acquire(timeout=timeout)
+    except Timeout:
+        raise Busy(
+            "cache-busy",
+            f"Another crossprof still holds {lock.lock_file} after {timeout:g} s.",
+            "Let it finish, or end it if it has hung. The lock goes with its process.",
+        ) from None
+    try:
+        mark_used(Path(lock.lock_file))
         yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What trimming needs to know about an entry, which may be a path, a volume or anything else."""
+
+    name: str
+    last_used: float  # seconds since the epoch
+    size: int
+
+
+def surplus(entries: Iterable[Usage], limit: int, keep: Collection[str] = ()) -> list[Usage]:
+    """Choose the least recently used entries to remove, so that the sizes of the rest fit the limit.
+
+    Those named in `keep`, and those that may be in use, count towards the limit but are never chosen.
+    """
+    oldest_first = sorted(entries, key=lambda each: each.last_used)
+    excess = sum(each.size for each in oldest_first) - limit
+    in_use_since = time.time() - IN_USE_S
+    chosen = []
+    for each in oldest_first:
+        if excess > 0 and each.name not in keep and each.last_used < in_use_since:
+            chosen.append(each)
+            excess -= each.size
+    return chosen
+
+
+def trim(paths: Iterable[Path], limit: int, keep: Collection[Path] = ()) -> int:
+    """Remove the least recently used of these files and folders, down to a limit. Return the bytes freed."""
+    entries = []
+    for path in paths:
+        with suppress(FileNotFoundError):  # Another process may be trimming too.
+            entries.append(Usage(str(path), path.lstat().st_mtime, size(path)))
+    chosen = surplus(entries, limit, {str(path) for path in keep})
+    for each in chosen:
+        remove(Path(each.name))
+    return sum(each.size for each in chosen)
+
+
+def size(path: Path) -> int:
+    """Return the bytes in a file, or in all the files of a folder. Links are not followed."""
+    if path.is_symlink() or not path.is_dir():
+        return path.lstat().st_size
+    return sum(map(size, path.iterdir()))
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a folder. A folder loses its name first, so that nobody finds a part of it."""
+    with suppress(FileNotFoundError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+        else:
+            doomed = path.rename(path.with_name(f".removed.{secrets.token_hex(4)}"))
+            shutil.rmtree(doomed, ignore_errors=True)
