@@ -1,6 +1,7 @@
 """The engine: its errors, its streams, and that nothing of ours outlives us."""
 
 import io
+import json
 import os
 import random
 import secrets
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -16,10 +18,12 @@ import docker
 import pytest
 
 from crossprof.build.base import DEBIAN, base_image
-from crossprof.engine import Engine
+from crossprof.engine import Container, Engine, Refused, owned_by_root
+from crossprof.engine.connection import connect
 from crossprof.events import silent
 from crossprof.findings import BuildError
 from support.cli import crossprof
+from support.fake_engine import FIRST_OUTPUT, fake_engine
 
 _ENDLESS_BUILD = """
 import sys
@@ -72,6 +76,97 @@ def test_a_socket_that_is_not_ours_names_the_group(monkeypatch):
         finally:
             os.seteuid(user)
     assert "usermod -aG docker" in caught.value.finding.fix
+
+
+def test_an_engine_that_accepts_and_never_answers_is_given_up(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(BuildError, match="did not answer in time") as caught:
+            Engine.connect(timeout=0.2)
+    assert "restart it" in caught.value.finding.fix
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+@pytest.mark.parametrize("size", [0, 8 << 20])
+def test_output_is_whole_from_the_header_to_after_the_end_of_input(monkeypatch, tmp_path, tls, size):
+    data, output = random.Random(0).randbytes(size), io.BytesIO()
+    with fake_engine(monkeypatch, tmp_path if tls else None):
+        api, endpoint = connect(timeout=60)
+        stdin = io.BytesIO(data) if data else None
+        assert Container(api, endpoint, "any").run(["cat"], stdin=stdin, stdout=output) == 0
+    assert hash(output.getvalue()) == hash(FIRST_OUTPUT + data + b"last\n")
+
+
+BROKEN_HELPERS = {
+    "expired": "echo 'Reauthentication failed.'; exit 1",
+    "garbled": "echo Secret: hunter2",
+    "missing": None,
+}
+
+
+@pytest.fixture
+def helper(tmp_path, monkeypatch):
+    """Makes a script Docker's credential helper for every registry."""
+
+    def install(script):
+        settings = {"credsStore": "scripted", "credHelpers": {"registry.example": "scripted"}}
+        (tmp_path / "config.json").write_text(json.dumps(settings))
+        if script:
+            (tmp_path / "docker-credential-scripted").write_text(f"#!/bin/sh\ncat >/dev/null\n{script}\n")
+            (tmp_path / "docker-credential-scripted").chmod(0o755)
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    return install
+
+
+def gives(password):
+    return f"echo '{json.dumps({'Username': 'user', 'Secret': password})}'"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("kind", BROKEN_HELPERS)
+def test_a_broken_credential_helper_stops_only_a_private_pull(monkeypatch, helper, kind):
+    helper(BROKEN_HELPERS[kind])
+    with fake_engine(monkeypatch):
+        assert Engine.connect().pull("debian:12").id == "sha256:pulled"
+        with pytest.raises(Refused, match=r"access denied.*docker-credential-scripted") as caught:
+            Engine.connect().pull("registry.example/private:1")
+    assert "hunter2" not in caught.value.reason
+
+
+def test_a_pull_uses_the_login_and_tries_again_without_a_stale_one(monkeypatch, helper):
+    with fake_engine(monkeypatch) as server:
+        helper(gives("right"))
+        Engine.connect().pull("registry.example/private:1")
+        helper(gives("stale"))
+        Engine.connect().pull("debian:12")
+        with pytest.raises(Refused, match="incorrect password"):
+            Engine.connect().pull("registry.example/private:1")
+    assert server.passwords == ["right", "stale", None, "stale", None]
+
+
+def test_a_malformed_login_is_named(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps({"auths": {"registry.example": {"auth": ""}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with pytest.raises(BuildError, match=r"login in Docker's config\.json"):
+        Engine.connect()
+
+
+@pytest.mark.docker
+def test_a_build_runs_no_credential_helper(engine, debian, helper, tmp_path, monkeypatch):
+    if "://" in engine.endpoint:  # The scripted configuration has no contexts.
+        monkeypatch.setenv("DOCKER_HOST", engine.endpoint)
+    helper(f"touch {tmp_path}/ran; exit 1")
+    tag, context = f"crossprof-tests:{secrets.token_hex(4)}", io.BytesIO()
+    (tmp_path / "Dockerfile").write_text(f"FROM {debian}\nLABEL name={tag}\n")
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        archive.add(tmp_path / "Dockerfile", "Dockerfile", filter=owned_by_root)
+    context.seek(0)
+    assert Engine.connect().build(tag, context, {}, print).labels["name"] == tag
+    assert engine.remove_image(tag)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.docker

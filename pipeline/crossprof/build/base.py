@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from crossprof.build.downloads import exclusive
-from crossprof.engine import LABEL, Engine, Image, Refused
+from crossprof.engine import LABEL, Engine, Image, Refused, owned_by_root
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.resources import CONTAINERS
@@ -147,7 +147,7 @@ def _write_seed(packages: list[Path], output: IO[bytes]) -> None:
             link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
             seed.addfile(link)
         for package in packages:
-            seed.add(package, f"packages/{package.name}")
+            seed.add(package, f"packages/{package.name}", filter=owned_by_root)
             with (
                 subprocess.Popen(["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE) as unpacker,
                 tarfile.open(fileobj=unpacker.stdout, mode="r|") as files,
