@@ -8,12 +8,20 @@ from typing import Annotated, Any
 import typer
 
 from crossprof.commands import registry
+from crossprof.findings import Status
 from crossprof.frontend import execute
+from crossprof.report.streams import guarded_streams
 
 
 def main() -> None:
     asked = [name for name in sys.argv[1:2] if name in registry.NAMES]
-    application(asked or registry.NAMES)(prog_name="crossprof")  # loading one command starts faster
+    with guarded_streams() as stdout:  # for what Typer itself prints: help, the version and usage errors
+        try:
+            application(asked or registry.NAMES)(prog_name="crossprof")  # loading one command starts faster
+        except SystemExit as ended:
+            if not ended.code and stdout.take_error():
+                raise SystemExit(Status.USAGE) from None
+            raise
 
 
 def application(names: Iterable[str]) -> typer.Typer:

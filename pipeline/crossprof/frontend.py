@@ -2,42 +2,82 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from io import StringIO, TextIOWrapper
+from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
+from crossprof.commands.output import check_output
 from crossprof.commands.registry import Command
-from crossprof.findings import Failure, Finding, Status, UsageError
+from crossprof.findings import Failure, Finding, Status
 from crossprof.report.document import Document, Format
 from crossprof.report.progress import ProgressDisplay
+from crossprof.report.streams import guarded_streams
 
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
+    """Run a command and write its result. A status other than 0 stands whatever becomes of the result."""
     atexit.register(gc.freeze)  # else the last collection walks every library, for a quarter of a second
+    with guarded_streams() as stdout, _stop_signals_interrupt():
+        try:
+            status = _run(command, given)
+        except KeyboardInterrupt:  # a second signal, while the first was being reported
+            return Status.INTERRUPTED
+        if error := stdout.take_error():
+            _print(_unwritten("standard output", error), sys.stderr)
+            return status or Status.USAGE
+    return status
+
+
+def _run(command: Command, given: Mapping[str, Any]) -> Status:
     format: Format = "json" if str(given.get("format")).lower() == "json" else "table"
     output = None
     try:
         values: dict[str, Any] = {each.name: each.parse(given.get(each.name)) for each in command.parameters}
-        format, output = values.pop("format"), _writable(values.pop("output"))
+        format = values.pop("format")
+        if (named := values.pop("output")) is not None:
+            check_output(Path(named), _inputs(command, values))
+            output = Path(named)
         del values["debug"]
-        with _stop_signals_interrupt(), ProgressDisplay(sys.stderr) as notify:
+        with ProgressDisplay(sys.stderr) as notify:
             document = command.function(notify, **values)
-        _write(document, format, output)
-    except BrokenPipeError:  # the reader, `head` perhaps, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Status.OK
+        return _deliver(document, format, output)
     except (Exception, KeyboardInterrupt) as error:
         if given.get("debug"):
             traceback.print_exc()
-        document = _failed(error)
-        _write(document, format, None if isinstance(error, OSError) else output)
+        return _deliver(_failed(error), format, None if isinstance(error, OSError) else output)
+
+
+def _inputs(command: Command, values: Mapping[str, Any]) -> Iterator[str | Path]:
+    """The arguments that may name a file or a folder."""
+    for parameter in command.parameters:
+        if (parameter.positional or parameter.type is Path) and (value := values[parameter.name]):
+            yield from value if parameter.repeats else [value]
+
+
+def _deliver(document: Document, format: Format, output: Path | None) -> Status:
+    text = _render(document, format, to_file=output is not None)
+    if output is None:
+        sys.stdout.write(text)
+    elif text:
+        try:
+            output.write_text(text, encoding="utf-8", errors="replace", newline="")
+        except BrokenPipeError:  # the reader has seen enough
+            pass
+        except OSError as error:
+            _deliver(_unwritten(str(output), error), format, None)
+            return document.status or Status.USAGE
     return document.status
+
+
+def _unwritten(place: str, error: OSError) -> Document:
+    message = f"Cannot write the result to {place}: {error.strerror}."
+    fix = "Free some space, or name another file with --output."
+    return Document([Finding("file-error", "error", message, fix)], Status.USAGE)
 
 
 def _failed(error: BaseException) -> Document:
@@ -51,17 +91,6 @@ def _failed(error: BaseException) -> Document:
             return Document([Finding("file-error", "error", str(error), fix)], Status.USAGE)
     fix = "This is a bug in crossprof. Please report it, with the traceback that --debug shows."
     return Document([Finding("internal-error", "error", f"{type(error).__name__}: {error}", fix)], Status.BUG)
-
-
-def _writable(output: str | None) -> Path | None:
-    """Refuse a hopeless --output now, not after an hour of measuring."""
-    if output is None:
-        return None
-    path = Path(output)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        fix = "Give --output a file in a folder that exists and is writable."
-        raise UsageError("bad-usage", f"Cannot write {path}.", fix, stage="configure")
-    return path
 
 
 @contextmanager
@@ -78,27 +107,24 @@ def _stop_signals_interrupt() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _write(document: Document, format: Format, output: Path | None) -> None:
-    """A failure with no result goes to standard error, and leaves an earlier report in place."""
+def _render(document: Document, format: Format, *, to_file: bool) -> str:
+    """Print what is for the terminal, and return the rest.
+
+    A failure with no result goes to standard error, and leaves an earlier report in place.
+    """
     view = document.views.get(format)
-    if isinstance(sys.stdout, TextIOWrapper):  # a table is for the terminal, and the rest are files
-        sys.stdout.reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):  # every format but the table is a file
+        reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
     if format == "json":
-        text = document.json()
-    elif format != "table":
+        return document.json()
+    if format != "table":
         _print(Document(document.findings), sys.stderr)
-        text = str(view()) if view else ""
-    elif output and view:
+        return str(view()) if view else ""
+    if to_file and view:
         _print(document, buffer := StringIO())
-        text = buffer.getvalue()
-    else:
-        _print(document, sys.stdout if view or document.status is Status.OK else sys.stderr)
-        return
-    if not output:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    elif text:
-        output.write_text(text, encoding="utf-8", errors="replace", newline="")
+        return buffer.getvalue()
+    _print(document, sys.stdout if view or document.status is Status.OK else sys.stderr)
+    return ""
 
 
 def _print(document: Document, stream: IO[str]) -> None:

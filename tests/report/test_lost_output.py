@@ -1,0 +1,138 @@
+"""The exit status survives whatever becomes of the output, and the output never replaces an input."""
+
+import errno
+import io
+import os
+import pty
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from crossprof.commands import registry
+from crossprof.findings import Finding, Status
+from crossprof.frontend import execute
+from crossprof.report.document import Document
+from support.cli import CROSSPROF
+from support.data import ROOT
+from support.experiments import measure, row
+from support.summaries import runs
+
+FORMATS = ("table", "json", "csv", "markdown", "html", "junit")
+BREAKS = ("pipe", "disk", "terminal")
+needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+
+
+@contextmanager
+def broken(how):
+    """A stream whose reader is gone, whose disk is full, or whose terminal was closed."""
+    if how == "disk":
+        descriptor = os.open("/dev/full", os.O_WRONLY)
+    else:
+        other_end, descriptor = os.pipe() if how == "pipe" else pty.openpty()
+        os.close(other_end)
+    with os.fdopen(descriptor, "w") as stream:
+        yield stream
+
+
+def ending_with(status):
+    def function(notify):
+        views = dict.fromkeys(FORMATS, lambda: "the result\n")
+        return Document([Finding("drift-possible", "note", "A note.")], status, views=views)
+
+    return registry.Command("end", "", function, registry.load("compare").parameters[-3:])
+
+
+def run(name, **given):
+    return execute(registry.load(name), given)
+
+
+@needs_dev_full
+@pytest.mark.parametrize("how", BREAKS)
+@pytest.mark.parametrize("streams", [["stdout"], ["stderr"], ["stdout", "stderr"]], ids="+".join)
+@pytest.mark.parametrize("status", [Status.OK, Status.REGRESSION])
+def test_the_status_survives_in_every_format(how, streams, status, monkeypatch):
+    lost = "stdout" in streams and how != "pipe"
+    for format in FORMATS:
+        with broken(how) as out, broken(how) as err, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", out if "stdout" in streams else io.StringIO())
+            patch.setattr(sys, "stderr", err if "stderr" in streams else io.StringIO())
+            assert execute(ending_with(status), {"format": format}) == (status or (2 if lost else 0))
+            if streams == ["stdout"]:
+                assert ("Cannot write the result" in sys.stderr.getvalue()) == lost
+            if streams == ["stderr"]:
+                assert sys.stdout.getvalue()
+
+
+@pytest.mark.parametrize(("status", "exit"), [(Status.OK, 2), (Status.REGRESSION, 3)])
+def test_streams_that_were_never_open(status, exit, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert [execute(ending_with(status), {"format": format}) for format in FORMATS] == [exit] * len(FORMATS)
+
+
+@needs_dev_full
+@pytest.mark.parametrize(("status", "exit"), [(Status.OK, 2), (Status.REGRESSION, 3)])
+def test_an_output_file_on_a_full_disk(status, exit, capsys):
+    for format in FORMATS:
+        assert execute(ending_with(status), {"format": format, "output": "/dev/full"}) == exit
+        assert "No space left" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_pipe_that_breaks_inside_a_command_is_no_success():
+    def function(notify):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    assert execute(registry.Command("", "", function, ending_with(Status.OK).parameters), {}) == 2
+
+
+@needs_dev_full
+@pytest.mark.parametrize(("front_end", "how"), [("typer", "pipe"), ("invoke", "disk"), ("typer", "terminal")])
+def test_a_whole_process_keeps_a_failed_gate(front_end, how, tmp_path):
+    a, b = runs(tmp_path / "a", [{"blur": 10}] * 3), runs(tmp_path / "b", [{"blur": 15}] * 3)
+    invoke = [sys.executable, "-m", "invoke", "--search-root", ROOT, "compare", "--source", a, "--source", b]
+    command = invoke if front_end == "invoke" else [*CROSSPROF, "compare", a, b]
+    with broken(how) as stream:
+        assert (
+            subprocess.run([*command, "--gate"], stdout=stream, stderr=stream, cwd=tmp_path).returncode == 3
+        )
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_disk_that_fills_half_way_is_noticed(unbuffered, tmp_path):
+    command = ["sh", "-c", 'ulimit -f 1; exec "$@" > help.txt', "sh", *CROSSPROF, "compare", "--help"]
+    env = {**os.environ, "PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (2, b"")
+
+
+def test_output_never_overwrites_an_input(store, tmp_path, capsys):
+    a, b = (runs(tmp_path / name, [{"blur": 10}] * 2) for name in "ab")
+    experiment = measure(store, {"a": [row("blur()", 1)]}, rounds=1)
+    (tmp_path / "link.csv").symlink_to(a / "run1.csv")
+    (tmp_path / "hard.csv").hardlink_to(a / "run2.csv")
+    (tmp_path / "crossprof.toml").write_text("[compare]\n")
+    (tmp_path / "build.log").write_text("error\n")
+    for name, given, output in (
+        ("summarize", {"source": "a/run1.csv"}, a / "run1.csv"),
+        ("summarize", {"source": "a/run1.csv"}, "link.csv"),
+        ("summarize", {"source": "a"}, "hard.csv"),
+        ("summarize", {"source": "build.log", "format": "json"}, "build.log"),
+        ("compare", {"source": ["a", "b"]}, b / "run2.csv"),
+        ("compare", {"source": ["a", "b"]}, "crossprof.toml"),
+        ("summarize", {"source": "latest", "store": "store"}, experiment.folder / "manifest.json"),
+        ("explain", {"log": "build.log"}, "build.log"),
+    ):
+        before = Path(output).read_bytes()
+        assert run(name, **given, output=str(output)) == 2
+        assert "would overwrite" in "".join(capsys.readouterr())
+        assert Path(output).read_bytes() == before
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_report_beside_the_runs_may_be_written_again(store, tmp_path, format):
+    runs(tmp_path / "a", [{"blur": 10}] * 2)
+    for _ in range(2):
+        assert run("compare", source=["a", "a"], format=format, output="a/report") == 0
