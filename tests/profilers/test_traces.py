@@ -54,7 +54,7 @@ def test_a_kernel_marks_frames_by_the_time_between_its_launches(reading, name):
 
 @pytest.mark.parametrize("name", ["filter", "app:filter"])
 def test_a_frame_may_be_named_without_its_domain(reading, name):
-    assert rows(reading(three_frames(), frame=name), "total", "total_ns")["frame time"] == 300_000
+    assert rows(reading(three_frames(), frame=name), "total", "total_ns")["frame time"] == 11_250_000
 
 
 def test_skip_sets_aside_all_that_came_before_the_frame(reading):
@@ -186,6 +186,18 @@ def test_nvprof_s_records_without_times_are_left_out(tmp_path):
     found = read(altered(three_frames().nvprof(tmp_path / "run"), script))
     assert rows(found, "kernel", "count", "total_ns")[BLUR] == (2, 5 * MS)
     assert rows(found, "total", "total_ns")["wall time"] == 25 * MS
+    assert [finding.code for finding in found.findings] == ["incomplete-record"]
+
+
+@pytest.mark.parametrize("end", ["0", "NULL", "start - 1"])
+@pytest.mark.parametrize("kinds", [None, ["kernel"]])
+def test_a_record_that_nsys_never_completed_is_left_out_with_a_note(tmp_path, end, kinds):
+    script = f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = {end} WHERE rowid = 1"
+    found = read(altered(three_frames().nsys(tmp_path / "run"), script), kinds=kinds)
+    assert rows(found, "kernel", "count", "total_ns", "min_ns")[BLUR] == (2, 5 * MS, 2 * MS)
+    assert [(finding.code, BLUR in finding.message) for finding in found.findings] == [
+        ("incomplete-record", True)
+    ]
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), min_size=1, max_size=12))

@@ -34,8 +34,8 @@ class Database:
     def columns(self, table: str) -> set[str]:
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
 
-    def has_rows(self, table: str) -> bool:
-        return table in self.tables and bool(self.rows(f"SELECT 1 FROM {table} LIMIT 1"))
+    def has_rows(self, table: str, where: str = "1") -> bool:
+        return table in self.tables and bool(self.rows(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1"))
 
     def span(self, tables: Iterable[str]) -> tuple[int, int] | None:
         """From the first start to the last end of the events in these tables."""

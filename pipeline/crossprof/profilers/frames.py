@@ -1,40 +1,152 @@
-"""Finding the frames of a run."""
+"""These functions cut a trace into frames, so that runs of different lengths can be compared."""
 
-import difflib
-from collections.abc import Collection
+from collections import Counter
+from dataclasses import dataclass, replace
 
-from crossprof.profilers.names import function_name
+import polars as pl
+
+from crossprof.profilers.events import DURATION, END, ISSUED, START, Trace, between, linked_work
+from crossprof.profilers.marker import marker
 from crossprof.profilers.reading import Unreadable
-from crossprof.table import Kind
+from crossprof.table import GPU_KINDS, Kind
+
+_FOR_EVER = 2**63 - 1
 
 
-def marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tuple[Kind, str]:
-    """The row that `frame` names. A range may go without its domain, and a kernel by its bare name."""
-    candidates: list[tuple[Kind, list[str]]] = [
-        ("nvtx", [name for name in ranges if name == frame]),
-        ("kernel", [name for name in kernels if name == frame]),
-        ("nvtx", [name for name in ranges if name.partition(":")[2] == frame]),
-        ("kernel", [name for name in kernels if _goes_by(name, frame)]),
-    ]
-    for kind, names in candidates:
-        if len(names) == 1:
-            return kind, names[0]
-        if names:
-            raise Unreadable(
-                f"has {len(names)} rows that could be the frame {frame!r}",
-                f"Give one whole name: {'; '.join(sorted(names)[:5])}",
-                "ambiguous-frame",
-            )
-    known = sorted({*ranges, *map(function_name, kernels)})
-    close = difflib.get_close_matches(frame, known, n=5, cutoff=0)
-    raise Unreadable(
-        f"has no finished NVTX range and no kernel named {frame!r}",
-        f"Set `frame` to one that comes once per frame. The nearest here: {', '.join(close) or 'none'}.",
-        "unknown-frame",
+@dataclass(frozen=True)
+class Frames:
+    """The frames of a run that are measured."""
+
+    trace: Trace  # without the skipped frames, and without a last frame that was cut short
+    count: int
+    durations: pl.Series  # N launches of a marker kernel have only N - 1 periods between them
+
+
+def split_frames(trace: Trace, frame: str, skip: int) -> Frames:
+    """Find the frames of a linked trace by the range or kernel that `frame` names."""
+    kind, name = marker(frame, _finished_names(trace, "nvtx"), _finished_names(trace, "kernel"))
+    is_marker = pl.col("name") == name
+    markers = trace.events[kind].filter(is_marker).sort("start")
+    if kind == "nvtx":
+        markers = _outermost(markers)
+        # The range's own row must not count the inner ones either.
+        ranges = pl.concat([trace.events[kind].filter(~is_marker), markers])
+        trace = _without_last_frame(replace(trace, events={**trace.events, kind: ranges}), markers)
+        markers = markers.drop_nulls("duration")
+    if markers.height <= skip:
+        raise Unreadable(
+            f"has {markers.height} frames of {frame!r}, and `skip` sets aside {skip}",
+            "Lower `skip`, or capture for longer.",
+            "too-few-frames",
+        )
+    if kind == "nvtx":
+        durations = _until_gpu_work_ends(markers, linked_work(trace)).slice(skip)
+    else:
+        durations = markers["start"].slice(skip).diff().drop_nulls()
+    if skip:
+        trace = _without_first_frames(trace, kind, markers.sort("issued", maintain_order=True), skip)
+    return Frames(trace, markers.height - skip, durations)
+
+
+def _finished_names(trace: Trace, kind: Kind) -> list[str]:
+    if kind not in trace.events:
+        return []
+    return trace.events[kind].drop_nulls("duration")["name"].unique().to_list()
+
+
+def _outermost(ranges: pl.DataFrame) -> pl.DataFrame:
+    """Drop the ranges that lie inside another on the same thread. Those of other threads are frames too."""
+
+    def is_inside(end: pl.Expr) -> pl.Expr:
+        latest_end = end.cum_max().forward_fill().shift().over("thread")
+        return ((end <= latest_end) & (latest_end > START)).fill_null(False)
+
+    ranges = ranges.sort("start", "duration", descending=[False, True])
+    if not ranges.select(is_inside(END).any()).item():
+        # This program does not nest its frames, so a range that it failed to close holds no others.
+        return ranges
+    return ranges.filter(~is_inside(END.fill_null(_FOR_EVER)))
+
+
+def _until_gpu_work_ends(ranges: pl.DataFrame, work: pl.DataFrame | None) -> pl.Series:
+    """Return how long each frame lasts: at least as long as its range, and until its GPU work has ended.
+
+    A program may launch a frame while the one before still runs. That wait is the earlier frame's time,
+    or else the frame time would grow with the depth of the queue.
+    """
+    if work is None:
+        return ranges["duration"]
+    ranges = ranges.with_row_index("frame")
+    opened = ranges.select("frame", "thread", opened=START, closed=END)
+    work_ends = (
+        work.sort("issued")
+        .join_asof(opened, left_on="issued", right_on="opened", by="thread", check_sortedness=False)
+        .filter(pl.col("closed") > ISSUED)
+        .group_by("frame")
+        .agg(work_end=END.max())
+    )
+    frames = ranges.join(work_ends, on="frame", how="left", maintain_order="left")
+    frames = frames.with_columns(end=pl.max_horizontal(END, "work_end"))
+    begin = pl.max_horizontal(START, pl.col("end").cum_max().shift().over("thread"))
+    return frames.select(pl.max_horizontal(DURATION, pl.col("end") - begin)).to_series()
+
+
+def _without_last_frame(trace: Trace, ranges: pl.DataFrame) -> Trace:
+    """Leave out the frame that each thread was in when the capture ended."""
+    last_end = ranges.select(END.max()).item() or 0
+    cut_short = ranges.unique("thread", keep="last").filter(DURATION.is_null())
+    for thread, start in cut_short.select("thread", "start").sort("start", descending=True).iter_rows():
+        if start >= last_end:
+            trace = between(trace, None, start)
+        else:  # other threads went on to finish frames
+            trace = _without_thread(trace, thread, start < ISSUED)
+    return trace
+
+
+def _without_first_frames(trace: Trace, kind: Kind, markers: pl.DataFrame, skip: int) -> Trace:
+    if kind == "kernel":
+        return between(trace, _frame_start(trace, markers["issued"], skip, markers["issued"][skip - 1]), None)
+    skipped = markers.head(skip).group_by("thread").agg(end=END.max())
+    last_end = skipped.select(pl.col("end").max()).item()
+    trace = between(trace, _frame_start(trace, markers["issued"], skip, last_end - 1), None)
+    # A skipped frame may still be open on one thread when the first measured frame opens on another.
+    measured = markers.slice(skip).group_by("thread").agg(START.min())
+    ends = skipped.join(measured, on="thread", how="left").select("thread", pl.min_horizontal("end", "start"))
+    for thread, end in ends.filter(pl.col("end") > markers["start"][skip]).iter_rows():
+        trace = _without_thread(trace, thread, end > ISSUED)
+    return trace
+
+
+def _frame_start(trace: Trace, markers: pl.Series, index: int, earliest: int) -> int:
+    """Return when a frame began, which is before its marker if the program does other things first.
+
+    The end of the run shows which things those are: what lies between the last two markers, but does
+    not come again after the last, must lead up to a marker.
+    """
+    after_marker = Counter(event for _, event in _issued(trace, markers[-1], _FOR_EVER))
+    before_marker = Counter(event for _, event in _issued(trace, markers[-2], markers[-1])) - after_marker
+    start: int = markers[index]
+    for issued, event in reversed(_issued(trace, earliest, start)):
+        if before_marker[event]:
+            before_marker[event] -= 1
+            start = issued
+        elif event in after_marker and event[0] in GPU_KINDS:
+            break  # this is the frame before
+    return start
+
+
+def _issued(trace: Trace, after: int, before: int) -> list[tuple[int, tuple[Kind, str]]]:
+    """List the time, kind and name of what was issued between two moments, in order."""
+    return sorted(
+        (issued, (kind, name))
+        for kind, events in trace.events.items()
+        for issued, name in events.filter(ISSUED.is_between(after, before, "none"))["issued", "name"].rows()
     )
 
 
-def _goes_by(kernel: str, name: str) -> bool:
-    """As `blur`, `image::blur`, or the whole name with the spaces that another tool prints."""
-    wanted = name.replace(" ", "")
-    return function_name(kernel) == function_name(name) and wanted in kernel.replace(" ", "")
+def _without_thread(trace: Trace, thread: int, when: pl.Expr) -> Trace:
+    events = {
+        kind: table.remove(pl.col("thread").eq_missing(thread) & when) if "thread" in table.columns else table
+        for kind, table in trace.events.items()
+    }
+    return replace(trace, events=events)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.frames import marker
+from crossprof.profilers.marker import marker
 from crossprof.profilers.reading import Request, Unreadable
 from crossprof.profilers.sheets import Row
 from crossprof.profilers.trace import commonest_shapes

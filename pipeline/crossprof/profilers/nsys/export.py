@@ -9,9 +9,10 @@ import polars as pl
 
 from crossprof.findings import Finding
 from crossprof.profilers.database import Database, named, open_database
+from crossprof.profilers.events import Trace
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.trace import CUPTI_SHAPE, Trace, shapes, tabulate
+from crossprof.profilers.trace import CUPTI_SHAPE, shapes, tabulate
 from crossprof.table import Kind
 
 SIGNATURE = "StringIds"
@@ -24,7 +25,7 @@ _TABLES: dict[Kind, str] = {
     "api": "CUPTI_ACTIVITY_KIND_RUNTIME",
     "nvtx": "NVTX_EVENTS",
 }
-_TIMES = {"start": "start", "duration": "end - start"}
+_TIMES = {"start": "start", "duration": "nullif(end, 0) - start"}
 _PROCESS = ">> 24"  # a global id keeps the thread in its low 24 bits
 _CALL = f"((({{}} {_PROCESS}) & 0xffffff) << 32) | nullif(correlationId, 0)"  # each process counts its own
 _RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
@@ -50,7 +51,7 @@ def _read(database: Database, request: Request) -> Reading:
     span = _span(database) if "total" in request.kinds else None
     launches = _shapes(database, events["kernel"]) if "kernel" in request.kinds & events.keys() else None
     table, findings = tabulate(Trace(events, launches, span), request)
-    gpu_work = database.has_rows(_TABLES["kernel"]) or database.has_rows(_TABLES["graph"])
+    gpu_work = any(database.has_rows(table, "end > 0") for table in (_TABLES["kernel"], _TABLES["graph"]))
     return Reading(
         table,
         "nsys",

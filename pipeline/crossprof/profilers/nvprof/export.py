@@ -13,9 +13,10 @@ import polars as pl
 
 from crossprof.findings import Finding
 from crossprof.profilers.database import Database, named, open_database
+from crossprof.profilers.events import Trace
 from crossprof.profilers.names import COPY_KINDS, demangled, range_name
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.trace import CUPTI_SHAPE, Trace, shapes, tabulate
+from crossprof.profilers.trace import CUPTI_SHAPE, shapes, tabulate
 from crossprof.table import Kind
 
 SIGNATURE = "StringTable"
@@ -39,7 +40,7 @@ def read(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
             for kind, events in _events(database, process, request):
                 pieces[kind].append(events.cast({"name": pl.String}))
         spans = [span for it in databases if (span := it.span([*_KERNELS, *_COPIES, _MEMSETS, *_CALLS]))]
-        gpu_work = any(database.has_rows(table) for database in databases for table in _KERNELS)
+        gpu_work = any(database.has_rows(table, _TIMED) for database in databases for table in _KERNELS)
         counters = any(it.has_rows(_CUPTI + table) for it in databases for table in ("METRIC", "EVENT"))
         device = next(filter(None, map(_device, databases)), None)
 
@@ -58,11 +59,11 @@ def _events(database: Database, process: int, request: Request) -> Iterator[tupl
     def timed(table: str, where: str = "1", correlation: str = "correlationId", **more: str) -> pl.DataFrame:
         columns = {
             "start": "start",
-            "duration": "end - start",
+            "duration": f"CASE WHEN {_TIMED} THEN end - start END",
             "call": f"{process << 32} | {correlation}",
             **more,
         }
-        return database.integers(table, columns, f"{_TIMED} AND {where}")
+        return database.integers(table, columns, where)
 
     strings = dict(database.rows("SELECT _id_, value FROM StringTable"))
     if request.needs("kernel"):

@@ -1,0 +1,40 @@
+"""The `frame` setting names a range or a kernel, which marks each frame of a run."""
+
+import difflib
+from collections.abc import Collection
+
+from crossprof.profilers.names import function_name
+from crossprof.profilers.reading import Unreadable
+from crossprof.table import Kind
+
+
+def marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tuple[Kind, str]:
+    """The row that `frame` names. A range may go without its domain, and a kernel by its bare name."""
+    candidates: list[tuple[Kind, list[str]]] = [
+        ("nvtx", [name for name in ranges if name == frame]),
+        ("kernel", [name for name in kernels if name == frame]),
+        ("nvtx", [name for name in ranges if name.partition(":")[2] == frame]),
+        ("kernel", [name for name in kernels if _goes_by(name, frame)]),
+    ]
+    for kind, names in candidates:
+        if len(names) == 1:
+            return kind, names[0]
+        if names:
+            raise Unreadable(
+                f"has {len(names)} rows that could be the frame {frame!r}",
+                f"Give one whole name: {'; '.join(sorted(names)[:5])}",
+                "ambiguous-frame",
+            )
+    known = sorted({*ranges, *map(function_name, kernels)})
+    close = difflib.get_close_matches(frame, known, n=5, cutoff=0)
+    raise Unreadable(
+        f"has no finished NVTX range and no kernel named {frame!r}",
+        f"Set `frame` to one that comes once per frame. The nearest here: {', '.join(close) or 'none'}.",
+        "unknown-frame",
+    )
+
+
+def _goes_by(kernel: str, name: str) -> bool:
+    """As `blur`, `image::blur`, or the whole name with the spaces that another tool prints."""
+    wanted = name.replace(" ", "")
+    return function_name(kernel) == function_name(name) and wanted in kernel.replace(" ", "")

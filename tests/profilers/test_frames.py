@@ -1,0 +1,107 @@
+"""A frame is an outermost range that lasts until its GPU work has ended, and `skip` cuts none in half."""
+
+import pytest
+
+from crossprof.profilers.read import read
+from support.captures import BLUR, DTOH, HTOD, MANGLED_BLUR, MANGLED_SOBEL, SOBEL, Capture, rows
+from support.data import CORPUS
+
+FIELD = CORPUS.parent / "field"
+needs_field = pytest.mark.skipif(not FIELD.is_dir(), reason="the captures from the field are absent")
+
+
+@pytest.fixture(params=["nsys", "nvprof"])
+def reading(request, tmp_path):
+    return lambda capture, **options: read(getattr(capture, request.param)(tmp_path / "run"), **options)
+
+
+def frame_time(found):
+    return rows(found, "total", "count", "total_ns")["frame time"]
+
+
+def test_a_range_inside_one_of_its_own_name_is_no_frame(reading):
+    capture = Capture()
+    for start in 0, 1000:
+        capture.range("frame", start, start + 50).range("frame", start, start + 500)
+        capture.range("frame", start + 100, start + 500).kernel(MANGLED_BLUR, start + 110, start + 150, 7)
+    found = reading(capture, frame="frame")
+    assert frame_time(found) == (2, 1_000_000)
+    assert rows(found, "nvtx", "count", "total_ns", "gpu_ns") == {"frame": (2, 1_000_000, 14_000)}
+
+
+def test_a_range_inside_a_frame_that_was_cut_short_is_no_frame(reading):
+    capture = Capture()
+    for start, end in (0, 500), (1000, None):
+        capture.range("frame", start, end).range("frame", start + 100, start + 200)
+        capture.kernel(MANGLED_BLUR, start + 110, start + 150, 7)
+    found = reading(capture, frame="frame")
+    assert (frame_time(found), rows(found, "kernel", "count")) == ((1, 500_000), {BLUR: 1})
+
+
+def test_a_range_that_was_never_closed_does_not_swallow_the_frames_after_it(reading):
+    capture = Capture().range("frame", 0, None).range("frame", 100, 200).range("frame", 200, 300)
+    assert frame_time(reading(capture, frame="frame")) == (2, 200_000)
+
+
+def test_frames_of_two_threads_all_count_and_are_kept_or_left_out_whole(reading):
+    capture = Capture().range("frame", 0, 1000).range("frame", 1000, 2000)
+    capture.range("frame", 100, 900, thread=2).range("frame", 1100, None, thread=2)
+    for called, thread in (500, 1), (600, 2), (1500, 1), (1600, 2):
+        capture.kernel(MANGLED_BLUR, called, called + 30, called // 100, thread=thread)
+    found = reading(capture, frame="frame", skip=1)
+    assert frame_time(found) == (2, 1_800_000)
+    assert rows(found, "kernel", "count", "total_ns") == {BLUR: (2, 21_000)}
+
+
+def test_a_frame_lasts_until_the_gpu_work_that_it_launched_has_ended(reading):
+    capture = Capture().range("enqueue", 0, 100).kernel(MANGLED_BLUR, 10, 50, 1750)
+    capture.kernel(MANGLED_SOBEL, 20, 50, 4000, thread=2).copy(DTOH, 150, 1800, 900)
+    found = reading(capture, frame="enqueue")
+    assert frame_time(found) == (1, 1_800_000)
+    assert rows(found, "nvtx", "total_ns") == {"enqueue": 100_000}
+
+
+@pytest.mark.parametrize("frames", [3, 9])
+def test_the_wait_for_earlier_frames_is_not_counted_again(reading, frames):
+    capture = Capture()
+    for number in range(frames):
+        capture.range("enqueue", 100 * number, 100 * number + 90)
+        capture.kernel(MANGLED_BLUR, 100 * number + 10, 50 + 2000 * number, 2000)
+    found = reading(capture, frame="enqueue", skip=1)
+    assert rows(found, "total", "count", "min_ns", "max_ns")["frame time"] == (frames - 1, 2e6, 2e6)
+
+
+@pytest.mark.parametrize("marker", ["first", "blur", "sobel", "filter"])
+@pytest.mark.parametrize("skip", [1, 4])
+def test_skip_keeps_whole_frames_wherever_the_marker_comes_in_them(reading, marker, skip):
+    capture = Capture().kernel("tune", 350, 380, 5)
+    for number in range(5):
+        start, duration = 1000 * number, 40 if number < skip else 10
+        capture.kernel("first", start, start + 30, duration).copy(HTOD, start + 100, start + 130, duration)
+        capture.range("filter", start + 190, start + 300)
+        capture.kernel(MANGLED_BLUR, start + 200, start + 230, duration)
+        capture.kernel(MANGLED_SOBEL, start + 400, start + 430, duration)
+    found = reading(capture.copy(DTOH, 6000, 6030, 1), frame=marker, skip=skip)
+    kept = 5 - skip
+    assert frame_time(found)[0] == rows(found, "nvtx", "count")["filter"] == kept
+    assert rows(found, "kernel", "total_ns") == dict.fromkeys(["first", BLUR, SOBEL], kept * 10_000)
+    assert rows(found, "memcpy", "total_ns")["HtoD"] == kept * 10_000
+    assert rows(found, "api", "count")["cudaLaunchKernel"] == 3 * kept
+
+
+@needs_field
+def test_tensorrt_s_enqueue_lasts_as_long_as_its_inference():
+    found = read(FIELD / "nsys/rtx3080_trtexec8_vgg16_nvtx.excerpt.sqlite", frame="ExecutionContext::enqueue")
+    own = rows(found, "nvtx", "count", "total_ns", "gpu_ns")["TensorRT:ExecutionContext::enqueue"]
+    assert own == (100, 11_773_525, 228_107_090)
+    count, total = frame_time(found)
+    assert count == 100
+    assert 228_107_090 < total < 247_300_000  # from the first enqueue to the end of the last kernel
+
+
+@needs_field
+@pytest.mark.parametrize(("side", "frames"), [("a", 10), ("b", 98)])
+def test_a_marker_that_ends_its_frame_gives_the_same_time_in_short_and_long_runs(side, frames):
+    found = read(FIELD / "cases/last" / side / "run1.sqlite", frame="sobel", skip=2)
+    assert frame_time(found)[0] == frames
+    assert rows(found, "kernel", "total_ns")["blur()"] / frames == pytest.approx(1e6, rel=0.005)
