@@ -90,6 +90,21 @@ def test_one_kind_alone_has_the_rows_that_it_has_in_the_whole(source, kind):
     assert alone.gpu_work
 
 
+@pytest.mark.parametrize(
+    ("name", "kinds", "summed"),
+    [
+        ("nsys-kernels.csv", "kernel", True),
+        ("nsys-summaries.csv", "nvtx kernel memcpy memset api", True),
+        ("nsys-trace.csv", "kernel memcpy memset", False),
+        ("nvprof-summary.csv", "kernel graph memcpy memset api", True),
+        ("nvprof-trace.csv", "kernel graph memcpy memset", False),
+    ],
+)
+def test_a_reading_says_which_kinds_its_format_holds(name, kinds, summed):
+    reading = read(PAGES / name, kinds=["kernel"])
+    assert (reading.holds, reading.summed) == ({"total", *kinds.split()}, summed)
+
+
 @sources(*NCU, "nvprof-metrics.csv")
 def test_a_close_look_has_the_same_headline_from_either_tool(source):
     reading = read(source)

@@ -39,6 +39,8 @@ class Reading:
     gpu_work: bool | None = None  # of the whole source; None if it is of a sort that never holds kernels
     device: str | None = None
     findings: tuple[Finding, ...] = ()
+    holds: frozenset[Kind] = frozenset(KINDS)  # the kinds that a file of its format can have, found or not
+    summed: bool = False  # it is a summary: GPU busy is the sum of its rows, and a frame is only its range
 
 
 class Unreadable(Exception):

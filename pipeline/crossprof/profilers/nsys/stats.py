@@ -8,6 +8,7 @@ from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.sheets import Row, Sheet
 from crossprof.profilers.summary import missing_rows, summarised
 from crossprof.profilers.trace import listed
+from crossprof.table import Kind
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 
@@ -28,7 +29,8 @@ def read_trace(sheets: Sequence[Sheet], request: Request) -> Reading:
     rows = [row for sheet in sheets for row in sheet.rows]
     table, gpu_work = listed(_launches(rows), request)
     device = next((row.text("device").rpartition(" (")[0] for row in rows), None)
-    return Reading(table, "nsys", gpu_work=gpu_work, device=device or None)
+    holds = frozenset[Kind](["total", "kernel", "memcpy", "memset"])
+    return Reading(table, "nsys", gpu_work=gpu_work, device=device or None, holds=holds)
 
 
 def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
@@ -40,7 +42,21 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
     holds_kernels = any(sheet.has("instances") and not sheet.has("range") for sheet in sheets)
     gpu_work = any(row["kind"] == "kernel" for row in rows) if holds_kernels else None
     findings = missing_rows(sheet.rows for sheet in sheets)
-    return Reading(summarised(rows, request), "nsys", gpu_work=gpu_work, findings=findings)
+    holds = frozenset[Kind](["total"]).union(*map(_kinds, sheets))
+    table = summarised(rows, request)
+    return Reading(table, "nsys", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
+
+
+def _kinds(sheet: Sheet) -> set[Kind]:
+    """Return the kinds of row that a report covers, whether or not the run had any."""
+    if sheet.has("range"):
+        return {"nvtx"}
+    if sheet.has("num calls"):
+        return {"api"}
+    if sheet.has("category"):  # cuda_api_gpu_sum has the columns of cuda_gpu_sum, but never lacks calls
+        calls = any(row.text("category") == "CUDA_API" for row in sheet.rows)
+        return {"kernel", "memcpy", "memset", "api"} if calls else {"kernel", "memcpy", "memset"}
+    return {"memcpy", "memset"} if sheet.has("operation") else {"kernel"}
 
 
 def _identity(row: Row) -> tuple[str, str] | None:

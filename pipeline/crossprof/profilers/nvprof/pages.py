@@ -11,6 +11,7 @@ from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.sheets import Row, Sheet
 from crossprof.profilers.summary import missing_rows, summarised
 from crossprof.profilers.trace import listed
+from crossprof.table import GPU_KINDS, Kind
 
 _COLUMNS = ("Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name")
 _TEXT_HEADER = re.compile(r"\s*(Type +)?Time\(%\) +Time +Calls +Avg +Min +Max +Name\s*", re.IGNORECASE)
@@ -74,7 +75,9 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
             _statistics(row, *found) for row in groups["gpu"] if (found := operation(row.required("name")))
         ]
     gpu_work = any(row["kind"] == "kernel" for row in rows)
-    return Reading(summarised(rows, request), "nvprof", gpu_work=gpu_work, findings=missing_rows(lists))
+    holds = frozenset[Kind](["total", *GPU_KINDS, *(row["kind"] for row in rows)])
+    table, findings = summarised(rows, request), missing_rows(lists)
+    return Reading(table, "nvprof", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
 
 
 def _statistics(row: Row, kind: str, name: str) -> dict[str, Any]:
@@ -86,7 +89,8 @@ def _statistics(row: Row, kind: str, name: str) -> dict[str, Any]:
 def read_trace(sheets: Sequence[Sheet], request: Request) -> Reading:
     rows = [row for sheet in sheets for row in sheet.rows]
     table, gpu_work = listed(_launches(rows), request)
-    return Reading(table, "nvprof", gpu_work=gpu_work, device=_device(rows))
+    holds = frozenset[Kind](["total", *GPU_KINDS])
+    return Reading(table, "nvprof", gpu_work=gpu_work, device=_device(rows), holds=holds)
 
 
 def _launches(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
