@@ -35,6 +35,16 @@ def lab(tmp_path):
     made.left_as_found()
 
 
+@pytest.fixture
+def local(tmp_path):
+    """A project whose board is this machine. It needs no Docker."""
+    from support.local import LocalLab
+
+    made = LocalLab(tmp_path)
+    yield made
+    made.lock.unlink(missing_ok=True)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker") and not os.environ.get("CI") and not docker_answers():
         pytest.skip("needs Docker")

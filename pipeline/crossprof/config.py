@@ -115,6 +115,7 @@ class App(Section):
     cwd: Deployed = "."
     env: dict[Name, Text] = {}
     files: tuple[Text, ...] = ()
+    tracked: tuple[Text, ...] = ()
     prepare: Annotated[Prepare | None, BeforeValidator(_as_prepare)] = None
     check: Command | None = None
     frame: Text | None = None
@@ -137,6 +138,7 @@ class Variant(Section):
     cmake: dict[Text, Text] = {}
     flags: tuple[Text, ...] = ()
     args: tuple[Text, ...] = ()
+    env: dict[Name, Text] = {}
 
 
 class Build(Section):
@@ -177,6 +179,7 @@ class Matrix(Section):
     defines: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
     flags: tuple[tuple[Text, ...], ...] = ()
     args: tuple[tuple[Text, ...], ...] = ()
+    env: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
 
 
 class Profile(Section):
@@ -223,12 +226,13 @@ class Config(Section):
             )
         return self.boards[name]
 
-    def environment(self, board: str) -> dict[str, str]:
-        """What the user adds to the program's environment on a board."""
-        return {**self.app.env, **self.board(board).env}
+    def environment(self, board: str, variant: Variant | None = None) -> dict[str, str]:
+        """What the user adds to the program's environment on a board. A build's own values come last."""
+        return {**self.app.env, **self.board(board).env, **(variant.env if variant else {})}
 
-    def library_path(self, board: str) -> list[str]:
-        return [folder for folder in self.environment(board).get("LD_LIBRARY_PATH", "").split(":") if folder]
+    def library_path(self, board: str, variant: Variant | None = None) -> list[str]:
+        folders = self.environment(board, variant).get("LD_LIBRARY_PATH", "").split(":")
+        return [folder for folder in folders if folder]
 
 
 class Project(BaseModel):

@@ -1,14 +1,18 @@
-"""What an experiment records about itself. These records are the stored format: add, never rename."""
+"""What an experiment records about itself. These records are the stored format: add, never rename.
+
+A reader ignores the keys that it does not know. A manifest whose meaning depends on a new key must therefore
+carry a higher format number, which `Manifest.oldest_format` decides.
+"""
 
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from crossprof.config import Compare, Profile, Variant
+from crossprof.config import Compare
 from crossprof.findings import Finding, Status
 
-FORMAT = 1
+FORMAT = 2  # the newest that this version reads
 
 CellStatus = Literal[
     "pending",
@@ -34,7 +38,43 @@ EXIT_STATUS: dict[CellStatus, Status] = {
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True, serialize_by_alias=True)
+
+
+# The first release refuses any other key in the next three records. New settings go in `Manifest` or `Cell`.
+
+
+class VariantRecord(Record):
+    """What one build changes. Its `ref` is a whole commit id."""
+
+    ref: str | None = None
+    defines: dict[str, str] = {}
+    cmake: dict[str, str] = {}
+    flags: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class ProfileRecord(Record):
+    """The settings under [profile]."""
+
+    profiler: str = "auto"
+    args: tuple[str, ...] = ()
+    root: bool | None = None
+    rounds: int | None = None
+    delay: float | None = None
+    trigger: str | None = None
+    duration: float | None = None
+    report_timeout: float = 300
+    kernels: tuple[str, ...] = ()
+    launches: int = 3
+
+
+class CompareRecord(Record):
+    """The settings under [compare]."""
+
+    threshold: float = 3
+    thresholds: dict[str, float] = {}
+    ignore: tuple[str, ...] = ()
 
 
 class BoardRecord(Record):
@@ -50,6 +90,7 @@ class BoardRecord(Record):
     profiler: str | None = None
     profiler_version: str | None = None
     counters: bool = False  # kernels were replayed for metrics, so their durations are not a trace's
+    state: str | None = None  # a hash of its packages and libraries
 
 
 class BuildRecord(Record):
@@ -108,10 +149,12 @@ class Cell(Record):
     built: BuildRecord | None = None
     command: tuple[str, ...] = ()  # the profiler's whole command line
     inputs: dict[str, str] = {}  # data files and the outputs of `prepare`: path to SHA-256
+    tracked: str | None = None  # a hash of the `tracked` files among the inputs, if there are any
+    env: dict[str, str] | None = None  # the user's variables: name to salted hash. None if not recorded
 
 
 class Manifest(Record):
-    format: int = FORMAT
+    format: int = 1
     id: str
     created: datetime
     version: str  # of crossprof
@@ -124,12 +167,45 @@ class Manifest(Record):
     program: tuple[str, ...]
     frame: str | None = None
     skip: int = 0
-    settings: str = ""  # a hash of [app], whose `env` may hold secrets; by it --resume sees a change
-    profile: Profile = Profile()
+    settings: str = ""  # a hash of [app], which only the first release wrote
+    salt: str = ""  # of the hashes in each cell's `env`
+    profile: ProfileRecord = ProfileRecord()
     allowed: tuple[str, ...] = ()  # the verifier's errors that the user overruled
-    compare: Compare = Compare()
+    compare_record: CompareRecord = Field(default=CompareRecord(), alias="compare")
     boards: dict[str, BoardRecord]
-    builds: dict[str, Variant]  # the first is the baseline
+    builds: dict[str, VariantRecord]
+    baselines: dict[str, str] = {}  # each candidate's baseline. If empty, the first build is everyone's
     cells: tuple[Cell, ...]
     rounds: tuple[Round, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def compare(self) -> Compare:
+        """The settings by which this experiment was judged."""
+        return Compare.model_construct(**self.compare_record.model_dump())
+
+    def groups(self) -> list[list[str]]:
+        """The builds that are compared with each other. Each group starts with its baseline."""
+        if not self.baselines:
+            return [list(self.builds)]
+        groups = {name: [name] for name in self.builds if name not in self.baselines}
+        for candidate, baseline in self.baselines.items():
+            groups[baseline].append(candidate)
+        return list(groups.values())
+
+    def oldest_format(self) -> int:
+        """The lowest format whose readers understand this. Format 1 sets every build against the first."""
+        return 1 if len(self.groups()) == 1 else 2
+
+
+def differing_env(first: Manifest, first_cell: Cell, second: Manifest, second_cell: Cell) -> list[str]:
+    """The names of the variables that are known to differ between two cells.
+
+    Values can be compared only under one salt. An experiment inherits the salt of the last in its store.
+    """
+    one, other = first_cell.env, second_cell.env
+    if one is None or other is None:
+        return []
+    if first.salt != second.salt:
+        return sorted(one.keys() ^ other.keys())
+    return sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))

@@ -130,7 +130,7 @@ DAMAGE = {
     "half of each table": lambda folder: [
         rewrite(p, lambda data: data[:500]) for p in folder.rglob("*.parquet")
     ],
-    "newer": lambda folder: (folder / "manifest.json").write_text('{"format": 2}'),
+    "newer": lambda folder: (folder / "manifest.json").write_text('{"format": 99}'),
 }
 
 

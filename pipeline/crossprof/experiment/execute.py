@@ -43,7 +43,7 @@ def execute(
             settings, tell = project.config.board(name), _about(name, notify)
             try:
                 link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
-                stations[name] = station = open_station(name, link, settings, manifest.profile, tell)
+                stations[name] = station = open_station(name, link, settings, project.config.profile, tell)
                 _check_same_board(manifest.boards[name], station.record)
             except BoardError as error:
                 stations[name] = error

@@ -108,7 +108,7 @@ class Visit:
 
     def _profile_settings(self, scratch: Path) -> Profile:
         """A close look that names no kernels takes the hottest of each build's trace."""
-        settings, tracer = self._journal.plan.profile, self._station.tracer
+        settings, tracer = self._project.config.profile, self._station.tracer
         if tracer:
             self._journal.notify(
                 Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels")

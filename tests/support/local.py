@@ -1,0 +1,135 @@
+"""A user's project whose board is this machine, with a scripted nsys and nvidia-smi. It needs no Docker.
+
+It works as `Lab` does. What that keeps in the board's /tmp is in `notes` here, and in `$NOTES` for programs.
+"""
+
+import io
+import os
+import secrets
+import sys
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from crossprof.board.local import LocalLink
+from support import dress
+from support.cli import Ran
+from support.data import ROOT
+from support.lab import NSYS_START, PATIENCE_S, Lab
+
+MACHINE_LOCK = "/tmp/crossprof.lock"
+
+_NVIDIA_SMI = """#!/bin/sh
+case $1 in
+'') echo '| NVIDIA-SMI 580.65.06   Driver Version: 580.65.06   CUDA Version: 13.0 |' ;;
+--query-gpu=uuid*) echo 'GPU-0a1b2c3d-0000, 580.65.06, NVIDIA GeForce RTX 4090' ;;
+--query-gpu=compute_cap) echo 8.9 ;;
+esac
+"""
+_PROGRAM_START = """#!/bin/sh
+NOTES='%s'
+echo "$*" >>"$NOTES/runs"
+run=$(wc -l <"$NOTES/runs")
+launch() { [ -z "${CAPTURE-}" ] || cp "$NOTES/captures/$1-$((run %% 5)).sqlite" "$CAPTURE"; }
+pause() { : >"$NOTES/paused"; until [ -e "$NOTES/go" ]; do sleep 0.05; done; }
+interrupt() { kill -"${1-INT}" "$(cat "$NOTES/pid")"; sleep 60; }
+"""
+
+
+def own_lock(path):
+    """A patch that gives the local board a lock of its own, so that tests do not wait for each other.
+
+    The path is as long as the real one, because the job script travels in an archive that states its size.
+    """
+    run = LocalLink.run
+
+    def redirected(self, script, *, stdin=b"", **options):
+        if isinstance(stdin, bytes):
+            stdin = stdin.replace(MACHINE_LOCK.encode(), str(path).encode())
+        return run(self, script.replace(MACHINE_LOCK, str(path)), stdin=stdin, **options)
+
+    return mock.patch.object(LocalLink, "run", redirected)
+
+
+class LocalLab(Lab):
+    def __init__(self, path):
+        self.notes, self.tools, self.workdir = path / "notes", path / "tools/bin", path / "board"
+        self.lock = Path(f"/tmp/{secrets.token_hex(5)[:9]}.lock")
+        for folder in (self.notes, self.tools, self.workdir):
+            folder.mkdir(parents=True)
+        self.tool("nvidia-smi", _NVIDIA_SMI).tool("QdstrmImporter", "#!/bin/sh\n")
+        env = {"PATH": f"{self.tools}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(path / "cache")}
+        super().__init__(path, SimpleNamespace(env=env, far_host="local"))
+        (self.path / "bin/captures").rename(self.notes / "captures")
+        self.configure(board={"workdir": str(self.workdir), "cool_below": 1000})
+
+    def tool(self, name, script):
+        (self.tools / name).write_text(script)
+        (self.tools / name).chmod(0o755)
+        return self
+
+    def script(self, body):
+        """The text of a program. Beside `launch` and `pause`, `interrupt [SIGNAL]` signals crossprof."""
+        return f"{_PROGRAM_START % self.notes}{body}\n"
+
+    def program(self, body):
+        return self.write({"bin/app": self.script(body)})
+
+    def profiler(self, body='"$@"'):
+        """Its version is above that of any real nsys on this machine, so that it is the one chosen."""
+        return self.tool("nsys", dress.profiler("nsys", "2099.1.1", NSYS_START + body))
+
+    def compiled(self, command):
+        """Build with this shell command and the host's compiler, in place of shipping the folder bin."""
+        build = {"prebuilt": None, "toolchain": "host", "command": ["sh", "-c", command]}
+        return self.configure(build=build)
+
+    @contextmanager
+    def start(self, *arguments, patch="", format="json"):
+        """Run crossprof in a process of its own."""
+        prelude = (
+            f"import os, pathlib, sys; sys.path.append({str(ROOT / 'tests')!r})\n"
+            f"from support.local import own_lock; own_lock({str(self.lock)!r}).start()\n"
+            f"pathlib.Path({str(self.notes / 'pid')!r}).write_text(str(os.getpid()))\n"
+        )
+        with super().start(*arguments, patch=prelude + patch, format=format) as running:
+            yield running
+
+    def run(self, *arguments, timeout=PATIENCE_S, patch="", format="json"):
+        """Run crossprof in this process, which saves its imports, unless it is patched or other code."""
+        if patch or "PYTHONPATH" in self.env:
+            return super().run(*arguments, timeout=timeout, patch=patch, format=format)
+        from crossprof.cli import main
+
+        (self.notes / "pid").write_text(str(os.getpid()))
+        stdout, stderr, status = io.StringIO(), io.StringIO(), 0
+        with (
+            own_lock(self.lock),
+            chdir(self.path),
+            mock.patch.dict(os.environ, {"COLUMNS": "80", **self.env}),
+            mock.patch.object(
+                sys, "argv", ["crossprof", *map(str, arguments), "--format", format, "--debug"]
+            ),
+            redirect_stdout(stdout),
+            redirect_stderr(stderr),
+        ):
+            try:
+                main()
+            except SystemExit as exit:
+                status = exit.code
+        return Ran(status, stdout.getvalue(), stderr.getvalue())
+
+    def noted(self, name):
+        """The lines that programs have written to $NOTES/name."""
+        path = self.notes / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def runs(self):
+        return self.noted("runs")
+
+    def paused(self):
+        return (self.notes / "paused").exists()
+
+    def go(self):
+        (self.notes / "go").touch()
