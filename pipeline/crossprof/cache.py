@@ -22,7 +22,6 @@ from crossprof.resources import cache_folder
 
 LOCK_WAIT_S = 4 * 3600  # The holder may be in the middle of a long build.
 IN_USE_S = 3600  # An entry that was used this recently is never trimmed, since a process may be reading it.
-SALT = "salt.json"
 _KEY_LENGTH = 20
 
 
@@ -54,7 +53,7 @@ def _encoded(parts: object) -> bytes:
 
 
 def _salt() -> str:
-    path = cache_folder() / SALT
+    path = cache_folder() / "salt.json"
     if not read(path):
         with locked(path):
             if not read(path):
@@ -132,17 +131,20 @@ class Usage:
     size: int
 
 
-def surplus(entries: Iterable[Usage], limit: int, keep: Collection[str] = ()) -> list[Usage]:
+def surplus(
+    entries: Iterable[Usage], limit: int, keep: Collection[str] = (), *, spare_recent: bool = True
+) -> list[Usage]:
     """Choose the least recently used entries to remove, so that the sizes of the rest fit the limit.
 
-    Those named in `keep`, and those that may be in use, count towards the limit but are never chosen.
+    Those named in `keep`, and recent ones, which may be in use, count towards the limit but are never chosen.
     """
     oldest_first = sorted(entries, key=lambda each: each.last_used)
     excess = sum(each.size for each in oldest_first) - limit
     in_use_since = time.time() - IN_USE_S
     chosen = []
     for each in oldest_first:
-        if excess > 0 and each.name not in keep and each.last_used < in_use_since:
+        spared = each.name in keep or (spare_recent and each.last_used >= in_use_since)
+        if excess > 0 and not spared:
             chosen.append(each)
             excess -= each.size
     return chosen

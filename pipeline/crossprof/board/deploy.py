@@ -1,10 +1,9 @@
 """Puts builds on a board, sending only the contents that it does not have yet."""
 
-import hashlib
 import io
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from shlex import quote
@@ -12,15 +11,16 @@ from typing import Self
 
 from rich.filesize import decimal
 
-from crossprof.board import workdir
+from crossprof import cache
+from crossprof.board import content_store
 from crossprof.board.hold import Hold
 from crossprof.board.jobs import exports
 from crossprof.events import Notify, Progress
 from crossprof.findings import BoardError
 
 HEADROOM_BYTES = 200_000_000  # for the profiler's reports
-_PIECE_BYTES = 32 * 2**20  # a larger file goes in pieces, which survive a cut
-_INCOMPLETE = 3
+PIECE_BYTES = 32 * 2**20  # a larger file goes in pieces, which survive a cut
+_ATTEMPTS = 2  # the second is for an unfinished upload that the board has damaged
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,8 @@ class File:
 
     @classmethod
     def at(cls, source: Path) -> Self:
-        with source.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
         stat = source.stat()
-        return cls(source, digest, stat.st_size, bool(stat.st_mode & 0o100))
+        return cls(source, cache.file_hash(source), stat.st_size, bool(stat.st_mode & 0o100))
 
 
 @dataclass(frozen=True)
@@ -65,47 +63,51 @@ class Layout:
 
 
 def deploy(hold: Hold, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
-    """Replace the project's folder on the board with these layouts."""
+    """Replace the project's folder on the board with these layouts, made from checked contents."""
     files = {file.sha256: file for layout in layouts for file in layout.files.values()}
-    script = "\n".join(_layout_script(hold.workdir, project, files.values(), layouts)).encode(
-        errors="surrogateescape"
-    )
+    contents = [content_store.contents_path(sha256) for sha256 in files]
+    used = content_store.mark_used([*contents, str(project.relative_to(hold.workdir))])
+    lay_out = content_store.if_intact(files, [*_layout_lines(layouts), used])
+    copied_bytes = sum(file.size for layout in layouts for file in layout.files.values())
+
+    def missing_in(output: str) -> dict[File, int]:
+        received = content_store.read_missing(output)
+        return {files[sha256]: min(have, files[sha256].size) for sha256, have in received.items()}
 
     def attempt() -> None:
-        done = hold.link.run("sh -s", stdin=script, timeout=1800)
-        if done.status == _INCOMPLETE:
-            free_kb, *lines = done.stdout.splitlines()
-            missing = {files[digest]: int(have) for digest, have in map(str.split, lines)}
-            _check_space(hold, int(free_kb) * 1024, _bytes_left(missing) + _copied_bytes(layouts))
-            _upload(hold, missing, notify)
-            done = hold.link.run("sh -s", stdin=script, timeout=1800)
-        workdir.checked(done, hold.workdir)
+        survey = f"discard {quote(str(project))}; missing {' '.join(files)}; echo --; inventory"
+        lacking, _, inventory = content_store.call(hold, survey).stdout.partition("--\n")
+        missing = missing_in(lacking)
+        content_store.make_room(
+            hold,
+            content_store.read_inventory(inventory),
+            keep={*contents, *(f"{path}.part" for path in contents)},
+            needed=_bytes_left(missing) + copied_bytes + HEADROOM_BYTES,
+        )
+        for _attempt in range(_ATTEMPTS):
+            if missing:
+                _upload(hold, missing, notify)
+            if not (missing := missing_in(content_store.call(hold, lay_out).stdout)):
+                return
+            for file in missing:
+                if not file.source.is_file() or cache.file_hash(file.source) != file.sha256:
+                    raise _changed(file.source)
+        message = f"The board damaged {next(iter(missing)).source} each time that it was sent."
+        raise BoardError("upload-damaged", message, "Check its disk, in `dmesg`.", stage="deploy")
 
     hold.persist(attempt)
 
 
-def _copied_bytes(layouts: Sequence[Layout]) -> int:
-    return HEADROOM_BYTES + sum(file.size for layout in layouts for file in layout.files.values())
+def _changed(source: Path) -> BoardError:
+    message = f"{source} changed before it could be sent."
+    return BoardError("upload-damaged", message, "Run the command again.", stage="deploy")
 
 
 def _bytes_left(missing: Mapping[File, int]) -> int:
     return sum(file.size - have for file, have in missing.items())
 
 
-def _layout_script(
-    root: PurePosixPath, project: PurePosixPath, files: Iterable[File], layouts: Sequence[Layout]
-) -> Iterator[str]:
-    """Lays the builds out or, if it cannot yet, prints the free space and the missing contents."""
-    yield f"""
-        set -e; cd {quote(str(root))}; mkdir -p blobs
-        chmod -R u+w {quote(str(project))} 2>/dev/null || true; rm -rf {quote(str(project))}
-        free=$(df -Pk . | awk 'NR == 2 {{ print $4 }}'); echo "$free"
-        ready=$((free >= {_copied_bytes(layouts) // 1024}))
-        need() {{ [ -f "blobs/$1" ] || {{ ready=0; echo "$1 $(received "$1")"; }}; }}
-        received() {{ stat -c %s "blobs/$1.part" 2>/dev/null || echo 0; }}
-        put() {{ cp --reflink=auto "blobs/$1" "$3"; chmod "$2" "$3"; }}"""
-    yield from (f"need {file.sha256}" for file in files)
-    yield f'[ "$ready" = 1 ] || exit {_INCOMPLETE}'
+def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
     for layout in layouts:
         folder, cwd = layout.folder, layout.folder / layout.cwd
         parents = {cwd, folder} | {(folder / path).parent for path in (*layout.files, *layout.links)}
@@ -118,31 +120,10 @@ def _layout_script(
         yield f"(umask 077; printf %s {quote(launcher)} >{quote(str(layout.launcher))})"
 
 
-def _check_space(hold: Hold, free: int, needed: int) -> None:
-    if free < needed:
-        raise BoardError(
-            "disk-full",
-            f"{hold.workdir} has {decimal(free)} free, and this needs {decimal(needed)}.",
-            "Run `crossprof clean`, or set the board's `workdir` to a folder on a larger disk.",
-            stage="deploy",
-        )
-
-
 def _upload(hold: Hold, missing: Mapping[File, int], notify: Notify) -> None:
-    """Each piece is appended to NAME.part, which takes its name once its hash is right."""
     total, sent = _bytes_left(missing), 0
     message = f"sending {len(missing)} {'file' if len(missing) == 1 else 'files'}, {decimal(total)}"
     notify(Progress("deploy", message))
-    script = f"""
-        set -e; cd {quote(str(hold.workdir))}/blobs
-        rm -rf incoming; mkdir incoming; tar -xzmf - -C incoming
-        for piece in incoming/*; do
-            name=${{piece#*/}}; name=${{name%.*}}
-            cat "$piece" >>"$name.part"; rm "$piece"
-            [ "${{piece##*.}}" = last ] || continue
-            if echo "$name  $name.part" | sha256sum -c --status; then mv "$name.part" "$name"
-            else rm "$name.part"; echo "$name"; fi
-        done"""
     for batch in _batches(missing):
         with tempfile.TemporaryFile() as stream:
             with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as archive:
@@ -151,25 +132,24 @@ def _upload(hold: Hold, missing: Mapping[File, int], notify: Notify) -> None:
                     entry.size = len(content)
                     archive.addfile(entry, io.BytesIO(content))
             stream.seek(0)
-            done = workdir.checked(hold.link.run(script, stdin=stream, timeout=300), hold.workdir)
-        if damaged := [str(file.source) for file in missing if file.sha256 in done.stdout]:
-            message = f"{', '.join(damaged)} changed while it was being sent."
-            raise BoardError("upload-damaged", message, "Run the command again.", stage="deploy")
+            content_store.call(hold, "receive", stdin=stream, timeout=300)
         sent += sum(map(len, batch.values()))
-        if total > _PIECE_BYTES:
+        if total > PIECE_BYTES:
             notify(Progress("deploy", message, done=sent, total=total))
 
 
 def _batches(missing: Mapping[File, int]) -> Iterator[dict[str, bytes]]:
-    """Many small files, or a piece of a large one, at a time."""
+    """Yield many small files, or a piece of a large one, under the names that `receive` expects."""
     batch: dict[str, bytes] = {}
-    room = _PIECE_BYTES
+    room = PIECE_BYTES
     for file, have in missing.items():
+        if not file.source.is_file():
+            raise _changed(file.source)
         with file.source.open("rb") as stream:
-            stream.seek(have)
+            offset = stream.seek(have)
             while len(piece := stream.read(room)) == room:
-                yield {**batch, f"{file.sha256}.more": piece}
-                batch, room = {}, _PIECE_BYTES
-            batch[f"{file.sha256}.last"] = piece
+                yield {**batch, f"{file.sha256}.{offset}.more": piece}
+                batch, room, offset = {}, PIECE_BYTES, stream.tell()
+            batch[f"{file.sha256}.{offset}.last" if offset else f"whole/{file.sha256}"] = piece
             room -= len(piece)
     yield batch

@@ -1,10 +1,11 @@
 """crossprof's folder on a board. It bears a mark, and nothing without the mark is written to or removed.
 
-blobs/      uploads, named by their SHA-256
+store/      uploads and the outputs of `prepare`, as store.sh describes
 deployed/   each project's builds, as last laid out
-prepared/   the cached outputs of `prepare`
 holds/      the job script and its jobs, while a board is held
 home/ tmp/  HOME and TMPDIR for programs and profilers
+
+The first release may share the folder. It keeps its own caches in blobs/ and prepared/, which we never read.
 """
 
 from pathlib import PurePosixPath
@@ -45,7 +46,7 @@ def prune(link: Link, workdir: PurePosixPath, hold: PurePosixPath) -> int:
     """Remove all but the present hold, and return the bytes freed."""
     script = f"""
         cd {quote(str(workdir))} && [ -e {MARK} ] || exit
-        set -- blobs deployed prepared home
+        set -- store blobs deployed prepared home
         for old in holds/*; do [ "$old" = holds/{hold.name} ] || set -- "$@" "$old"; done
         du -skc "$@" 2>/dev/null | tail -n 1 | cut -f 1
         chmod -R u+w "$@" 2>/dev/null

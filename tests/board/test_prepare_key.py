@@ -1,0 +1,88 @@
+"""Which changes make `prepare` run again, and which keep two builds from sharing its outputs."""
+
+from pathlib import PurePosixPath
+
+import pytest
+
+from crossprof.board.deploy import File, Layout
+from crossprof.board.prepare_key import keys
+from crossprof.config import Prepare
+
+ELF = "\x7fELF"
+FILES = {
+    "app": ELF,
+    "lib/libnet.so.1": ELF,
+    "make.sh": "#!/bin/sh",
+    "tools/export.py": "",
+    "model/net v1.onnx": "",
+    "model/net.onnx": "",
+    "calibration/1.jpg": "",
+    "declared": "",
+}
+LINKS = {"current": "model/net.onnx", "models": "model", "lib/libnet.so": "libnet.so.1"}
+
+
+@pytest.fixture
+def keys_of(tmp_path):
+    def make(run, *, edited=None, inputs=("declared",), cwd=".", env=None, links=LINKS, place="0", **more):
+        files = {}
+        for number, (name, content) in enumerate(FILES.items()):
+            (tmp_path / str(number)).write_text(content + ("edited" if name == edited else ""))
+            files[name] = File.at(tmp_path / str(number))
+        env = {"LD_LIBRARY_PATH": f"/work/{place}/lib:/opt/lib", **(env or {})}
+        layout = Layout(PurePosixPath("/work", place), files, links, cwd, env)
+        return keys(Prepare(run=run, inputs=inputs, outputs=["engine"], **more), layout)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("run", "settings", "counted"),
+    [
+        (["trtexec"], {}, []),
+        (["./make.sh"], {"cwd": "run"}, ["make.sh"]),
+        (["python3", "tools/export.py"], {}, ["tools/export.py"]),
+        (["trtexec", "--onnx=../model/net.onnx"], {"cwd": "run"}, ["model/net.onnx"]),
+        (["trtexec", "--onnx=model/net v1.onnx"], {}, ["model/net v1.onnx"]),
+        (["sh", "-c", "cat 'model/net v1.onnx' <./make.sh >engine"], {}, ["make.sh", "model/net v1.onnx"]),
+        (["sh", "-c", "calibrate calibration/*.jpg"], {}, ["calibration/1.jpg"]),
+        (["calibrate", "calibration/"], {}, ["calibration/1.jpg"]),
+        (["trtexec", "current"], {}, ["model/net.onnx"]),
+        (["trtexec", "models/net.onnx"], {}, ["model/net.onnx"]),
+        (["trtexec"], {"env": {"MODEL": "model/net.onnx"}}, ["model/net.onnx"]),
+        (["./app", "--make"], {}, ["app", "lib/libnet.so.1"]),
+        (["trtexec", "--plugins=lib/libnet.so"], {}, ["app", "lib/libnet.so.1"]),
+        (["trtexec"], {"inputs": ()}, list(FILES)[3:-1]),
+    ],
+)
+def test_the_key_holds_the_files_that_are_declared_run_or_named(keys_of, run, settings, counted):
+    before = keys_of(run, **settings)
+    after = {name: keys_of(run, edited=name, **settings) for name in FILES}
+    expected = [*counted, "declared"]
+    assert [name for name in FILES if after[name].caching != before.caching] == expected
+    unshared = [name for name in expected if FILES[name] != ELF]
+    assert [name for name in FILES if after[name].sharing != before.sharing] == unshared
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"run": ["trtexec", "current", "--fp16"]},
+        {"cwd": "model/.."},
+        {"env": {"MODE": "a"}},
+        {"env": {"LD_LIBRARY_PATH": "/work/0/lib:/opt/other"}},
+        {"links": {**LINKS, "current": "model/net v1.onnx"}},
+    ],
+)
+def test_the_key_holds_the_command_and_its_surroundings(keys_of, change):
+    settings = {"run": ["trtexec", "current"], "inputs": ["model"]}
+    before, after = keys_of(**settings), keys_of(**settings | change)
+    assert before.caching != after.caching and before.sharing != after.sharing
+
+
+def test_the_key_does_not_hold_a_builds_place_or_its_time_limit(keys_of):
+    assert keys_of(["./app"]) == keys_of(["./app"], place="1", timeout=5)
+
+
+def test_links_that_form_a_loop_are_followed_only_so_far(keys_of):
+    assert keys_of(["cat", "a/x"], links={"a": "b", "b": "a/c"}).sharing
