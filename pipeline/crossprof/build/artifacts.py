@@ -1,8 +1,9 @@
 """Finished builds, kept in the store under their keys."""
 
-import hashlib
+import json
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,13 @@ from dataclasses import dataclass
 from errno import EDQUOT, ENOSPC
 from pathlib import Path
 
-from pydantic import ValidationError
-
+from crossprof import cache
 from crossprof.findings import Finding, UsageError
 from crossprof.manifest import BuildRecord, Record
 
+LIMIT_BYTES = 5 * 10**9
 _FILES, _LOG, _RECORD = "files", "build.log", "build.json"
+_SHAPE = "shape.json"  # It is a file of its own because the first release refuses new keys in the record.
 _ABANDONED_SECONDS = 86_400  # the longest that a build may take
 
 
@@ -33,23 +35,37 @@ class _Stored(Record):
 
 
 def load(store: Path, key: str) -> Artifact | None:
-    """A finished build, unless it has been pruned or damaged."""
+    """Return a finished build, unless it has been removed or its files, links or modes have changed."""
     place = store / "builds" / key
+    cache.mark_used(place)
     try:
         stored = _Stored.model_validate_json((place / _RECORD).read_bytes())
         whole = hashes(place / _FILES) == stored.record.files
-    except (OSError, ValidationError):
+        if (place / _SHAPE).exists():  # The first release wrote none.
+            whole = whole and json.loads((place / _SHAPE).read_bytes()) == _shape(place / _FILES)
+    except (OSError, ValueError):
         return None
     return Artifact(place / _FILES, stored.record, stored.findings, place / _LOG) if whole else None
 
 
 def hashes(folder: Path) -> dict[str, str]:
-    found = {}
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as stream:
-                found[str(path.relative_to(folder))] = hashlib.file_digest(stream, "sha256").hexdigest()
-    return found
+    """Return the SHA-256 of each file in a folder."""
+    return {
+        str(path.relative_to(folder)): cache.file_hash(path)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not path.is_symlink()
+    }
+
+
+def _shape(folder: Path) -> dict[str, str]:
+    """Return what hashes leave out: where each link leads, and which files may be run."""
+    shape = {}
+    for path in folder.rglob("*"):
+        if path.is_symlink():
+            shape[str(path.relative_to(folder))] = f"link to {path.readlink()}"
+        elif path.is_file() and path.stat().st_mode & stat.S_IXUSR:
+            shape[str(path.relative_to(folder))] = "executable"
+    return shape
 
 
 class Draft:
@@ -65,7 +81,8 @@ class Draft:
     def finish(self, record: BuildRecord, findings: Sequence[Finding]) -> Artifact:
         stored = _Stored(record=record, findings=tuple(findings))
         (self._place / _RECORD).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
-        shutil.rmtree(self._final, ignore_errors=True)
+        (self._place / _SHAPE).write_text(json.dumps(_shape(self.folder)), encoding="utf-8")
+        cache.remove(self._final)
         self._place.rename(self._final)
         return Artifact(self._final / _FILES, record, stored.findings, self._final / _LOG)
 
@@ -93,15 +110,25 @@ def draft(store: Path, key: str) -> Iterator[Draft]:
 
 
 def prune(store: Path, keep: Collection[str]) -> int:
-    """Remove every other build, and the logs of failed ones. Returns the bytes freed."""
+    """Remove every other build, and the logs of failed ones. Return the bytes freed."""
     freed = 0
-    for place in (store / "builds").glob("*"):
-        under_way = place.name.startswith(".") and place.stat().st_mtime > time.time() - _ABANDONED_SECONDS
-        if place.name in keep or under_way:
-            continue
-        freed += sum(path.lstat().st_size for path in (place, *place.rglob("*")) if not path.is_dir())
-        if place.is_dir() and not place.is_symlink():
-            shutil.rmtree(place)
-        else:
-            place.unlink()
+    for place in _removable(store):
+        if place.name not in keep:
+            freed += cache.size(place)
+            cache.remove(place)
     return freed
+
+
+def trim(store: Path, keep: Collection[str], limit: int = LIMIT_BYTES) -> int:
+    """Remove the least recently used other builds and logs, down to a limit. Return the bytes freed."""
+    return cache.trim(_removable(store), limit, {store / "builds" / key for key in keep})
+
+
+def _removable(store: Path) -> list[Path]:
+    """List all that is in builds/ but the drafts that may still be under way."""
+    abandoned_before = time.time() - _ABANDONED_SECONDS
+    return [
+        place
+        for place in (store / "builds").glob("*")
+        if not place.name.startswith(".") or place.lstat().st_mtime < abandoned_before
+    ]

@@ -1,12 +1,12 @@
-"""Removes what experiments leave behind and can make again. Each function says what it did."""
+"""Removes what experiments leave behind and can make again: by itself past a limit, or all for `clean`."""
 
-import shutil
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rich.filesize import decimal
 
-from crossprof import config
+from crossprof import cache, config
 from crossprof.board import workdir
 from crossprof.board.connect import connect
 from crossprof.board.hold import Hold
@@ -14,9 +14,49 @@ from crossprof.board.probe import survey
 from crossprof.build import artifacts
 from crossprof.engine import Engine
 from crossprof.events import Notify
-from crossprof.findings import BuildError
+from crossprof.findings import BuildError, Failure
 from crossprof.resources import cache_folder
 from crossprof.store import Store
+
+# These are folders of the user's cache. Builds trim their own workspaces and copies of boards.
+LIMIT_BYTES = {
+    "packages": 5 * 10**9,
+    "snapshots": 5 * 10**9,
+    "conda-index": 500 * 10**6,
+    "digests": 100 * 10**6,
+    "profilers": 10 * 10**6,
+    "proofs": 10 * 10**6,
+}
+LOCK_LIFE_S = 30 * 86_400
+
+
+def trim_caches(store: Store, builds_limit: int = artifacts.LIMIT_BYTES) -> None:
+    """Bring the caches on this machine within their limits. A cache that cannot be trimmed fails nothing."""
+    with suppress(OSError, Failure):
+        if cache.size(store.folder / "builds") > builds_limit:  # Only then are the manifests worth reading.
+            artifacts.trim(store.folder, _needed_builds(store), builds_limit)
+    for kind, limit in LIMIT_BYTES.items():
+        with suppress(OSError):
+            entries = (path for path in (cache_folder() / kind).iterdir() if path.suffix != ".lock")
+            cache.trim(entries, limit)
+    for lock in cache_folder().glob("*/*.lock"):
+        with suppress(OSError, cache.Busy):
+            if lock.stat().st_mtime < time.time() - LOCK_LIFE_S:
+                with cache.locked(lock, timeout=0):
+                    lock.unlink()
+
+
+def _needed_builds(store: Store) -> set[str]:
+    """Return the keys of the builds that `--resume` or `--against latest` may ask for."""
+    keys: set[str] = set()
+    boards_seen: set[str] = set()
+    for manifest in (experiment.heading for experiment in store.newest_first()):
+        measured = [cell for cell in manifest.cells if cell.status == "ok" and cell.built]
+        latest = [cell for cell in measured if cell.board not in boards_seen]
+        boards_seen |= {cell.board for cell in measured}
+        resumable = not manifest.finished or any(cell.status == "board-failed" for cell in manifest.cells)
+        keys |= {cell.built.key for cell in (manifest.cells if resumable else latest) if cell.built}
+    return keys
 
 
 def prune_store(store: Store, keep: int) -> str:
@@ -32,7 +72,7 @@ def prune_store(store: Store, keep: int) -> str:
 
 
 def prune_engine(project: config.Project, *, everything: bool) -> str:
-    downloads = f", and {decimal(_remove(cache_folder()))} of downloads" if everything else ""
+    downloads = f", and {decimal(_empty_cache())} of downloads" if everything else ""
     try:
         engine = Engine.connect()
     except BuildError:
@@ -54,9 +94,14 @@ def prune_board(settings: config.Board, notify: Notify) -> str:
             hold.release()
 
 
+def _empty_cache() -> int:
+    """Remove the cache's folders. The salt stays, since `--resume` compares digests made with it."""
+    return sum(map(_remove, list(cache_folder().glob("*"))))
+
+
 def _remove(folder: Path) -> int:
     if folder.is_symlink() or not folder.is_dir():
         return 0
-    size = sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
-    shutil.rmtree(folder)
+    size = cache.size(folder)
+    cache.remove(folder)
     return size
