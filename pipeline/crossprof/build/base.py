@@ -19,6 +19,7 @@ DEBIAN = "debian:12"
 BOOTSTRAPPED = f"{LABEL}.bootstrapped"  # a label, which every image built on such a base inherits
 MIRROR_VARIABLE = "CROSSPROF_DEBIAN_MIRROR"
 DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+DEADLINE_SECONDS = 1800  # for each run of apt, and for installing what it fetched
 
 _CODENAMES = {"11": "bullseye", "12": "bookworm", "13": "trixie"}
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -75,9 +76,8 @@ def _bootstrap(engine: Engine, release: str) -> Image:
     said: list[str] = []
     try:
         with tempfile.TemporaryFile() as root:
-            if engine.run(
-                seed_image.id, ["sh", "-c", script, "sh", source], stdout=root, on_line=said.append
-            ):
+            install = ["timeout", "--verbose", f"{DEADLINE_SECONDS}s", "sh", "-c", script, "sh", source]
+            if engine.run(seed_image.id, install, stdout=root, on_line=said.append):
                 raise _failed("\n  ".join(["Debian's base did not install:", *said[-10:]]), "Try again.")
             root.seek(0)
             return engine.import_image(_tag(release), root, {BOOTSTRAPPED: release})
@@ -87,7 +87,20 @@ def _bootstrap(engine: Engine, release: str) -> Image:
 
 def _apt(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = ["apt-get", *arguments]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=DEADLINE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _failed(
+            f"apt did not finish fetching Debian's packages in {DEADLINE_SECONDS:g} s.",
+            f"Check the network, or set {MIRROR_VARIABLE} to the address of a faster mirror.",
+        ) from None
 
 
 def _mirrors() -> list[str]:

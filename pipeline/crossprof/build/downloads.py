@@ -1,21 +1,21 @@
 """Pinned packages, fetched by their own clients with the user's index, proxy and certificate settings."""
 
 import asyncio
-import fcntl
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from crossprof import cache
 from crossprof.findings import BuildError
 from crossprof.resources import cache_folder
 
+DEADLINE_SECONDS = 1800  # for one package
+
 _MANYLINUX = ("manylinux1", "manylinux2014", "manylinux_2_17", "manylinux_2_27", "manylinux_2_28")
 _CONDA_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
-_STALL_SECONDS = 1800
 
 
 def _failed(package: "Package", reason: object, settings: str) -> BuildError:
@@ -38,13 +38,28 @@ class Wheel:
     def unpack(self, folder: Path) -> None:
         platforms = [f"--platform={tag}_{self.machine}" for tag in _MANYLINUX]
         options = ["--no-deps", "--only-binary=:all:", "--no-compile", "--no-input", "--no-user", "--quiet"]
-        done = subprocess.run(
-            [sys.executable, "-m", "pip", "install", *options, *platforms, f"--target={folder}", self.pin],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        try:
+            done = subprocess.run(
+                [
+                    sys.executable,
+                    "-m",
+                    "pip",
+                    "install",
+                    *options,
+                    *platforms,
+                    f"--target={folder}",
+                    self.pin,
+                ],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=DEADLINE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise _failed(
+                self, f"pip did not finish in {DEADLINE_SECONDS:g} s", "`pip config list`"
+            ) from None
         if done.returncode:
             raise _failed(self, done.stderr.strip().rpartition("\n")[2], "`pip config list`")
 
@@ -58,9 +73,11 @@ class Conda:
 
     def unpack(self, folder: Path) -> None:
         try:
-            asyncio.run(asyncio.wait_for(self._download(folder), _STALL_SECONDS))
+            asyncio.run(asyncio.wait_for(self._download(folder), DEADLINE_SECONDS))
         except Exception as error:  # rattler's errors share no base
-            raise _failed(self, str(error) or "no answer", "the way to conda-forge") from error
+            raise _failed(
+                self, str(error) or f"it did not finish in {DEADLINE_SECONDS:g} s", "the way to conda-forge"
+            ) from error
 
     async def _download(self, folder: Path) -> None:
         from rattler import Client, Gateway
@@ -80,14 +97,9 @@ class Conda:
 Package = Wheel | Conda
 
 
-@contextmanager
-def exclusive(name: str) -> Iterator[None]:
+def exclusive(name: str) -> AbstractContextManager[None]:
     """Keeps other threads and processes from making the same thing at the same time."""
-    path = cache_folder() / "locks" / name.replace("/", "-")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return cache.locked(cache.entry("locks", name))
 
 
 def unpacked(package: Package) -> Path:
@@ -101,4 +113,5 @@ def unpacked(package: Package) -> Path:
             partial.mkdir(parents=True)
             package.unpack(partial)
             partial.rename(folder)
+        cache.mark_used(folder)
     return folder

@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from crossprof.build import streams
 from crossprof.findings import UsageError
+
+DEADLINE_SECONDS = 300  # for each answer
 
 _SUBMODULE = "160000"
 
@@ -27,7 +30,8 @@ class Blob:
 
 def _environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING}
-    return {**inherited, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    # A partial clone fetches what it lacks, and nobody would see it ask for a password.
+    return {**inherited, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 
 
 def _git(repository: Path) -> list[str | Path]:
@@ -37,8 +41,24 @@ def _git(repository: Path) -> list[str | Path]:
 
 
 def _run(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    return subprocess.run(
-        [*_git(folder), *arguments], env=_environment(), stdin=subprocess.DEVNULL, capture_output=True
+    try:
+        return subprocess.run(
+            [*_git(folder), *arguments],
+            env=_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=DEADLINE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _no_answer(folder, arguments[0]) from None
+
+
+def _no_answer(folder: Path, command: str) -> UsageError:
+    return UsageError(
+        "git-failed",
+        f"`git {command}` did not answer within {DEADLINE_SECONDS:g} s in {folder}.",
+        "Check that `git status` works there. A partial clone must also be able to reach its remote.",
+        stage="build",
     )
 
 
@@ -132,6 +152,9 @@ def contents(repository: Path, blobs: Iterable[Blob]) -> Iterator[io.BufferedRea
         for blob in blobs:
             process.stdin.write(f"{blob.id}\n".encode())
             process.stdin.flush()
+            if not select.select([process.stdout], [], [], DEADLINE_SECONDS)[0]:
+                process.kill()
+                raise _no_answer(repository, "cat-file")
             if not process.stdout.readline().startswith(f"{blob.id} blob".encode()):
                 raise UsageError(
                     "git-failed",
