@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.10...3.18) # JetPack 4 has CMake 3.10, and JetPack 5 has 3.16
 project(image_pipeline LANGUAGES CXX CUDA)
 
 set(CMAKE_CXX_STANDARD 14)

@@ -1,13 +1,23 @@
-"""`demo`: `profile` of the example on the virtual board."""
+"""`demo`: `profile` of the example, on the virtual board or on a real one."""
 
+import os
+import re
+import shlex
 import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from crossprof.commands.options import Label, Rounds, StoreFolder
+from crossprof.commands.options import Label, Option, Rounds
 from crossprof.events import Notify
 from crossprof.findings import Finding
 from crossprof.report.document import Document
 from crossprof.resources import EXAMPLES, cache_folder
+
+if TYPE_CHECKING:
+    from crossprof.config import Project
+    from crossprof.store import Store
 
 FORMATS = ("csv", "markdown", "html", "junit")
 
@@ -15,24 +25,92 @@ _ON_THE_CPU = ("./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240"
 # True of the virtual board, which has Debian's nsys and no compiler, but nothing that a user could mend.
 _BESIDE_THE_POINT = ("profiler-mismatch", "no-development-files")
 
+# Few enough frames that the slowest Jetson takes seconds. The first ones load kernels and raise the clocks.
+_ON_THE_GPU = ("./image-pipeline", "--frames", "60", "--size", "1280x720")
+_WARM_UP_FRAMES = 10
 
-def demo(notify: Notify, rounds: Rounds = None, label: Label = None, store: StoreFolder = None) -> Document:
-    """Compare the example's two variants on a virtual board. Needs Docker, and no hardware."""
+
+def demo(
+    notify: Notify,
+    rounds: Rounds = None,
+    label: Label = None,
+    store: Annotated[
+        Path | None, Option("The store. Default: .crossprof here, or with --host one in crossprof's cache.")
+    ] = None,
+    host: Annotated[
+        str | None, Option("Run on this board's GPU. Name it as you would to ssh, or say `local`.")
+    ] = None,
+) -> Document:
+    """Compare the example's two variants on a virtual board, or with --host on your own."""
+    from crossprof.config import FILE_NAME, STORE_NAME, load
+    from crossprof.store import Store
+
+    project = load(_example() / FILE_NAME)
+    project = project.override(profile=project.config.profile.override(rounds=rounds))
+    if host is None:
+        return _on_virtual_board(project, Store(store or Path(STORE_NAME).resolve()), label, notify)
+    # The example must not become `latest` in the store of the project that the user happens to be in.
+    return _on_real_board(project, host, Store(store or cache_folder() / "demo-store"), label, notify)
+
+
+def _on_real_board(
+    project: "Project", host: str, store: "Store", label: str | None, notify: Notify
+) -> Document:
+    from crossprof.board.local import LOCAL
+    from crossprof.commands.results import experiment_document
+    from crossprof.config import Board
+    from crossprof.experiment.execute import execute
+    from crossprof.experiment.plan import make_plan
+    from crossprof.experiment.variants import choose_builds
+
+    name = host if re.fullmatch(r"\w[\w.-]*", host) else "board"
+    project = project.override(
+        app=project.config.app.override(run=_ON_THE_GPU, skip=_WARM_UP_FRAMES),
+        boards={name: Board.checked({"host": host}, "the command line")},
+    )
+    if host == LOCAL and _has_nvcc():
+        project = project.override(build=project.config.build.override(toolchain="host"))
+    plan = make_plan(project, choose_builds(project), command="demo", label=label)
+    experiment = execute(project, store, plan, notify)
+    findings = _blame_missing_driver(experiment.manifest.findings)
+    experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
+    document = experiment_document(store, experiment, gate=False)
+    message = f"The experiment is in the store {store.folder}."
+    if not document.status:
+        message += f" To measure your own program, run `crossprof init {shlex.quote(host)}` in its project."
+    note = Finding("demo-stored", "note", message)
+    return replace(document, findings=[*document.findings, note])
+
+
+def _has_nvcc() -> bool:
+    cuda_home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    return bool(shutil.which("nvcc") or shutil.which(f"{cuda_home}/bin/nvcc"))
+
+
+def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """If the example failed for want of a driver, that is the one error. The rest would blame the program."""
+    if not {"no-cuda-driver", "program-failed"} <= {each.code for each in findings}:
+        return tuple(findings)
+    return tuple(
+        replace(each, severity="error") if each.code == "no-cuda-driver" else each
+        for each in findings
+        if each.code not in ("program-failed", "cuda-runtime-mismatch")
+    )
+
+
+def _on_virtual_board(
+    project: "Project", experiments: "Store", label: str | None, notify: Notify
+) -> Document:
     from crossprof import platforms, virtual
     from crossprof.commands.results import experiment_document
-    from crossprof.config import FILE_NAME, STORE_NAME, Board, load
+    from crossprof.config import Board
     from crossprof.experiment.dry_build import DryBuild
     from crossprof.experiment.execute import execute
     from crossprof.experiment.plan import make_plan
     from crossprof.experiment.variants import choose_builds
-    from crossprof.store import Store
 
-    project = load(_example() / FILE_NAME)
-    project = project.override(
-        app=project.config.app.override(run=_ON_THE_CPU, gpu=False),
-        profile=project.config.profile.override(rounds=rounds),
-    )
-    builds, experiments = choose_builds(project), Store(store or Path(STORE_NAME).resolve())
+    project = project.override(app=project.config.app.override(run=_ON_THE_CPU, gpu=False))
+    builds = choose_builds(project)
     with virtual.virtual_board(notify) as board:
         if board.machine != "aarch64":  # the cross-build is still worth showing
             for_orin = DryBuild(project, experiments, builds, notify)
@@ -62,5 +140,5 @@ def _cpu_times(machine: str) -> Finding:
         "note",
         f"The virtual board has no GPU, so the example ran with --cpu. These are {kind}, "
         "and say nothing about a Jetson's speed.",
-        "To measure on a real board, run `crossprof init HOST` in your project.",
+        "To measure on a real board, run `crossprof demo --host HOST`.",
     )
