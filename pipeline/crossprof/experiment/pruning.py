@@ -1,6 +1,7 @@
 """Removes what experiments leave behind and can make again: by itself past a limit, or all for `clean`."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from crossprof.build import artifacts
 from crossprof.engine import Engine
 from crossprof.events import Notify
 from crossprof.findings import BuildError, Failure
+from crossprof.manifest import Cell
 from crossprof.resources import cache_folder
 from crossprof.store import Store
 
@@ -55,8 +57,13 @@ def _needed_builds(store: Store) -> set[str]:
         latest = [cell for cell in measured if cell.board not in boards_seen]
         boards_seen |= {cell.board for cell in measured}
         resumable = not manifest.finished or any(cell.status == "board-failed" for cell in manifest.cells)
-        keys |= {cell.built.key for cell in (manifest.cells if resumable else latest) if cell.built}
+        keys |= _build_keys(manifest.cells if resumable else latest)
     return keys
+
+
+def _build_keys(cells: Sequence[Cell]) -> set[str]:
+    binaries = {cell.built.key for cell in cells if cell.built}
+    return binaries | {cell.tracked for cell in cells if cell.tracked}
 
 
 def prune_store(store: Store, keep: int) -> str:
@@ -65,7 +72,7 @@ def prune_store(store: Store, keep: int) -> str:
     keys, freed = set(), 0
     for age, experiment in enumerate(newest_first):
         if age < keep or not experiment.manifest.finished:
-            keys |= {cell.built.key for cell in experiment.manifest.cells if cell.built}
+            keys |= _build_keys(experiment.manifest.cells)
         else:
             freed += _remove(experiment.folder / "raw")
     return f"freed {decimal(freed + artifacts.prune(store.folder, keys))}"
