@@ -3,16 +3,18 @@
 import pytest
 
 from crossprof.profilers.read import read
-from support.captures import BLUR, DTOH, HTOD, MANGLED_BLUR, MANGLED_SOBEL, SOBEL, Capture, rows
-from support.data import CORPUS
-
-FIELD = CORPUS.parent / "field"
-needs_field = pytest.mark.skipif(not FIELD.is_dir(), reason="the captures from the field are absent")
-
-
-@pytest.fixture(params=["nsys", "nvprof"])
-def reading(request, tmp_path):
-    return lambda capture, **options: read(getattr(capture, request.param)(tmp_path / "run"), **options)
+from support.captures import (
+    BLUR,
+    DTOH,
+    FIELD,
+    HTOD,
+    MANGLED_BLUR,
+    MANGLED_SOBEL,
+    SOBEL,
+    Capture,
+    needs_field,
+    rows,
+)
 
 
 def frame_time(found):

@@ -3,16 +3,18 @@
 import sqlite3
 from contextlib import closing
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from crossprof.findings import UsageError
 from crossprof.profilers import database
+from crossprof.profilers.events import Trace
 from crossprof.profilers.nvprof import export as nvprof_export
 from crossprof.profilers.read import read
 from crossprof.profilers.reading import Request
-from crossprof.profilers.trace import listed
+from crossprof.profilers.trace import tabulate
 from support.captures import (
     BLUR,
     HTOD,
@@ -27,11 +29,6 @@ from support.captures import (
 )
 
 MS = 1_000_000
-
-
-@pytest.fixture(params=["nsys", "nvprof"])
-def reading(request, tmp_path):
-    return lambda capture, **options: read(getattr(capture, request.param)(tmp_path / "run"), **options)
 
 
 def altered(path, script):
@@ -202,6 +199,6 @@ def test_a_record_that_nsys_never_completed_is_left_out_with_a_note(tmp_path, en
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), min_size=1, max_size=12))
 def test_gpu_busy_time_is_the_length_of_the_union(spans):
-    work = [{"kind": "kernel", "name": "k", "start": start, "duration": length} for start, length in spans]
-    table, _ = listed(work, Request(frozenset(["total"])))
+    work = pl.DataFrame([{"name": "k", "start": start, "duration": length} for start, length in spans])
+    table, _ = tabulate(Trace({"kernel": work}, None), Request(frozenset(["total"])))
     assert table["total_ns"].item() == len({at for start, n in spans for at in range(start, start + n)})

@@ -16,31 +16,12 @@ from crossprof.findings import UsageError
 from crossprof.profilers import text as text_files
 from crossprof.profilers.nsys import report
 from crossprof.profilers.read import read
-from support.captures import BLUR, PAGES, rows, three_frames
+from support.captures import BLUR, PAGES, refusal, rows, three_frames
 from support.cli import crossprof
 
 TEXTS = sorted(path.name for path in PAGES.glob("n*"))
 CSVS = [name for name in TEXTS if name.endswith(".csv")]
 PROGRAM_OUTPUT = 'name,count,fps\nfirst,3,"29.9\nloading 10%\rloading 100%\n\x1b[32mok\x1b[0m; caf\udce9\n'
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        path = tmp_path / "file"
-        path.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-def refusal(path):
-    with pytest.raises(UsageError) as raised:
-        read(path)
-    found = raised.value.finding
-    assert (found.stage, found.path) == ("read", str(path))
-    assert found.fix
-    return f"{found.code}: {found.message} {found.fix}"
 
 
 def resaved(text, separator, decimal_comma=False):

@@ -8,7 +8,15 @@ import struct
 from collections import defaultdict
 from contextlib import closing
 
-from support.data import FIXTURES
+import pytest
+
+from crossprof.findings import UsageError
+from crossprof.profilers.read import read
+from support.data import CORPUS, FIXTURES
+
+# More of other people's captures, read in place like the corpus.
+FIELD = CORPUS.parent / "field"
+needs_field = pytest.mark.skipif(not FIELD.is_dir(), reason="the captures from the field are absent")
 
 PAGES = FIXTURES / "profilers"
 BLUR, SOBEL = "void image::blur<float>(float*, int)", "sobel(float*, int)"
@@ -139,6 +147,16 @@ def rows(reading, kind, *columns):
     """{name: value} for one column, or {name: values} for several."""
     found = reading.table.filter(kind=kind).select("name", *columns).rows()
     return {name: values[0] if len(columns) == 1 else tuple(values) for name, *values in found}
+
+
+def refusal(path):
+    """The code, message and fix with which a file is refused."""
+    with pytest.raises(UsageError) as raised:
+        read(path)
+    found = raised.value.finding
+    assert (found.stage, found.path) == ("read", str(path))
+    assert found.fix
+    return f"{found.code}: {found.message} {found.fix}"
 
 
 def metrics(reading, name):

@@ -1,6 +1,7 @@
 """A profiler's SQLite file, opened so that nothing is written to it or beside it."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +30,18 @@ class Database:
         return list(self.each(query, *parameters))
 
     def each(self, query: str, *parameters: object) -> Iterator[Any]:
-        return self._connection.execute(query, parameters)
+        try:
+            return self._connection.execute(query, parameters)
+        except sqlite3.OperationalError as error:
+            column = re.fullmatch("no such column: (.*)", str(error))
+            if not column:
+                raise
+            table = re.findall(r"FROM (\w+)(?: |$)", query)[-1]
+            raise Unreadable(
+                f"is a profiler's database, but its table {table} has no column {column[1]!r}",
+                "Export it again, with all the columns that the profiler writes.",
+                "missing-column",
+            ) from error
 
     def columns(self, table: str) -> set[str]:
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
@@ -51,6 +63,7 @@ class Database:
         if not self.has_rows(table):
             return pl.DataFrame(schema=schema)
         selection = ", ".join(f'{expression} AS "{name}"' for name, expression in columns.items())
+        self.rows(f"SELECT {selection} FROM {table} WHERE {where} LIMIT 0")  # this names a missing column
         ((first, last),) = self.rows(f"SELECT (SELECT min(rowid) FROM {table}), max(rowid) FROM {table}")
         # SQLite scans on one core, so the table is read in pieces, a connection to each.
         step = max(_ROWS_PER_PIECE, (last - first) // 256)

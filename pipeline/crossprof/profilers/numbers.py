@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 _NUMBER_AND_UNIT = re.compile(r"(-?\d[\d.,]*)([eE][-+]?\d+)?([^\d.,]*)")
-_SPACING = re.compile(r"[\s'’]")
+SPACING = re.compile(r"[\s'’]")
 # By decimal mark. Some locales group digits by four, and India's by two.
-_FORMS = {
+NUMBER_FORMS = {
     ".": re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3}|[1-9]\d{0,3}(,\d{4})+)(\.\d+)?"),
     ",": re.compile(r"-?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
@@ -26,13 +26,13 @@ _UNITS = {
 @lru_cache(maxsize=1 << 16)
 def meanings(text: str) -> tuple[dict[str, float], str]:
     """The number in a cell under each decimal mark that fits it, and the unit that follows it."""
-    match = _NUMBER_AND_UNIT.fullmatch(_SPACING.sub("", text))
+    match = _NUMBER_AND_UNIT.fullmatch(SPACING.sub("", text))
     if not match:
         return {}, ""
     digits, exponent, unit = match.groups("")
     values = {
         mark: float(digits.replace("," if mark == "." else ".", "").replace(",", ".") + exponent)
-        for mark, form in _FORMS.items()
+        for mark, form in NUMBER_FORMS.items()
         if form.fullmatch(digits)
     }
     return values, unit
@@ -46,13 +46,14 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def in_base_unit(value: float, unit: str) -> tuple[float, str]:
     """In nanoseconds, bytes, hertz and rates per second. Other units stay as they are."""
-    factor, base = _base_unit(unit)
+    factor, base = base_unit(unit)
     # Twelve digits keep all that a profiler prints, without the noise of the multiplication.
     return (value if factor == 1 else float(f"{value * factor:.12g}")), base
 
 
 @lru_cache(maxsize=256)
-def _base_unit(unit: str) -> tuple[float, str]:
+def base_unit(unit: str) -> tuple[float, str]:
+    """Return the factor that turns this unit into its base unit, and that unit."""
     amount, _, per = unit.partition("/")
     factor, amount = _UNITS.get(amount.casefold(), (1.0, amount))
     per_ns, per_unit = _UNITS.get(per.casefold(), (1.0, per))

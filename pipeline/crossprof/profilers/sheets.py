@@ -2,18 +2,19 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 
 from crossprof.profilers.numbers import decimal_marks, in_base_unit, meanings
 from crossprof.profilers.reading import Unreadable
 
+SEPARATORS = ",;\t"
+
 _HEADING = re.compile(r"(.*?)\s*(?:[(:]([^():]*)\)?)?")
 # Every table of the three profilers has one of these columns, including those that we do not read.
 _LABELS = {"name", "range", "operation", "kernel", "kernel name", "count", "nvtx range"}
-_ABSENT = {"", "-", "n/a", "na", "nan", "null"}
+ABSENT = {"", "-", "n/a", "na", "nan", "null"}
 _AS_WRITTEN = "Give the file as the profiler wrote it, with LC_ALL=C set."
 
 
@@ -29,10 +30,13 @@ class Sheet:
     """One table. Cells are found by the folded name of their column."""
 
     header: Sequence[str]
+    line: int  # of the header
     remarks: Sequence[str] = ()  # the lines between the table before and this one
     separator: str = ","
     units: dict[str, str] = field(default_factory=dict)
     rows: list["Row"] = field(default_factory=list)
+    # A table of events has no `rows`. Its text is kept for Polars, in runs of lines with the first's number.
+    blocks: list[tuple[int, str]] = field(default_factory=list)
     columns: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,6 +47,10 @@ class Sheet:
 
     def has(self, *columns: str) -> bool:
         return all(column in self.columns for column in columns)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rows or self.blocks)
 
     def add(self, line: int, cells: Sequence[str]) -> None:
         self.rows.append(Row(self, line, cells))
@@ -69,7 +77,7 @@ class Row:
 
     def required(self, *columns: str) -> str:
         if not (text := self.text(*columns)):
-            raise self.fault(f"has nothing under {self._column(columns)!r}")
+            raise self._bad_cell(columns, f"has nothing under {self._column(columns)!r}")
         return text
 
     def measure(self, *columns: str, unit: str = "") -> tuple[float | None, str]:
@@ -84,7 +92,7 @@ class Row:
 
     def amount(self, *columns: str, unit: str = "", of: str = "") -> float | None:
         """As `measure`, where a cell must be empty or hold an amount `of` this base unit."""
-        if (text := self.text(*columns)).casefold() in _ABSENT:
+        if (text := self.text(*columns)).casefold() in ABSENT:
             return None
         value, base = self.measure(*columns, unit=unit)
         if value is None or not 0 <= value < 2**63:
@@ -99,13 +107,17 @@ class Row:
     def count(self, *columns: str) -> int:
         value = self.amount(*columns)
         if value is None or not value.is_integer():
-            raise self.fault(
-                f"has {self.text(*columns)!r} under {self._column(columns)!r}, not a whole number"
-            )
+            cause = f"has {self.text(*columns)!r} under {self._column(columns)!r}, not a whole number"
+            raise self._bad_cell(columns, cause)
         return int(value)
 
     def fault(self, cause: str) -> Unreadable:
         return Unreadable(f"{cause} on line {self.line}", _AS_WRITTEN)
+
+    def _bad_cell(self, columns: Sequence[str], cause: str) -> Unreadable:
+        if self.sheet.has(self._column(columns)):
+            return self.fault(cause)
+        return missing_column(self.sheet, columns[0])
 
     def _column(self, names: Sequence[str]) -> str:
         return next((name for name in names if name in self.sheet.columns), names[0])
@@ -124,17 +136,68 @@ class Row:
         )
 
 
-def sheets(lines: Iterable[str], is_known: Callable[[Sheet], bool]) -> list[Sheet]:
+def missing_column(sheet: Sheet, column: str, description: str = "a profiler's CSV") -> Unreadable:
+    cause = f"looks like {description}, but its header on line {sheet.line} has no column {column!r}"
+    return Unreadable(cause, "Give the file with all the columns that the profiler wrote.", "missing-column")
+
+
+def invalid_csv(where: str, cause: object) -> Unreadable:
+    return Unreadable(f"is not valid CSV {where}: {cause}", _AS_WRITTEN)
+
+
+def second_run(line: int) -> Unreadable:
+    """Return the refusal for runs that were appended to one file. Their sum would pass for one run."""
+    fix = "Put each run in a file of its own, and give the folder that holds them."
+    return Unreadable(f"holds more than one run: another starts on line {line}", fix, "several-runs")
+
+
+def sheets(
+    text: str, is_known: Callable[[Sheet], bool], lists_events: Callable[[Sheet], bool]
+) -> list[Sheet]:
     """Every table from the first known header on, which decides the separator. Programs print tables too."""
-    remaining = iter(lines)
+    lines = _Lines(text)
     remarks: list[str] = []
-    for number, line in enumerate(remaining):
-        for separator in ",;\t":
+    for line in lines:
+        for separator in SEPARATORS:
             cells = [cell.strip(' "') for cell in line.split(separator)]
-            if _is_header(cells) and is_known(Sheet(cells)):
-                return _tables(chain([line], remaining), separator, number, remarks)
+            if _is_header(cells) and is_known(Sheet(cells, lines.number)):
+                lines.step_back()
+                return _tables(lines, separator, remarks, lists_events)
         remarks.append(line)
     return []
+
+
+class _Lines:
+    """The lines of a text, one at a time or many at once."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text if text.endswith("\n") else text + "\n"
+        self._start = self._end = 0  # of the line that was given last
+        self.number = 0
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        if self._end == len(self._text):
+            raise StopIteration
+        self._start, self._end = self._end, self._text.index("\n", self._end) + 1
+        self.number += 1
+        return self._text[self._start : self._end - 1]
+
+    def step_back(self) -> None:
+        self._end = self._start
+        self.number -= 1
+
+    def block(self, separator: str) -> tuple[int, str]:
+        """Return the number of the last line, and that line with all the rows of numbers that follow it."""
+        row = rf'(?![ "]*(?:==|# )).*?{separator}[ "]*\d.*?{separator}'
+        last_newline = re.compile(rf"\n(?!{row})").search(self._text, self._end - 1)
+        assert last_newline
+        first = self.number
+        self.number += self._text.count("\n", self._end, last_newline.end())
+        self._end = last_newline.end()
+        return first, self._text[self._start : self._end]
 
 
 def _has_numbers(cells: Sequence[str]) -> bool:
@@ -149,28 +212,39 @@ def _is_header(cells: Sequence[str]) -> bool:
     return _is_words(cells) and any(cell.casefold() in _LABELS for cell in cells)
 
 
-def _tables(lines: Iterator[str], separator: str, offset: int, remarks: list[str]) -> list[Sheet]:
+def _is_units(cells: Sequence[str], sheet: Sheet) -> bool:
+    """A row of units may follow the header. ncu's is the one with no ID, and may hold a unit like 1/cycle."""
+    if not sheet.is_empty:
+        return False
+    if sheet.has("id"):
+        return not Row(sheet, 0, cells).text("id")
+    return not _has_numbers(cells) and (sum(map(bool, cells)) > 1 or not cells[0])
+
+
+def _tables(
+    lines: _Lines, separator: str, remarks: list[str], lists_events: Callable[[Sheet], bool]
+) -> list[Sheet]:
     found: list[Sheet] = []
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    is_long = False
     try:
-        for raw in reader:
+        for raw in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
             cells = [cell.strip() for cell in raw]
             filled = [cell for cell in cells if cell]
             if not filled:
                 continue
             # After a remark, a row of words heads a table even if we do not know its columns.
-            if _is_header(cells) or (remarks and found[-1].rows and _is_words(cells)):
-                found.append(Sheet(cells, remarks, separator))
-                remarks = []
-            elif not _has_numbers(cells) and not found[-1].rows and (len(filled) > 1 or not cells[0]):
+            if _is_header(cells) or (remarks and not found[-1].is_empty and _is_words(cells)):
+                found.append(Sheet(cells, lines.number, remarks, separator))
+                remarks, is_long = [], lists_events(found[-1])
+            elif _is_units(cells, found[-1]):
                 units = {name: cells[at] for name, at in found[-1].columns.items() if at < len(cells)}
                 found[-1].units |= {name: unit for name, unit in units.items() if unit}
             elif len(filled) == 1 or filled[0].startswith(("==", "# ")) or not _has_numbers(cells):
                 remarks.append(separator.join(filled))
+            elif is_long:
+                found[-1].blocks.append(lines.block(separator))
             else:
-                found[-1].add(offset + reader.line_num, cells)
+                found[-1].add(lines.number, cells)
     except csv.Error as error:
-        raise Unreadable(
-            f"is not valid CSV on line {offset + reader.line_num}: {error}", _AS_WRITTEN
-        ) from error
+        raise invalid_csv(f"on line {lines.number}", error) from error
     return found

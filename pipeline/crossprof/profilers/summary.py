@@ -8,7 +8,7 @@ import polars as pl
 from crossprof.findings import Finding
 from crossprof.profilers.marker import marker
 from crossprof.profilers.reading import Request, Unreadable
-from crossprof.profilers.sheets import Row
+from crossprof.profilers.sheets import Row, second_run
 from crossprof.profilers.trace import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
@@ -31,6 +31,20 @@ def missing_rows(lists: Iterable[Sequence[Row]]) -> tuple[Finding, ...]:
             fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
             return (Finding("rows-missing", "warning", message, fix, "read"),)
     return ()
+
+
+def refuse_second_list(rows: Sequence[Row], name_columns: Sequence[str]) -> None:
+    """Refuse a list whose names start again after its shares have come to 100%, as without a new header."""
+    shares = [row.measure("time %")[0] or 0 for row in rows]
+    if sum(shares) < 150:
+        return
+    seen, covered = set(), 0.0
+    for row, share in zip(rows, shares, strict=True):
+        name = row.text(*name_columns)
+        if name in seen and covered > 99:
+            raise second_run(row.line)
+        seen.add(name)
+        covered += share
 
 
 def _merged(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,7 @@
 """From single events to the rows of one run. Every source that lists events comes through here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from crossprof.findings import Finding
 from crossprof.profilers.events import DURATION, END, START, Trace, between, link_launches, linked_work
 from crossprof.profilers.frames import Frames, split_frames
 from crossprof.profilers.reading import Request
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, RUN_SCHEMA, WALL_TIME, Kind, run_table
+from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
 
 SHAPE = ("grid", "block", "registers", "shared_bytes")
 # The columns behind a launch's shape, as nsys's and nvprof's databases both have them.
@@ -48,15 +47,6 @@ def tabulate(trace: Trace, request: Request, delay: float = 0) -> tuple[pl.DataF
     if "total" in request.kinds:
         rows += [_totals(trace), *frame_rows]
     return pl.concat([run_table([]), *rows]), findings
-
-
-def listed(launches: Iterable[Mapping[str, Any]], request: Request) -> tuple[pl.DataFrame, bool]:
-    """The wanted rows of a plain list of GPU work with its kinds and shapes, and whether any is a kernel."""
-    schema = pl.Schema({**RUN_SCHEMA, "start": pl.Int64(), "duration": pl.Int64()})
-    work = pl.DataFrame(list(launches), schema=schema)
-    events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
-    table, _ = tabulate(Trace(events, work.filter(kind="kernel").select("name", "start", *SHAPE)), request)
-    return table, not events["kernel"].is_empty()
 
 
 def commonest_shapes(launches: pl.DataFrame) -> pl.DataFrame:

@@ -3,26 +3,41 @@
 import re
 from collections.abc import Sequence
 
+from crossprof.profilers.layouts import Layout
 from crossprof.profilers.ncu import launches
 from crossprof.profilers.ncu.launches import DURATION, Launch
 from crossprof.profilers.numbers import meanings
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.sheets import Row, Sheet
+from crossprof.profilers.sheets import Row, Sheet, second_run
 
 _IDENTITY = ("id", "process id", "kernel name", "block size", "grid size", "device")
 _METRIC = re.compile(r"\w+__.*")  # in lower case, though a group's name before it need not be
 _UNCOLLECTED = {"n/a", "nan", "(!) n/a", "(!) nan"}
 
-
-def recognises(sheet: Sheet) -> bool:
-    if sheet.has("metric name"):
-        return sheet.has("kernel name") and (sheet.has("metric value") or sheet.has("invocations", "average"))
-    return sheet.has("id", "kernel name") and any("__" in column for column in sheet.columns)
+DETAILS = Layout(
+    "ncu's details page",
+    required=("ID", "Kernel Name", "Metric Name", "Metric Value"),
+    typical=("Section Name", "Metric Unit", "Metric Value"),
+)
+PER_KERNEL = Layout(
+    "ncu's per-kernel summary",
+    required=("Kernel Name", "Metric Name", "Invocations", "Average"),
+    typical=("Section Name", "Metric Unit", "Minimum", "Maximum"),
+)
+RAW = Layout(
+    "ncu's raw page",
+    required=("ID", "Kernel Name"),
+    typical=("Process ID", "gpu__time_duration.sum"),
+    accepts=lambda sheet: any("__" in column for column in sheet.columns),
+)
 
 
 def read(sheets: Sequence[Sheet], request: Request) -> Reading:
-    found = [it for sheet in sheets for it in (_by_metric if sheet.has("metric name") else _by_launch)(sheet)]
-    devices = (row.text("device__attribute_display_name") for sheet in sheets for row in sheet.rows)
+    sheet, *others = sheets
+    if others:  # ncu prints one table for all the processes of a run
+        raise second_run(others[0].line)
+    found = _by_metric(sheet) if sheet.has("metric name") else _by_launch(sheet)
+    devices = (row.text("device__attribute_display_name") for row in sheet.rows)
     return launches.read(found, next(filter(None, devices), None), request)
 
 
@@ -50,8 +65,11 @@ def _by_launch(sheet: Sheet) -> list[Launch]:
         for column, index in sheet.columns.items()
         if "__" in column
     }
-    found = []
+    found, identities = [], set()
     for row in sheet.rows:
+        if row.text("id") in identities:
+            raise second_run(row.line)
+        identities.add(row.text("id"))
         if len(row.cells) <= max(sheet.columns[column] for column in names):
             raise row.fault("is cut short")
         launch = _launch(row)
@@ -66,11 +84,15 @@ def _by_launch(sheet: Sheet) -> list[Launch]:
 
 def _by_metric(sheet: Sheet) -> list[Launch]:
     found: dict[tuple[str, ...], Launch] = {}
+    numbers = set()
     for row in sheet.rows:
         if len(row.cells) <= sheet.columns.get("metric value", sheet.columns.get("average", 0)):
             raise row.fault("is cut short")
         identity = tuple(map(row.text, _IDENTITY))
         if identity not in found:
+            if sheet.has("id") and row.text("id") in numbers:
+                raise second_run(row.line)
+            numbers.add(row.text("id"))
             found[identity] = _launch(row)
         launch, label, unit = found[identity], row.text("metric name"), row.text("metric unit")
         if label in DURATION:

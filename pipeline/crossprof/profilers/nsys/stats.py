@@ -1,50 +1,98 @@
 """The CSV reports of `nsys stats`."""
 
 from collections.abc import Iterator, Sequence
+from math import isclose
 from typing import Any
 
+from crossprof.profilers.gpu_trace import TraceColumns, load_gpu_trace
+from crossprof.profilers.layouts import Layout
 from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.sheets import Row, Sheet
-from crossprof.profilers.summary import missing_rows, summarised
-from crossprof.profilers.trace import listed
+from crossprof.profilers.sheets import Row, Sheet, second_run
+from crossprof.profilers.summary import missing_rows, refuse_second_list, summarised
+from crossprof.profilers.trace import tabulate
 from crossprof.table import Kind
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
+# Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.
+_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", (), "ns")
 
 
-def is_trace(sheet: Sheet) -> bool:
-    return sheet.has("start", "duration", "grdx", "name")
-
-
-def is_summary(sheet: Sheet) -> bool:
-    if not (sheet.has("total time") and any(map(sheet.has, _COUNTS))):
-        return False
+def _is_cuda_summary(sheet: Sheet) -> bool:
     if sheet.has("num calls"):  # the OS runtime's and the graphics APIs' summaries have the same columns
         return not sheet.rows or any(row.text("name").startswith("cu") for row in sheet.rows)
-    return any(map(sheet.has, ("name", "operation", "range"))) and not sheet.has("nvtx range")
+    return not sheet.has("nvtx range")
+
+
+SUMMARY = Layout(
+    "a summary of `nsys stats`",
+    required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
+    typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
+    accepts=_is_cuda_summary,
+)
+TRACE = Layout(
+    "a GPU trace of `nsys stats`",
+    required=("Start", "Duration", "GrdX", "Name"),
+    typical=("GrdY", "BlkX", "Strm"),
+    lists_events=True,
+)
 
 
 def read_trace(sheets: Sequence[Sheet], request: Request) -> Reading:
-    rows = [row for sheet in sheets for row in sheet.rows]
-    table, gpu_work = listed(_launches(rows), request)
-    device = next((row.text("device").rpartition(" (")[0] for row in rows), None)
+    if len(sheets) > 1:
+        raise second_run(sheets[1].line)
+    trace, device = load_gpu_trace(sheets, _TRACE_COLUMNS)
+    table, findings = tabulate(trace, request)
+    gpu_work = trace.events["kernel"]["duration"].count() > 0
     holds = frozenset[Kind](["total", "kernel", "memcpy", "memset"])
-    return Reading(table, "nsys", gpu_work=gpu_work, device=device or None, holds=holds)
+    return Reading(table, "nsys", gpu_work=gpu_work, device=device, findings=findings, holds=holds)
 
 
 def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
-    rows: list[dict[str, Any]] = []
-    for sheet in sheets:
-        # Several reports of one capture may cover the same kind.
-        covered = {row["kind"] for row in rows}
-        rows += [row for row in _summary(sheet) if row["kind"] not in covered]
+    rows = _rows_of_one_run(sheets)
     holds_kernels = any(sheet.has("instances") and not sheet.has("range") for sheet in sheets)
     gpu_work = any(row["kind"] == "kernel" for row in rows) if holds_kernels else None
     findings = missing_rows(sheet.rows for sheet in sheets)
     holds = frozenset[Kind](["total"]).union(*map(_kinds, sheets))
     table = summarised(rows, request)
     return Reading(table, "nsys", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
+
+
+def _rows_of_one_run(sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
+    """Several reports of one capture may cover the same kind, but none comes twice, and they agree."""
+    rows: list[dict[str, Any]] = []
+    reports = set()
+    for sheet in sheets:
+        refuse_second_list(sheet.rows, ("name", "operation", "range"))
+        new = list(_summary(sheet))
+        if new and tuple(sheet.columns) in reports and not sheet.has("range"):
+            raise second_run(sheet.line)
+        if new:
+            reports.add(tuple(sheet.columns))
+        for kind in dict.fromkeys(row["kind"] for row in new):
+            before, now = ([row for row in each if row["kind"] == kind] for each in (rows, new))
+            if kind == "nvtx":  # push/pop and start/end ranges have a report each, with the same columns
+                rows += _other_ranges(before, now, sheet)
+            elif not before:
+                rows += now
+            elif not isclose(_total(before), _total(now), rel_tol=0.01):
+                raise second_run(sheet.line)
+    return rows
+
+
+def _other_ranges(
+    before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]], sheet: Sheet
+) -> list[dict[str, Any]]:
+    """Return the ranges that no earlier report had. One that it had must have the same time again."""
+    known = {row["name"] for row in before}
+    times = {(row["name"], row["total_ns"]) for row in before}
+    if any(row["name"] in known and (row["name"], row["total_ns"]) not in times for row in now):
+        raise second_run(sheet.line)
+    return [row for row in now if row["name"] not in known]
+
+
+def _total(rows: Sequence[dict[str, Any]]) -> float:
+    return float(sum(row["total_ns"] or 0 for row in rows))
 
 
 def _kinds(sheet: Sheet) -> set[Kind]:
@@ -84,18 +132,3 @@ def _summary(sheet: Sheet) -> Iterator[dict[str, Any]]:
                 "grid": "x".join(row.text("gridxyz").split()) or None,
                 "block": "x".join(row.text("blockxyz").split()) or None,
             }
-
-
-def _launches(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
-    for row in rows:
-        identity, duration = operation(row.required("name")), row.time("duration", unit="ns")
-        if identity is None or duration is None:
-            continue
-        launch = {"start": round(row.time("start", unit="ns") or 0), "duration": round(duration)}
-        # Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.
-        shape = row.text("grdx") and {
-            "grid": "x".join(str(row.count(f"grd{axis}")) for axis in "xyz"),
-            "block": "x".join(str(row.count(f"blk{axis}")) for axis in "xyz"),
-            "registers": row.count("reg/trd"),
-        }
-        yield {"kind": identity[0], "name": identity[1], **launch, **(shape or {})}

@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from crossprof.profilers.counters import Metrics, Sample, with_metrics
+from crossprof.profilers.gpu_trace import TraceColumns, load_gpu_trace
+from crossprof.profilers.layouts import Layout
 from crossprof.profilers.names import api_name, demangled, operation, range_name
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.sheets import Row, Sheet
-from crossprof.profilers.summary import missing_rows, summarised
-from crossprof.profilers.trace import listed
+from crossprof.profilers.sheets import Row, Sheet, missing_column, second_run
+from crossprof.profilers.summary import missing_rows, refuse_second_list, summarised
+from crossprof.profilers.trace import tabulate
 from crossprof.table import GPU_KINDS, Kind
 
 _COLUMNS = ("Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name")
@@ -19,28 +21,54 @@ _TEXT_ROW = re.compile(r"\s*(?:([A-Za-z][\w ()]*):\s+)?([\d.,]+%)" + r"\s+(\S+)"
 _DOMAIN = re.compile(r'Domain "(.*)"')
 _LEVEL = re.compile(r"[A-Za-z]+ \((\d+)\)")  # a utilization from Idle (0) to Max (10)
 _MEMORY_LEVELS = [f"{unit}_utilization" for unit in ("dram", "sysmem", "l2", "tex", "shared", "l1_shared")]
+_ANNOUNCEMENT = re.compile(r"NVPROF is profiling process (\d+)")
+_API_CALL = re.compile(r"cu(da)?(Launch|Malloc|Mem|Free|Device)\w*")
+_PROCESS = re.compile(r"==(\d+)==")
+_TRACE_COLUMNS = TraceColumns(
+    ("grid x", "grid y", "grid z"),
+    ("block x", "block y", "block z"),
+    "registers per thread",
+    ("static smem", "dynamic smem"),
+)
+
+SUMMARY = Layout("nvprof's summary", required=("Time", "Calls", "Name"), typical=("Type", "Calls"))
+TRACE = Layout(
+    "nvprof's GPU trace",
+    required=("Start", "Duration", "Stream", "Name"),
+    typical=("Grid X", "Block X", "Registers Per Thread"),
+    lists_events=True,
+)
+METRICS = Layout(
+    "nvprof's metrics",
+    required=("Kernel", "Invocations", "Avg", "Metric Name|Event Name"),
+    typical=("Kernel", "Metric Description"),
+)
 
 
-def is_summary(sheet: Sheet) -> bool:
-    return sheet.has("time", "calls", "name")
+def _refuse_second_run(sheets: Sequence[Sheet]) -> None:
+    """Refuse any but the first of these tables, unless it is of a process that ran beside the first's.
+
+    With --profile-child-processes, nvprof prints a table for each process. A process that began after
+    the first table was printed cannot be told from another run.
+    """
+    together = set(_ANNOUNCEMENT.findall("\n".join(sheets[0].remarks))) if sheets else set()
+    for sheet in sheets[1:]:
+        remarks = "\n".join(sheet.remarks)
+        processes = set(_PROCESS.findall(remarks))
+        if _ANNOUNCEMENT.search(remarks) or not (processes and processes <= together):
+            raise second_run(sheet.line)
 
 
-def is_trace(sheet: Sheet) -> bool:
-    return sheet.has("start", "duration", "stream", "name")
-
-
-def is_metrics(sheet: Sheet) -> bool:
-    return sheet.has("kernel", "invocations", "avg") and (sheet.has("metric name") or sheet.has("event name"))
-
-
-def text_summary(lines: Iterable[str]) -> list[Sheet]:
+def text_summary(text: str) -> list[Sheet]:
     """The tables of a text summary, as if they were CSV."""
+    if "(%)" not in text:  # this spares a long trace the search
+        return []
     sheets: list[Sheet] = []
     remarks: list[str] = []
     group = ""
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if "%" in line and _TEXT_HEADER.fullmatch(line):
-            sheets.append(Sheet(_COLUMNS, remarks))
+            sheets.append(Sheet(_COLUMNS, number, remarks))
             remarks, group = [], ""
         elif sheets and not remarks and (row := _TEXT_ROW.fullmatch(line)):
             group = row[1] or group  # only the first row of a group names it
@@ -54,16 +82,11 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
     rows: list[dict[str, Any]] = []
     lists: list[list[Row]] = []
     domain = None
-    for sheet in sheets:
-        remarks = "\n".join(sheet.remarks)
-        domain = next(reversed(_DOMAIN.findall(remarks)), domain)
-        # Old releases have no Type column, and announce a table of API calls above it.
-        parts = [
-            (row.text("type") or ("api" if "API calls" in remarks else "gpu"), row) for row in sheet.rows
-        ]
-        groups = defaultdict(list)
-        for group, row in parts:
-            groups[group.split()[0].rstrip(":").casefold()].append(row)
+    grouped = [(sheet, _groups(sheet)) for sheet in sheets]
+    # A range's table, and an old release's table of API calls, add to the table before them.
+    _refuse_second_run([sheet for sheet, groups in grouped if not (groups["range"] or _only_calls(sheet))])
+    for sheet, groups in grouped:
+        domain = next(reversed(_DOMAIN.findall("\n".join(sheet.remarks))), domain)
         lists += groups.values()
         if groups["range"]:  # the other rows of a range's table repeat what it launched
             launched = sum(row.time("time") or 0 for row in groups["gpu"])
@@ -80,6 +103,24 @@ def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
     return Reading(table, "nvprof", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
 
 
+def _only_calls(sheet: Sheet) -> bool:
+    """Old releases have no Type column, and announce a table of API calls above it."""
+    return any("API calls" in remark for remark in sheet.remarks)
+
+
+def _groups(sheet: Sheet) -> dict[str, list[Row]]:
+    """Sort the rows of a summary by the first word of their type: `gpu`, `api`, `range` and others."""
+    groups = defaultdict(list)
+    untyped = "api" if _only_calls(sheet) else "gpu"
+    for row in sheet.rows:
+        groups[(row.text("type") or untyped).split()[0].rstrip(":").casefold()].append(row)
+    for rows in groups.values():
+        refuse_second_list(rows, ["name"])
+    if not sheet.has("type") and any(_API_CALL.fullmatch(row.text("name")) for row in groups["gpu"]):
+        raise missing_column(sheet, "Type", SUMMARY.description)  # its calls would pass for kernels
+    return groups
+
+
 def _statistics(row: Row, kind: str, name: str) -> dict[str, Any]:
     row.required("time")
     times = {"total_ns": row.time("time"), "min_ns": row.time("min"), "max_ns": row.time("max")}
@@ -87,27 +128,12 @@ def _statistics(row: Row, kind: str, name: str) -> dict[str, Any]:
 
 
 def read_trace(sheets: Sequence[Sheet], request: Request) -> Reading:
-    rows = [row for sheet in sheets for row in sheet.rows]
-    table, gpu_work = listed(_launches(rows), request)
+    _refuse_second_run(sheets)
+    trace, device = load_gpu_trace(sheets, _TRACE_COLUMNS)
+    table, findings = tabulate(trace, request)
+    gpu_work = trace.events["kernel"]["duration"].count() > 0
     holds = frozenset[Kind](["total", *GPU_KINDS])
-    return Reading(table, "nvprof", gpu_work=gpu_work, device=_device(rows), holds=holds)
-
-
-def _launches(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
-    for row in rows:
-        label = re.sub(r" \[\d+\]$", "", row.required("name"))  # old releases append the correlation id
-        identity, duration = operation(label), row.time("duration")
-        if identity is None or duration is None:
-            continue
-        launch = {"start": round(row.time("start") or 0), "duration": round(duration)}
-        shared = (row.amount(f"{part} smem", of="byte") or 0 for part in ("static", "dynamic"))
-        shape = row.text("grid x") and {
-            "grid": "x".join(str(row.count(f"grid {axis}")) for axis in "xyz"),
-            "block": "x".join(str(row.count(f"block {axis}")) for axis in "xyz"),
-            "registers": row.count("registers per thread"),
-            "shared_bytes": round(sum(shared)),
-        }
-        yield {"kind": identity[0], "name": identity[1], **launch, **(shape or {})}
+    return Reading(table, "nvprof", gpu_work=gpu_work, device=device, findings=findings, holds=holds)
 
 
 def read_metrics(sheets: Sequence[Sheet], request: Request) -> Reading:
@@ -116,13 +142,19 @@ def read_metrics(sheets: Sequence[Sheet], request: Request) -> Reading:
     metrics: dict[tuple[int, str, str], Metrics] = defaultdict(dict)
     process = 0
     for sheet in sheets:
+        # A table for each process with no announcements is what `nvprof --import-profile` gives in a loop.
+        if sheet is not sheets[0] and any(map(_ANNOUNCEMENT.search, sheet.remarks)):
+            raise second_run(sheet.line)
         process += any("Profiling result" in remark for remark in sheet.remarks)
         for row in sheet.rows:
             key = process, row.text("device"), demangled(row.required("kernel"))
             counts[key] = max(counts.get(key, 0), row.count("invocations"))
             level = _LEVEL.fullmatch(row.required("avg"))
             value = (float(level[1]), "of 10") if level else row.measure("avg")
-            metrics[key][row.required("metric name", "event name")] = value
+            name = row.required("metric name", "event name")
+            if name in metrics[key] and sheet is not sheets[0]:
+                raise second_run(sheet.line)
+            metrics[key][name] = value
     samples = [
         Sample({"name": key[2], "count": counts[key]}, metrics[key], _headline(metrics[key]))
         for key in counts

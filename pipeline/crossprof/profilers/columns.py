@@ -1,0 +1,121 @@
+"""Polars reads the CSV tables that have a row for each event, since they are too long to read row by row.
+
+Cells that are not plain numbers go to `Row`, so a long table accepts and refuses what a short one does.
+"""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from crossprof.profilers.numbers import NUMBER_FORMS, SPACING, base_unit
+from crossprof.profilers.reading import Unreadable
+from crossprof.profilers.sheets import ABSENT, Row, Sheet, invalid_csv
+
+
+def read_columns(sheet: Sheet, columns: Sequence[str]) -> pl.DataFrame:
+    """Return the `line` of each row, and its text in these columns. An absent column has empty cells."""
+    present = [column for column in columns if sheet.has(column)]
+    cells = _cells(sheet, [sheet.columns[column] for column in present])
+    cells.columns = present
+    blocks = pl.DataFrame(
+        [(line, line + text.count("\n")) for line, text in sheet.blocks],
+        schema={"first": pl.Int64, "end": pl.Int64},
+        orient="row",
+    )
+    lines = blocks.select(line=pl.int_ranges("first", "end")).explode("line").drop_nulls()["line"]
+    if len(lines) != cells.height:
+        raise _invalid(sheet, "a quote is not closed")
+    return cells.with_columns(lines, **{column: pl.lit("") for column in columns if column not in present})
+
+
+def require(sheet: Sheet, cells: pl.DataFrame, column: str, *, empty: pl.Series | None = None) -> None:
+    """Refuse the first row that has nothing in this column, or the first that `empty` marks."""
+    for line in cells.filter(cells[column] == "" if empty is None else empty)["line"].head(1):
+        _row(sheet, line, column, "").required(column)
+
+
+def amounts(sheet: Sheet, cells: pl.DataFrame, column: str, *, unit: str = "", of: str = "") -> pl.Series:
+    """Do for a whole column what `Row.amount` does for a cell."""
+    factor, base = base_unit(sheet.units.get(column) or unit)
+    by_point, by_comma = _values(pl.col("text"))
+    value = pl.coalesce(by_point, by_comma) * factor
+    is_plain = (by_point == by_comma).fill_null(True) & (value >= 0) & (value < 2.0**63) & (base == of)
+    distinct = (
+        cells.lazy()
+        .select("line", text=column)
+        .unique("text", keep="first", maintain_order=True)
+        .with_columns(value=pl.when(is_plain).then(value))
+        .collect()
+    )
+    others = distinct.with_row_index().filter(
+        pl.col("value").is_null(), ~pl.col("text").str.to_lowercase().is_in(ABSENT)
+    )
+    values = distinct["value"]
+    if others.height:
+        sheet.marks = sheet.marks or _decimal_marks(sheet)
+        rows = (_row(sheet, line, column, text) for line, text in others["line", "text"].iter_rows())
+        values = values.scatter(others["index"], [row.amount(column, unit=unit, of=of) for row in rows])
+    return cells[column].replace_strict(distinct["text"], values, return_dtype=pl.Float64).cast(pl.Float64)
+
+
+def counts(sheet: Sheet, cells: pl.DataFrame, column: str) -> pl.Series:
+    """Do for a whole column what `Row.count` does for a cell."""
+    values = amounts(sheet, cells, column)
+    for line, text in cells.filter((values % 1 != 0).fill_null(True))["line", column].head(1).iter_rows():
+        _row(sheet, line, column, text).count(column)
+    return values.cast(pl.Int64)
+
+
+def _cells(sheet: Sheet, indexes: Sequence[int]) -> pl.DataFrame:
+    schema = {str(index): pl.String for index in range(len(sheet.header))}
+    # Polars counts the columns in the first line, and a row may have fewer.
+    header = sheet.separator.join(schema) + "\n"
+    text = "".join([header, *(text for _, text in sheet.blocks)])
+    if f'{sheet.separator} "' in text:  # Polars takes a quote after a space for part of the cell
+        text = re.sub(f'{sheet.separator} +"', f'{sheet.separator}"', text)
+    if text.count('"') % 2:
+        raise _invalid(sheet, "a quote is not closed")
+    table = pl.scan_csv(text.encode(), separator=sheet.separator, schema=schema, truncate_ragged_lines=True)
+    del text
+    try:
+        return table.select(pl.col(map(str, indexes)).str.strip_chars().fill_null("")).collect()
+    except pl.exceptions.PolarsError as error:
+        raise _invalid(sheet, str(error).splitlines()[0]) from error
+
+
+def _invalid(sheet: Sheet, cause: str) -> Unreadable:
+    """Name the first line with an odd number of quotes, since Polars names none."""
+    for first, block in sheet.blocks:
+        for number, line in enumerate(block.split("\n"), first):
+            if line.count('"') % 2:
+                return invalid_csv(f"on line {number}", "a quote is not closed")
+    return invalid_csv(f"below line {sheet.line}", cause)
+
+
+def _values(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Return a cell's number under a decimal point and under a decimal comma. Either may be null."""
+    digits = text.str.replace_all(SPACING.pattern, "")
+
+    def value(mark: str, grouping: str) -> pl.Expr:
+        plain = digits.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True)
+        fits = digits.str.contains(f"^(?:{NUMBER_FORMS[mark].pattern})$")
+        return pl.when(fits).then(plain.cast(pl.Float64, strict=False))
+
+    return value(".", ","), value(",", ".")
+
+
+def _decimal_marks(sheet: Sheet) -> set[str]:
+    """Return the marks that any cell of the table shows beyond doubt to be decimal."""
+    cells = _cells(sheet, range(len(sheet.header)))
+    texts = pl.concat(column.unique().rename("text") for column in cells).to_frame()
+    by_point, by_comma = _values(pl.col("text"))
+    point, comma = texts.select(
+        point=(by_point.is_not_null() & by_comma.is_null()).any(),
+        comma=(by_comma.is_not_null() & by_point.is_null()).any(),
+    ).row(0)
+    return {mark for mark, shown in ((".", point), (",", comma)) if shown}
+
+
+def _row(sheet: Sheet, line: int, column: str, text: str) -> Row:
+    return Row(sheet, line, [""] * sheet.columns.get(column, 0) + [text])

@@ -1,0 +1,77 @@
+"""nsys and nvprof both write a GPU trace as CSV, with a row for each kernel, copy and memset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from crossprof.profilers.columns import amounts, counts, read_columns, require
+from crossprof.profilers.events import Trace
+from crossprof.profilers.names import operation
+from crossprof.profilers.sheets import Sheet
+from crossprof.table import GPU_KINDS
+
+_CALL_NUMBER = r" \[\d+\]$"  # old releases of nvprof append it to a kernel's name
+_DEVICE_NUMBER = r" \(\d+\)$"
+
+
+@dataclass(frozen=True)
+class TraceColumns:
+    """What one tool calls the columns that the other calls something else."""
+
+    grid: Sequence[str]
+    block: Sequence[str]
+    registers: str
+    shared_memory: Sequence[str]
+    time_unit: str = ""  # it serves where the file names none
+
+
+def load_gpu_trace(sheets: Sequence[Sheet], columns: TraceColumns) -> tuple[Trace, str | None]:
+    """Return the trace in these tables, and the name of the GPU."""
+    parts = [_work(sheet, columns) for sheet in sheets]
+    work = pl.concat(events for events, _ in parts)
+    events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
+    devices = work["device"].filter(work["device"] != "").head(1).str.replace(_DEVICE_NUMBER, "")
+    return Trace(events, pl.concat(shapes for _, shapes in parts)), next(iter(devices), None)
+
+
+def _work(sheet: Sheet, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the GPU work in one table, and the shapes of its launches."""
+    shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
+    cells = read_columns(sheet, ["name", "start", "duration", "device", *shape])
+    require(sheet, cells, "name")
+    cells = _identified(cells)
+    # nsys gives a record that was never completed a negative duration.
+    cells = cells.with_columns(pl.col("duration").str.replace(r"^-\d.*", ""))
+    start, duration = (
+        amounts(sheet, cells, column, unit=columns.time_unit, of="ns").round().cast(pl.Int64)
+        for column in ("start", "duration")
+    )
+    require(sheet, cells, "start", empty=start.is_null() & duration.is_not_null())
+    work = cells.with_columns(start=start, duration=duration)
+    launches = work.filter(pl.col(columns.grid[0]) != "", kind="kernel")
+    return work.select("kind", "name", "start", "duration", "device"), _shapes(sheet, launches, columns)
+
+
+def _identified(cells: pl.DataFrame) -> pl.DataFrame:
+    """Give each row its `kind` and `name`, and drop page faults and their like."""
+    cells = cells.with_columns(label=pl.col("name").str.replace(_CALL_NUMBER, "")).drop("name")
+    known = [(label, *found) for label in cells["label"].unique() if (found := operation(label))]
+    names = pl.DataFrame(known, schema=dict.fromkeys(["label", "kind", "name"], pl.String), orient="row")
+    return cells.join(names, on="label", maintain_order="left")
+
+
+def _shapes(sheet: Sheet, launches: pl.DataFrame, columns: TraceColumns) -> pl.DataFrame:
+    def size(axes: Sequence[str]) -> pl.Expr:
+        return pl.concat_str([pl.lit(counts(sheet, launches, axis)) for axis in axes], separator="x")
+
+    shared = [amounts(sheet, launches, column, of="byte") for column in columns.shared_memory]
+    is_told = bool(shared) and sheet.has(*columns.shared_memory)
+    return launches.select(
+        "name",
+        "start",
+        grid=size(columns.grid),
+        block=size(columns.block),
+        registers=counts(sheet, launches, columns.registers),
+        shared_bytes=(pl.sum_horizontal(shared).round() if is_told else pl.lit(None)).cast(pl.Int64),
+    )

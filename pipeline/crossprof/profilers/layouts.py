@@ -1,0 +1,48 @@
+"""A layout says which columns make a CSV table one of a profiler's reports."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from crossprof.profilers.reading import Unreadable
+from crossprof.profilers.sheets import SEPARATORS, Sheet, heading, missing_column
+
+# A header is sought this far into a file that nothing recognised.
+_PREAMBLE_CHARACTERS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    description: str  # reads on from "the file is"
+    required: Sequence[str]  # headings; "A|B" is a column that goes by either
+    typical: Sequence[str]  # other headings, which give the report away when it lacks a required one
+    accepts: Callable[[Sheet], bool] = lambda _: True  # tells it from other reports with these columns
+    lists_events: bool = False  # it has a row for each event, so Polars reads it
+
+    def fits(self, sheet: Sheet) -> bool:
+        return not self.missing(sheet) and self.accepts(sheet)
+
+    def missing(self, sheet: Sheet) -> list[str]:
+        return [column.partition("|")[0] for column in self.required if not _has(sheet, column)]
+
+
+def lost_column(text: str, layouts: Sequence[Layout]) -> Unreadable | None:
+    """Return the refusal for a report that would be read if it had one more column."""
+    for number, line in enumerate(text[:_PREAMBLE_CHARACTERS].split("\n"), 1):
+        separator = max(SEPARATORS, key=line.count)
+        if separator not in line or re.match(r"\W*\d", line):
+            continue
+        sheet = Sheet([cell.strip(' "') for cell in line.split(separator)], number)
+        near = [layout for layout in layouts if len(layout.missing(sheet)) == 1 and _likeness(layout, sheet)]
+        if near:
+            layout = max(near, key=lambda layout: _likeness(layout, sheet))
+            return missing_column(sheet, layout.missing(sheet)[0], layout.description)
+    return None
+
+
+def _likeness(layout: Layout, sheet: Sheet) -> int:
+    return sum(_has(sheet, column) for column in layout.typical)
+
+
+def _has(sheet: Sheet, column: str) -> bool:
+    return any(sheet.has(heading(name)[0]) for name in column.split("|"))
