@@ -29,8 +29,11 @@ class Release:
     l4t: str
     ubuntu: str
     cuda: str
+    tensorrt: str  # this and the next two are the numbers in the libraries' SONAMEs
+    cudnn: str
+    cublas: str
     target_dir: str
-    toolchains: tuple[str, ...]  # empty where only a prebuilt folder or the user's own toolchain will do
+    toolchains: tuple[str, ...]  # the default comes first
     profilers: tuple[str, ...]
     nsys: str | None = None
     ncu: str | None = None
@@ -205,20 +208,18 @@ def _jetson(module: Module, release: Release) -> Platform:
     return Platform("aarch64", module.sm, release.cuda, release.cuda, release.target_dir, module, release)
 
 
-def _check_support(module: Module, release: Release) -> None:
-    if release.jetpack not in module.jetpacks:
-        raise UsageError(
-            "unsupported-jetpack",
-            f"JetPack {release.jetpack} does not support the {module.title}.",
-            f"Its releases are {spans(module.jetpacks)}.",
-            stage="configure",
-        )
+def _unsupported(module: Module, release: Release) -> Finding | None:
+    if release.jetpack in module.jetpacks:
+        return None
+    message = f"JetPack {release.jetpack} does not support the {module.title}."
+    return Finding("unsupported-jetpack", "warning", message, f"Its releases are {spans(module.jetpacks)}.")
 
 
 def jetson(module: str, jetpack: str) -> Platform:
     """The platform that a user named. Its `findings` say whether the release was a guess."""
     pair = _module_named(module), _release_named(jetpack)
-    _check_support(*pair)
+    if unsupported := _unsupported(*pair):
+        raise UsageError(unsupported.code, unsupported.message, unsupported.fix, stage="configure")
     return _jetson(*pair)
 
 
@@ -260,8 +261,9 @@ def identify(
     """A Jetson's platform, from its device tree and L4T version. `module` and `jetpack` overrule them."""
     release = _release_named(jetpack) if jetpack else _release_on_board(l4t)
     found, findings = (_module_named(module), []) if module else _module_on_board(compatible, release)
-    if jetpack:  # A release that a board really runs needs no permission from the tables.
-        _check_support(found, release)
+    # The board's owner may know better than the tables, and a release that the board reports is a fact.
+    if jetpack and (unsupported := _unsupported(found, release)):
+        findings.append(unsupported)
     platform = _jetson(found, release)
     return platform, [*platform.findings, *findings]
 

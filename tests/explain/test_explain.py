@@ -1,4 +1,8 @@
+import csv
+import gzip
 import io
+import lzma
+import random
 import re
 import tomllib
 import tracemalloc
@@ -9,10 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossprof import catalogue
+from crossprof.commands.explain import explain
+from crossprof.events import silent
+from crossprof.findings import UsageError
 from support.cli import crossprof
-from support.data import CORPUS, needs_corpus
+from support.data import CORPUS, FIXTURES, needs_corpus
 
 MESSAGES = tomllib.loads(Path(__file__).with_name("messages.toml").read_text())
+FIELD = CORPUS.with_name("field")
+needs_field = pytest.mark.skipif(not FIELD.is_dir(), reason="the lines from public reports are absent")
 NEEDS_ROOT = "==WARNING== Insufficient privileges to launch app for profiling."
 HEALTHY = """\
 ==4242== NVPROF is profiling process 4242, command: ./app
@@ -27,6 +36,18 @@ Processing [run.sqlite] with [nvtx_sum.py]... PROCESSED (EMPTY RESULTS)
 	libc.so.6 (GLIBC_2.34) => /lib/aarch64-linux-gnu/libc.so.6
 ==PROF== Profiling "blur" - 0: 0%....50%....100% - 8 passes
 Max error: 0
+[W] Unknown embedded device detected. Using 59655MiB as the allocation cap for memory on embedded devices.
+(gst-plugin-scanner:7): GStreamer-WARNING **: librivermax.so.0: cannot open shared object file: No such file
+-- Could NOT find Doxygen (missing: DOXYGEN_EXECUTABLE)
+--   Package 'libfoo', required by 'virtual:world', not found
+CMake Warning at CMakeLists.txt:4 (find_package):
+  Could not find a package configuration file provided by "Optional" with
+  any of the following names:
+
+    OptionalConfig.cmake
+
+Run-time dependency optional found: NO (tried pkgconfig and cmake)
+Makefile:7: main.d: No such file or directory
 """
 
 
@@ -39,11 +60,11 @@ def test_a_known_message_gets_its_code_and_no_other(code, line):
     (finding,) = catalogue.explain(f"{HEALTHY}{line}\n{HEALTHY}")
     assert finding.code == code
     assert line in finding.message
-    assert finding.fix
+    assert finding.fix and "{" not in finding.fix + finding.message.partition("\n")[0]
 
 
 def test_every_code_in_the_catalogue_has_a_message_above():
-    assert {failure.code for failure in catalogue.known_failures()} == set(MESSAGES)
+    assert {it.code for it in catalogue.known_failures() if "log" in it.during} == set(MESSAGES)
 
 
 def test_a_healthy_log_has_no_findings():
@@ -72,6 +93,61 @@ def test_real_logs_show_only_the_failures_that_they_hold():
         "bfs_summary_no-kernels.txt": ["dropped-records", "no-gpu-work"],
         "2022_reductions_app-failed.txt": ["program-failed"],
     }
+
+
+@needs_field
+def test_logs_from_the_field_show_only_the_failures_that_they_hold():
+    logs = [path for path in FIELD.rglob("*") if path.suffix in {".txt", ".csv", ".log", ".json"}]
+    found = {path.name: shown for path in logs if (shown := codes(path.read_text(errors="replace")))}
+    assert found == {"seven-runs-in-one-log.txt": ["no-gpu-work"]}
+
+
+# Each public report, with its one cause and a word of the right fix. These are model-labelled.
+REPORTS = {
+    "pytorch/issues/185240": ("out-of-memory", "smaller model"),
+    "pytorch/issues/170117": ("unsupported-architecture", "TRITON_PTXAS_BLACKWELL_PATH"),
+    "live-vlm-webui/issues/28": ("no-container-runtime", "nvidia-ctk"),
+    "ultralytics/issues/22069": ("wrong-wheel", "this JetPack"),
+    "cabot/issues/86": ("static-tls", "LD_PRELOAD"),
+    "jetson-containers/issues/472": ("container-mismatch", "L4T release"),
+    "jetson-containers/issues/1185": ("missing-library", "--allow-shlib-undefined"),
+    "jetson-containers/issues/1397": ("missing-library", "Never ship"),
+    "isaac_ros_visual_slam/issues/149": ("missing-library", "Remove that folder"),
+    "onnxruntime/issues/22809": ("cpu-fallback", "wheel"),
+    "pytorch/issues/139210": ("cuda-runtime-mismatch", "cuda-compat"),
+    "NemoClaw/issues/4231": ("no-gpu-access", "--group-add"),
+    "jetson-containers/issues/52": ("no-emulation", "qemu"),
+    "TensorRT/issues/1866": ("tensorrt-too-old", "8.2.1.9"),
+    "cuDLA-samples/issues/31": ("not-an-engine", "cuDLA"),
+    "TensorRT/issues/2176": ("stale-engine", "on the board"),
+    "pytorch/issues/118982": ("cupti-failed", "LD_LIBRARY_PATH"),
+    "NemoClaw/issues/1076": ("container-network", "--network host"),
+    "ollama/pull/2279": ("library-did-not-start", "board's own"),
+    "ollama/issues/6591": ("no-ptx-compiler", "board's SM"),
+    "opencvsharp/issues/1319": ("out-of-memory", "fewer jobs"),
+    "cuda-samples/issues/6": ("no-such-library", "cuda-cross-aarch64"),
+    "darknet": ("needs-root", "sudo"),
+    "nvidia-container-toolkit/issues/274": ("container-mismatch", "L4T image"),
+}
+
+
+@needs_field
+@pytest.mark.parametrize("report", REPORTS)
+def test_a_public_report_gets_its_cause_and_no_other(report):
+    rows = csv.reader(
+        (FIELD / "messages.tsv").read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE
+    )
+    (lines,) = (row[2].replace("\\n", "\n") for row in rows if row[0].endswith(report))
+    (cause,) = (finding for finding in catalogue.explain(lines) if finding.severity != "note")
+    code, word = REPORTS[report]
+    assert cause.code == code
+    assert word in cause.fix
+
+
+def test_a_cmake_error_is_read_whole_where_it_spans_two_blocks():
+    error = "CMake Error at a.cmake:3 (find_program):\n  Could not find P using the following names: protoc"
+    (finding,) = catalogue.explain("x\n" * ((1 << 19) - 30) + error)
+    assert (finding.code, "protobuf-compiler" in finding.fix) == ("no-such-program", True)
 
 
 def test_an_effect_is_only_a_note_beside_its_cause():
@@ -133,3 +209,21 @@ def test_the_command_says_when_it_finds_nothing_and_when_it_cannot_read(tmp_path
     assert "no failure" in crossprof("explain", tmp_path / "good.log").stdout
     ran = crossprof("explain", tmp_path / "absent.log", "--format", "json")
     assert (ran.status, ran.codes) == (2, {"unreadable-file"})
+
+
+@pytest.mark.parametrize(
+    ("content", "hint"),
+    [
+        (gzip.compress(NEEDS_ROOT.encode()), "gzip -dc"),
+        (lzma.compress(NEEDS_ROOT.encode()), "xz -dc"),
+        ((FIXTURES / "elf" / "cuda13" / "libown-runtime.so").read_bytes(), "crossprof verify"),
+        (random.Random(1).randbytes(5000), "file of text"),
+    ],
+    ids=["gzip", "xz", "program", "noise"],
+)
+def test_the_command_refuses_what_is_not_text(tmp_path, content, hint):
+    (tmp_path / "log").write_bytes(content)
+    with pytest.raises(UsageError) as caught:
+        explain(silent, tmp_path / "log")
+    assert caught.value.finding.code == "not-a-log"
+    assert hint in caught.value.finding.fix

@@ -15,7 +15,7 @@ def identify(compatible, l4t, **overrides):
 @pytest.mark.parametrize(
     ("module", "jetpack", "sm", "cuda", "target_dir", "toolchain", "suite"),
     [
-        ("agx-xavier", "4.1.1", 72, "10.0", "aarch64-linux", None, "r31.1"),
+        ("agx-xavier", "4.1.1", 72, "10.0", "aarch64-linux", "board", "r31.1"),
         ("nano", "4.6.1", 53, "10.2", "aarch64-linux", "jetpack", "r32.7"),
         ("tx2", "4.4", 62, "10.2", "aarch64-linux", "jetpack", "r32.4"),
         ("xavier-nx", "5.1.2", 72, "11.4", "aarch64-linux", "jetpack", "r35.4"),
@@ -67,7 +67,7 @@ def test_names_may_be_typed_loosely(module, jetpack):
         ("orin-nano", "8.0", "unknown-jetpack", "4.1.1 to 7.2"),
         ("orin-nano", "latest", "unknown-jetpack", "4.1.1 to 7.2"),
         ("nano", "6.2", "unsupported-jetpack", "4.2 to 4.6.6"),
-        ("agx-orin", "7.0", "unsupported-jetpack", "6.2.2, 7.2"),
+        ("agx-orin", "7.0", "unsupported-jetpack", "6.2.3, 7.2"),
         ("agx-thor", "6.2", "unsupported-jetpack", "7.0 to"),
     ],
 )
@@ -96,6 +96,8 @@ def test_an_unknown_point_release_takes_its_neighbours_facts():
         ("jetson-xavier-nx p3509-0000+p3668-0000 tegra194", "35.6.5", "xavier-nx", "5.1.6"),
         ("p3768-0000+p3767-0001 tegra234 tegra23x", "35.4.1", "orin-nx", "5.1.2"),
         ("p3737-0000+p3701-0005 tegra234", "36.4.7", "agx-orin", "6.2.1"),
+        ("p3737-0000+p3701-0005 tegra234", "36.5.1", "agx-orin", "6.2.2"),
+        ("p3737-0000+p3701-0005 tegra234", "36.5.2", "agx-orin", "6.2.3"),
         ("p4071-0000+p3834-0008 tegra264", "38.4.0", "agx-thor", "7.1"),
     ],
 )
@@ -104,7 +106,7 @@ def test_a_board_is_known_by_its_device_tree(compatible, l4t, module, jetpack):
 
 
 @pytest.mark.parametrize(
-    ("l4t", "jetpack"), [("36.5.2", "6.2.2"), ("36.4.5", "6.2.1"), ("36.9.0", "6.2.2"), ("36.0", "6.0")]
+    ("l4t", "jetpack"), [("36.5.9", "6.2.3"), ("36.4.5", "6.2.1"), ("36.9.0", "6.2.3"), ("36.0", "6.0")]
 )
 def test_an_unknown_l4t_revision_is_a_warning(l4t, jetpack):
     assert identify(ORIN_NANO, l4t) == ("orin-nano", jetpack, ["unknown-release"])
@@ -117,6 +119,10 @@ def test_an_unknown_board_is_refused_until_the_configuration_names_it(compatible
     with pytest.raises(BoardError, match="board"):
         identify(compatible, l4t)
     assert identify(compatible, l4t, module="orin-nx", jetpack="7.2") == ("orin-nx", "7.2", [])
+
+
+def test_a_board_may_be_given_a_release_that_the_tables_deny_its_module():
+    assert identify(ORIN_NANO, "41.1.0", jetpack="7.1") == ("orin-nano", "7.1", ["unsupported-jetpack"])
 
 
 def test_a_carrier_that_names_only_the_chip_gets_that_gpu_and_a_warning():
@@ -142,5 +148,5 @@ def test_targets_lists_the_matrix():
     releases = {release["jetpack"]: release for release in listed["releases"]}
     assert len(listed["modules"]) == 9
     assert releases["7.0"]["modules"] == ["agx-thor"]
-    assert (releases["6.2"]["toolchain"], releases["4.3"]["toolchain"]) == ("portable", None)
-    assert "5.1.1 to 6.2.2, 7.2" in crossprof("targets").stdout
+    assert (releases["6.2"]["toolchain"], releases["4.3"]["toolchain"]) == ("portable", "board")
+    assert "5.1.1 to 6.2.3, 7.2" in crossprof("targets").stdout

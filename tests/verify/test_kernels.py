@@ -26,6 +26,8 @@ def server(sm):
         (CUDA12 / "sm87", jetson("nano", "4.6"), False, [*OLD_JETPACK, "no-kernel-image"]),
         (CUDA12 / "sm87", THOR, False, ["cuda-runtime-mismatch", "jit-only"]),
         (CUDA12 / "sm80-packed", ORIN, False, ["no-kernel-image"]),
+        (CUDA12 / "sm80-packed", replace(ORIN, driver_cuda="13.2"), True, ["inexact-kernel-image"]),
+        (CUDA12 / "sm80-packed", replace(THOR, cuda="12.6"), False, ["no-kernel-image"]),
         (CUDA12 / "sm80-packed", server(86), True, ["unknown-library"]),
         (CUDA12 / "sm80-packed", server(90), False, ["no-kernel-image", "unknown-library"]),
         (CUDA12 / "sm87", server(89), True, ["jit-only", "unknown-library"]),

@@ -3,13 +3,14 @@
 import hashlib
 import io
 import json
-import re
 import tempfile
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from crossprof import catalogue
 from crossprof.build.downloads import exclusive
-from crossprof.build.recipes import EMULATION_FIX, shipped
+from crossprof.build.recipes import shipped
 from crossprof.engine import Engine, Image
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
@@ -18,7 +19,6 @@ from crossprof.resources import cache_folder
 from crossprof.verify import verify
 
 _SECONDS = 900  # a few are enough, unless the image is emulated
-_FIX = "Repair the image, or take `image`, `base_image` and `packages` out of [build] to use crossprof's own."
 
 
 @dataclass(frozen=True)
@@ -29,25 +29,25 @@ class Compilers:
 
 
 def proven_compilers(
-    engine: Engine, image: Image, name: str, platform: Platform, notify: Notify
+    engine: Engine, image: Image, name: str, platform: Platform, notify: Notify, allow: Collection[str] = ()
 ) -> Compilers:
     """Where the image's compilers are. A proof is remembered for each image and platform."""
     subject = (image.id, platform.machine, platform.sm, platform.driver_cuda, platform.target_dir)
     ubuntu = platform.release and platform.release.ubuntu
-    key = hashlib.sha256(repr((subject, ubuntu)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((subject, ubuntu, *sorted(allow))).encode()).hexdigest()[:16]
     record = cache_folder() / "proofs" / f"{key}.json"
     with exclusive(f"proof-{key}"):
         if record.exists():
             return Compilers(**json.loads(record.read_text()))
         notify(Progress("build", f"Testing the {name} toolchain with one kernel for {platform}"))
-        compilers = _prove(engine, image, name, platform)
+        compilers = _prove(engine, image, name, platform, allow)
         record.parent.mkdir(exist_ok=True)
         record.with_suffix(".partial").write_text(json.dumps(asdict(compilers)))
         record.with_suffix(".partial").rename(record)
     return compilers
 
 
-def _prove(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
+def _prove(engine: Engine, image: Image, name: str, platform: Platform, allow: Collection[str]) -> Compilers:
     compilers = _find(engine, image, name, platform)
     nvcc = [f"{compilers.cuda_home}/bin/nvcc", "-ccbin", compilers.cxx, f"-arch=sm_{platform.sm}"]
     if image.machine != platform.machine:
@@ -59,22 +59,22 @@ def _prove(engine: Engine, image: Image, name: str, platform: Platform) -> Compi
         if engine.run(image.id, command, stdin=source, stdout=program, on_line=said.append, timeout=_SECONDS):
             raise _failure(name, platform, said)
         program.flush()
-        verdict = verify([Path(program.name)], platform)
+        verdict = verify([Path(program.name)], platform, allow=allow)
     if not verdict.ok:
         errors = [replace(finding, path=None) for finding in verdict.findings if finding.severity == "error"]
         message = f"The {name} toolchain makes programs that will not run on {platform}."
-        raise BuildError("wrong-toolchain", message, _FIX, stage="build", related=errors)
+        raise BuildError("wrong-toolchain", message, _repair(), stage="build", related=errors)
     return compilers
 
 
 def _unable_to_start(engine: Engine, image: Image, name: str, detail: str = "") -> BuildError:
     if image.machine == engine.machine:
         message = f"The image {name} does not start. It needs /bin/sh and cat.{detail}"
-        return BuildError("incomplete-image", message, _FIX, stage="build")
+        return BuildError("incomplete-image", message, _repair(), stage="build")
     return BuildError(
         "no-emulation",
         f"The image {name} is for {image.machine}, which Docker on this {engine.machine} machine cannot run.",
-        EMULATION_FIX,
+        catalogue.finding("no-emulation").fix,
         stage="build",
     )
 
@@ -96,7 +96,7 @@ def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compil
         raise BuildError(
             "incomplete-image",
             f"The image {name} has no {' and no '.join(missing)}, so it cannot build for {platform}.",
-            f"They must be on its PATH; CROSS_COMPILE in the image names another prefix for GCC. {_FIX}",
+            f"They must be on its PATH; CROSS_COMPILE in the image names another prefix for GCC. {_repair()}",
             stage="build",
         )
     return Compilers(str(PurePosixPath(nvcc).parents[1]), cc, cxx)
@@ -104,12 +104,10 @@ def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compil
 
 def _failure(name: str, platform: Platform, said: list[str]) -> BuildError:
     text = "".join(f"\n  {line}" for line in said[-10:])
-    if "qemu: uncaught target signal" in text or "rosetta error" in text:
-        code, message = "emulator-crashed", f"The emulator crashed in the image {name}:"
-        fix = "Use an image for this machine's own processor, with a cross compiler, as crossprof's own are."
-    elif re.search(r"not found|No such file or directory|cannot find", text):
-        code, message = "incomplete-image", f"The image {name} lacks a part of the CUDA toolchain:"
-        fix = f"Some Jetson images borrow CUDA from the board, and cannot build anywhere else. {_FIX}"
-    else:
-        code, message, fix = "wrong-toolchain", f"The {name} toolchain cannot compile for {platform}:", _FIX
-    return BuildError(code, message + text, fix, stage="build")
+    cause = catalogue.causes(text, catalogue.Context("proof"))[0]
+    message = f"The {name} toolchain cannot compile for {platform}. {cause.message}{text}"
+    return BuildError(cause.code, message, cause.fix, stage="build")
+
+
+def _repair() -> str | None:
+    return catalogue.finding("wrong-toolchain").fix

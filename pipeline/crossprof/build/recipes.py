@@ -12,46 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+from crossprof import catalogue
 from crossprof.build.base import DEBIAN, base_image
 from crossprof.build.downloads import Package, exclusive, unpacked
-from crossprof.engine import LABEL, NETWORK_VARIABLE, Engine, Image, Refused
+from crossprof.engine import LABEL, Engine, Image, Refused
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.resources import CONTAINERS
-
-EMULATION_FIX = "Use an image for Docker's own processor, or install qemu-user-static where Docker runs."
-
-# What a failed image build printed, with its finding's code and fix. The first that matches wins.
-_CAUSES = (
-    (
-        "[Nn]o space left",
-        "image-failed",
-        "Free some of Docker's disk; `docker system df` shows what fills it.",
-    ),
-    ("exec format error", "no-emulation", EMULATION_FIX),
-    (
-        "NO_PUBKEY|BADSIG|EXPKEYSIG|is not signed",
-        "untrusted-repository",
-        "That apt repository is not signed by the key given for it, so nothing was installed from it. "
-        "A mirror must serve the original's index, signature and key unchanged.",
-    ),
-    (
-        "Unable to locate package|has no installation candidate|Version .* was not found",
-        "image-failed",
-        "The image's apt sources lack that package. Check `packages` and `base_image` under [build].",
-    ),
-    (
-        "/etc/dpkg/dpkg.cfg.d/crossprof: |stat /bin/sh|unable to find user root",
-        "image-failed",
-        "`packages` and `base_image` need an image that is Debian's, Ubuntu's, or derived from one.",
-    ),
-    (
-        "",
-        "image-failed",
-        "If a download failed: behind a proxy set http_proxy and https_proxy, with a private certificate "
-        f"authority set SSL_CERT_FILE, and where only the host has a route set {NETWORK_VARIABLE}=host.",
-    ),
-)
 
 
 @dataclass(frozen=True)
@@ -150,17 +117,24 @@ def _write_context(recipe: Recipe, folders: Mapping[Package, Path], output: IO[b
     with tarfile.open(fileobj=output, mode="w") as context:
         for take in recipe.takes:
             for path in sorted(folders[take.package].glob(take.pattern)):
-                context.add(path, f"{take.into}/{path.name}")
+                context.add(path, f"{take.into}/{path.name}", filter=_owned_by_root)
         for name, content in {"Dockerfile": recipe.dockerfile.encode(), **recipe.files}.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
             context.addfile(member, io.BytesIO(content))
 
 
+def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A rootless engine cannot unpack a file whose owner is beyond its range of user ids."""
+    member.uid = member.gid = 0
+    member.uname = member.gname = "root"
+    return member
+
+
 def _explained(recipe: Recipe, refusal: Refused) -> BuildError:
     lines = [line for raw in refusal.output if (line := re.sub(r"\x1b\[\d*m", "", raw).strip())]
     lines = [line for line in lines if not re.match(r"Step \d+/|--->|Removing intermediate", line)]
-    text = "\n".join([*lines, refusal.reason])
-    code, fix = next((code, fix) for sign, code, fix in _CAUSES if re.search(sign, text))
-    message = "\n  ".join([f"The {recipe.name} image did not build:", *(lines[-12:] or [refusal.reason])])
-    return BuildError(code, message, fix, stage="build")
+    cause = catalogue.causes("\n".join([*lines, refusal.reason]), catalogue.Context("image"))[0]
+    headline = f"The {recipe.name} image did not build. {cause.message}"
+    message = "\n  ".join([headline, *(lines[-12:] or [refusal.reason])])
+    return BuildError(cause.code, message, cause.fix, stage="build")

@@ -1,15 +1,31 @@
 """`explain`: what went wrong, from a log."""
 
+import io
+import re
+import shlex
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from crossprof import catalogue
 from crossprof.commands.options import Argument
 from crossprof.events import Notify
 from crossprof.findings import UsageError
 from crossprof.report.document import Document
+
+# Files that are often mistaken for a log, by their first bytes, with the command that unpacks each.
+_PACKED = {
+    b"\x1f\x8b": "gzip -dc",
+    b"BZh91": "bzip2 -dc",
+    b"\xfd7zXZ": "xz -dc",
+    b"\x28\xb5\x2f\xfd": "zstd -dc",
+    b"PK\x03\x04": "unzip -p",
+}
+# Programs and captures hold error messages as data, which would be taken for failures.
+_NOT_LOGS = (b"\x7fELF", b"SQLite format 3", b"NVIDIA Tegra Profiler Report", b"NVR\0")
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_MOST_CONTROL = 0.03  # Random bytes have three times this share.
 
 
 def explain(
@@ -19,6 +35,10 @@ def explain(
     """Name the cause and the fix of the failures in a log."""
     try:
         with nullcontext(sys.stdin.buffer) if log == Path("-") else log.open("rb") as stream:
+            head = cast(io.BufferedReader, stream).peek()
+            _refuse_packed(log, head)
+            if head.startswith(_NOT_LOGS):
+                raise _binary(log)
             findings = catalogue.explain_stream(stream)
     except OSError as error:
         raise UsageError(
@@ -28,5 +48,21 @@ def explain(
             stage="read",
             path=log,
         ) from error
+    # A serial console's log may begin with noise, so a log that showed something is taken as it is.
+    if not findings and len(_CONTROL.findall(head)) > _MOST_CONTROL * len(head):
+        raise _binary(log)
     headline = "What the log shows:" if findings else "The log shows no failure that crossprof knows."
     return Document(findings, views={"table": lambda: headline})
+
+
+def _refuse_packed(log: Path, head: bytes) -> None:
+    for magic, unpack in _PACKED.items():
+        if head.startswith(magic):
+            name = "FILE" if log == Path("-") else shlex.quote(str(log))
+            fix = f"Unpack it on the way:\n  {unpack} {name} | crossprof explain -"
+            raise UsageError("not-a-log", "The log is compressed.", fix, stage="read", path=log)
+
+
+def _binary(log: Path) -> UsageError:
+    fix = "Name a file of text. `crossprof verify` reads programs, and `crossprof summarize` reads captures."
+    return UsageError("not-a-log", "This is a binary file, not a log.", fix, stage="read", path=log)

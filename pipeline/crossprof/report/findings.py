@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -22,7 +23,15 @@ def render(findings: Iterable[Finding]) -> RenderableType:
         builds.setdefault(replace(finding, build=None), []).append(finding.build or "")
     merged = [replace(finding, build=", ".join(filter(None, names))) for finding, names in builds.items()]
     order = list(_COLOURS)
-    return _Findings(sorted(merged, key=lambda finding: -order.index(finding.severity)))
+    merged.sort(key=lambda finding: -order.index(finding.severity))
+    return _Findings([_without_repeated_fix(*pair) for pair in zip_longest(merged, merged[1:])])
+
+
+def _without_repeated_fix(finding: Finding, following: Finding | None) -> Finding:
+    """A failed build's fix begins with that of its cause, for scripts. A reader needs it once."""
+    if finding.code != "build-failed" or not (finding.fix and following and following.fix):
+        return finding
+    return replace(finding, fix=finding.fix.removeprefix(f"{following.fix} "))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def targets_view(modules: Sequence[Module], releases: Sequence[Release]) -> Rend
             release.l4t,
             release.ubuntu,
             release.cuda,
-            ", ".join(release.toolchains) or "none",
+            ", ".join(release.toolchains),
             ", ".join(release.profilers),
         )
     return Group(
@@ -30,5 +30,5 @@ def targets_view(modules: Sequence[Module], releases: Sequence[Release]) -> Rend
         by_release,
         "",
         "A board can use the profilers that both its module and its JetPack list.",
-        "The first toolchain is the default. With none, use `prebuilt` or your own `image`.",
+        "The first toolchain is the default. `board` is the board's own compilers, emulated.",
     )

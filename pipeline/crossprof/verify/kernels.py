@@ -16,9 +16,10 @@ from crossprof.verify.wording import demangled, some
 _SMALL = 64 << 10
 _NAMEABLE = 16 << 20
 _UNITS_TO_NAME = 8
+_UNIFIED_CUDA = 13  # from this release on, Jetsons share their toolkit with Arm servers
 _PTX_LAGS_CUDA = 4  # PTX 8 came with CUDA 12, and PTX 9 with 13
 
-_Fit = Literal["sass", "jit", "too-new", "none"]  # from best to worst
+_Fit = Literal["sass", "inexact", "jit", "too-new", "none"]  # from best to worst
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,14 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
             f"board's {gpu} can run none of its kernels{_kernels(elf, lacking)}.",
             rebuild,
         )
+    if borrowed := units("inexact"):
+        yield Finding(
+            "inexact-kernel-image",
+            "warning",
+            f"These kernels have machine code for an earlier GPU of the family, but none for {gpu}"
+            f"{_kernels(elf, borrowed)}. Users report that such code runs from CUDA {_UNIFIED_CUDA} on.",
+            rebuild,
+        )
     if compiled := units("jit"):
         yield Finding(
             "jit-only",
@@ -123,10 +132,12 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
 
 def _fit(unit: Sequence[Image], platform: Platform) -> _Fit:
     suited = [image for image in unit if _suits(image, platform)]
-    if not suited:
-        return "none"
     if not all(image.is_ptx for image in suited):
         return "sass"
+    if any(_may_borrow(image, platform) for image in unit):
+        return "inexact"
+    if not suited:
+        return "none"
     driver = platforms.version(platform.driver_cuda)
     newest = platforms.newest_ptx(platform.driver_cuda) or (driver[0] - _PTX_LAGS_CUDA, *driver[1:])
     return "jit" if any(image.isa <= newest for image in suited) else "too-new"
@@ -143,6 +154,13 @@ def _suits(image: Image, platform: Platform) -> bool:
     # A desktop GPU runs the cubins of its elders in the family. A Jetson's GPU neither lends nor borrows.
     jetsons = {module.sm for module in platforms.modules().values()}
     return same_family and not jetsons & {image.sm, platform.sm}
+
+
+def _may_borrow(image: Image, platform: Platform) -> bool:
+    """With a CUDA 13 driver, an Orin is reported to run sm_80 cubins, as a desktop GPU would."""
+    unified = platforms.version(platform.driver_cuda)[0] >= _UNIFIED_CUDA
+    elder = image.sm < platform.sm and image.sm // 10 == platform.sm // 10
+    return bool(platform.module) and unified and elder and not image.is_ptx and image.suffix != "a"
 
 
 def _targets(images: Iterable[Image]) -> tuple[str, ...]:

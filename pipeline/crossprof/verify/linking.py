@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from crossprof import platforms
 from crossprof.board.libraries import Library, Wanted
 from crossprof.findings import Finding
-from crossprof.platforms import Platform
+from crossprof.platforms import Platform, Release
 from crossprof.verify import elf as elf_reader
 from crossprof.verify.chain import DRIVER, Chain, Need
 from crossprof.verify.elf import Elf
@@ -19,6 +19,15 @@ _SYSTEM = {
     *("libresolv.so.2", "libanl.so.1", "libstdc++.so.6", "libgcc_s.so.1", DRIVER),
 }
 _RUNTIME = re.compile(r"libcudart\.so\.(\d+)[\d.]*")
+# The libraries whose SONAMEs the tables know. TensorRT 5's ONNX parser was numbered 0, apart from the rest.
+_BUNDLED = re.compile(
+    r"lib(?:(?P<tensorrt>nvinfer(?:_plugin|_vc_plugin|_lean|_dispatch)?|nvparsers|nvonnxparser)"
+    r"|(?P<cudnn>cudnn(?:_\w+)?)|cublas(?:Lt)?)\.so\.(?P<number>[1-9]\d*(?:\.\d+)?)"
+)
+_GPU_LIBRARY = re.compile(
+    r"lib(cuda\.so|nvinfer|cudnn|cublas|cufft|curand|cusolver|cusparse|cutensor|cudla|cudss|npp|nvrtc|nvjpeg"
+    r"|nccl|nvvpi|nvds|nvbufsurftransform|cvcuda|torch_cuda|opencv_cuda|onnxruntime|jetson-|ggml-cuda)"
+)
 _CODES = {"GLIBC": "glibc-too-new"} | dict.fromkeys(["GLIBCXX", "CXXABI", "GCC"], "glibcxx-too-new")
 _NUMBERED_AS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 _LARGEST_STUB = 1 << 20  # A real driver is many times this.
@@ -55,7 +64,30 @@ def with_compat_driver(platform: Platform, board: OnBoard | None) -> Platform:
     return platform
 
 
-def runtime_too_new(what: str, major: int | None, platform: Platform) -> Iterator[Finding]:
+def uses_gpu_library(chain: Chain, board: OnBoard | None) -> bool:
+    """Whether the process loads a library that launches kernels of its own, as TensorRT does."""
+    names = [need.wanted.name for need in chain.needs if not need.optional]
+    for need in chain.needs:
+        if board and need.wanted in board:
+            names += board[need.wanted].loads
+    return any(_GPU_LIBRARY.match(name) for name in names)
+
+
+def judge_toolkit(elf: Elf, major: int | None, platform: Platform) -> Iterator[Finding]:
+    """Judges the CUDA release that made a file's GPU code against the driver."""
+    driver = platforms.version(platform.driver_cuda)[0]
+    runtimes = [int(found[1]) for name in elf.needed if (found := _RUNTIME.fullmatch(name))]
+    if not runtimes:
+        yield from _runtime_too_new("It has a static", major, platform)
+    elif major and max(runtimes) <= driver < major:  # A runtime that is too new is reported as a library.
+        message = (
+            f"Its GPU code was made by CUDA {major}, which the board's CUDA {platform.driver_cuda} driver "
+            "is too old to load."
+        )
+        yield Finding("cuda-runtime-mismatch", "error", message, _rebuild(platform))
+
+
+def _runtime_too_new(what: str, major: int | None, platform: Platform) -> Iterator[Finding]:
     if major and major > platforms.version(platform.driver_cuda)[0]:
         message = (
             f"{what} CUDA {major} runtime, which the board's CUDA {platform.driver_cuda} driver cannot run."
@@ -77,7 +109,7 @@ def _judge_shipped(need: Need, platform: Platform) -> Iterator[Finding]:
     if path.parent.name == "stubs" or (name == DRIVER and path.stat().st_size < _LARGEST_STUB):
         yield _missing(f"It would load {path}, a stub, in place of the board's {name}.", _STUB_FIX)
     if runtime := _RUNTIME.fullmatch(name):
-        yield from runtime_too_new("It ships with the", int(runtime[1]), platform)
+        yield from _runtime_too_new("It ships with the", int(runtime[1]), platform)
     if offers := need.provider.defines_versions:  # The loader excuses a library without any.
         lacks = [version for version in need.wanted.versions if version not in offers]
         yield from _too_new(need, lacks, offers, f"the shipped {name}", platform)
@@ -92,12 +124,29 @@ def _judge_by_tables(need: Need, platform: Platform) -> Iterator[Finding]:
         return
     if _RUNTIME.fullmatch(name) and name != _runtime_of(platform.cuda):
         yield _no_runtime(name, platform)
+    if bundled := _BUNDLED.fullmatch(name):
+        yield from _judge_bundled(bundled, platform.release)
     if name in _SYSTEM:
         newest = platform.release.newest_symbols
         offers = [f"{family}_{number}" for family, number in newest.items()]
         lacks = [version for version in need.wanted.versions if _is_beyond(version, newest)]
         yield from _too_new(
             need, lacks, offers, f"the {name} of JetPack {platform.release.jetpack}", platform
+        )
+
+
+def _judge_bundled(needed: re.Match[str], release: Release) -> Iterator[Finding]:
+    if needed["tensorrt"]:
+        product, number = "TensorRT", release.tensorrt
+    elif needed["cudnn"]:
+        product, number = "cuDNN", release.cudnn
+    else:
+        product, number = "cuBLAS", release.cublas
+    if needed["number"] != number:
+        yield _missing(
+            f"It needs {needed[0]}, and JetPack {release.jetpack} has {product} {number}.",
+            f"Build it against the board's own {product}, as `crossprof build` does. If that other version "
+            "was installed on the board, verify it with --board.",
         )
 
 
@@ -140,7 +189,7 @@ def _judge_on_board(
     if PurePosixPath(library.path).parent.name == "stubs":
         yield _missing(f"It would load {library.path}, a stub, in place of the real {name}.", _STUB_FIX)
     if runtime := _RUNTIME.fullmatch(name):
-        yield from runtime_too_new("It needs the", int(runtime[1]), platform)
+        yield from _runtime_too_new("It needs the", int(runtime[1]), platform)
     yield from _too_new(need, library.lacks, library.offers, f"the board's {name}", platform)
     yield from _judge_further_down(name, library, shipped)
 
@@ -207,10 +256,14 @@ def _conflicts(chain: Chain, board: OnBoard) -> Iterator[Finding]:
         yield Finding("library-conflict", "warning", message, "Build all its parts against the same version.")
 
 
+def _is_in_tables(name: str) -> bool:
+    return bool(name in _SYSTEM or _RUNTIME.fullmatch(name) or _BUNDLED.fullmatch(name))
+
+
 def _unknown(chain: Chain, platform: Platform, board: OnBoard | None) -> Iterator[Finding]:
     names: Sequence[str] = [need.wanted.name for need in chain.needs if not need.shipped]
     if platform.release:
-        names = [name for name in names if name not in _SYSTEM and not _RUNTIME.fullmatch(name)]
+        names = [name for name in names if not _is_in_tables(name)]
     if names and board is None:
         message = f"It needs {', '.join(dict.fromkeys(names))}, which only the board can vouch for."
         yield Finding("unknown-library", "note", message, "To be sure, verify it with --board.")

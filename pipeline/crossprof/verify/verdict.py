@@ -22,7 +22,7 @@ ERRORS = (
 )
 _WARNINGS = (
     *("jit-only", "partial-kernel-image", "device-debug", "no-cuda-code", "library-conflict"),
-    *("stub-library", "no-cuda-driver", "cannot-tell"),
+    *("stub-library", "no-cuda-driver", "cannot-tell", "inexact-kernel-image"),
 )
 _MACH_O = b"\xcf\xfa\xed\xfe"
 
@@ -114,9 +114,10 @@ class _Inspection:
         for elf in self._native():
             self._judge(elf, self._judge_code(elf, platform))
         all_read = sum(bool(elf.sections) for elf in self._native()) == len(self.files)
-        if all_read and not any(code.units for code in self._code.values()):
-            message = "These files hold no CUDA kernel."
-            fix = "That is as it should be if the GPU work is in the board's libraries, such as TensorRT."
+        has_kernels = any(code.units for code in self._code.values())
+        if all_read and not has_kernels and not any(linking.uses_gpu_library(it, board) for it in chains):
+            message = "These files hold no CUDA kernel, and link no CUDA library that has its own."
+            fix = "That is as it should be if the program opens such a library as it runs."
             self.findings.append(Finding("no-cuda-code", "warning", message, fix))
 
     def _meet(self, path: Path, *, named: bool) -> None:
@@ -178,8 +179,7 @@ class _Inspection:
         if not elf.sections:
             message = "Its section headers were stripped, so its symbol versions and GPU code are unknown."
             yield Finding("cannot-tell", "warning", message, "Verify a copy that still has them.")
-        if not any(name.startswith("libcudart.so") for name in elf.needed):
-            yield from linking.runtime_too_new("It has a static", code.toolkit, platform)
+        yield from linking.judge_toolkit(elf, code.toolkit, platform)
         yield from kernels.judge(elf, code, platform)
 
     def _judge(self, elf: Elf, findings: Iterator[Finding]) -> None:

@@ -1,0 +1,69 @@
+"""Picks the lines that matter out of a build's output, as it arrives."""
+
+import re
+from collections import deque
+
+_MOST_LINES = 300
+_LAST_LINES = 20
+_LEAD_LINES = 4
+
+_ERROR = re.compile(
+    r"(^|[\s:])(error|ERROR|Error)( #?[\w-]+)? *:|^\w*Error: |^CMake Error|^(nvcc|ptxas|nvlink)\b.*\bfatal"
+    r"|undefined reference|multiple definition|cannot find -l|(^|/|-)ld(\.\w+)?: (?!warning)"
+    r"|try using -rpath|\*\*\* .*Stop\.$|was not found in the pkg-config"
+)
+_WARNING = re.compile(r"^CMake (Deprecation )?Warning|: (warning|remark)( #[\w-]+)?:")
+# These lines say where the next error is.
+_LEAD = re.compile(r"In file included from | +from \S+:\d|\S+: (In|in) \w|\S+: +required from |--   \S")
+# These lines go on with the last error: source, notes, CMake's paragraphs, and its unset variables.
+_SEQUEL = re.compile(r"\s|$|\S+: note: |Call Stack |Please set them |\w+( \(ADVANCED\))?$")
+_NOISE = re.compile(
+    r"-- (?!  \S)|FAILED: (?!\[code=137)|ninja: (build stopped|Entering)|g?make(\[\d+\])?: (Entering|Leaving)"
+    r"|(: && |cd )?(\S*/)?(nvcc|g\+\+|gcc|c\+\+|cc) +-|(Starting|Finished) +[<>]{3} |---( stderr: .*)?$"
+    r"|  /\S+/Modules/\S+\.cmake:\d+ \(\w+\)$"  # a frame of CMake's own in a call stack
+)
+_CONFIGURED = "-- Build files have been written"
+
+
+class Excerpt:
+    """Keeps the errors with their context. If a build prints none that we know, its last lines serve."""
+
+    def __init__(self) -> None:
+        self._errors: list[str] = []
+        self._last: deque[str] = deque(maxlen=_LAST_LINES)
+        self._lead: deque[str] = deque(maxlen=_LEAD_LINES)
+        self._in_error = False
+        self._in_warning = False
+
+    def add(self, line: str) -> None:
+        if line.startswith(_CONFIGURED):  # CMake went on after whatever its probes printed.
+            self._errors = [each for each in self._errors if not re.match(r"\w*Error: ", each)]
+        if _NOISE.match(line):
+            if not line.startswith(" "):
+                self._in_error = self._in_warning = False
+                self._lead.clear()
+        elif _LEAD.match(line):
+            self._lead.append(line)
+        elif _WARNING.search(line) and not line.startswith(" ") and "try using -rpath" not in line:
+            self._in_error, self._in_warning = False, True
+            self._lead.clear()
+        elif _ERROR.search(line) and not line.startswith(" "):
+            # What pkg-config says of an optional package has no part in another command's error.
+            lead = [each for each in self._lead if not each.startswith("--") or "FindPkgConfig" in line]
+            self._keep(*lead, line)
+            self._in_error, self._in_warning = True, False
+            self._lead.clear()
+        elif self._in_error and _SEQUEL.match(line):
+            self._keep(line)
+        elif not (self._in_warning and re.match(r"\s|$|\S+: note: |Call Stack ", line)):
+            self._in_error = self._in_warning = False
+            self._lead.clear()
+            if line.strip():
+                self._last.append(line)
+
+    def lines(self) -> list[str]:
+        return self._errors or list(self._last)
+
+    def _keep(self, *lines: str) -> None:
+        if len(self._errors) < _MOST_LINES:
+            self._errors += lines
