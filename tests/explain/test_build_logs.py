@@ -82,6 +82,7 @@ def failure(text, *, status=10, sysroot=True, contained=True, platform=ORIN):
 
 
 CASES = [
+    ("make: *** No rule to make target 'lib/a.c', needed by 'a'.  Stop.", "no-such-file", "git submodule"),
     (HEADER, "no-such-header", "install tensorrt-dev"),
     (
         "a.c:1:10: fatal error: logstream.h: No such file or directory",
@@ -201,6 +202,24 @@ def test_without_a_known_error_the_last_lines_are_quoted_and_explained():
     failed, cause = failure("-- Done\n/bin/sh: 1: protoc: not found\nmake: *** [a] Error 127").findings
     assert "protoc: not found" in failed.message and "Done" not in failed.message
     assert (cause.code, "protobuf-compiler" in cause.fix) == ("no-such-program", True)
+
+
+def test_a_missing_script_of_the_projects_is_not_a_package_to_install():
+    assert [it.code for it in failure("make: ./gen.sh: No such file or directory").findings[1:]] == [
+        "no-such-file"
+    ]
+
+
+def test_a_python_error_is_quoted_with_its_last_frame():
+    lines = [
+        "Traceback:",
+        '  File "a.py", line 1',
+        "    f()",
+        '  File "b.py", line 2',
+        "    x[1]",
+        "KeyError: 1",
+    ]
+    assert failure("\n".join(lines)).finding.message.splitlines()[1:] == [f"  {lines[3]}", "  KeyError: 1"]
 
 
 def test_a_killed_build_is_taken_for_a_lack_of_memory():

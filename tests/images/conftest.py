@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from crossprof.build import proof
+from crossprof import cache
 from crossprof.engine import Engine
 from crossprof.resources import EXAMPLES
 from support.projects import Folder
@@ -22,7 +22,7 @@ def engine():
 @pytest.fixture
 def no_proofs(monkeypatch, tmp_path):
     """No image has proved itself yet."""
-    monkeypatch.setattr(proof, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
 
 
 @pytest.fixture

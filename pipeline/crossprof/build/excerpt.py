@@ -22,6 +22,7 @@ _NOISE = re.compile(
     r"|(: && |cd )?(\S*/)?(nvcc|g\+\+|gcc|c\+\+|cc) +-|(Starting|Finished) +[<>]{3} |---( stderr: .*)?$"
     r"|  /\S+/Modules/\S+\.cmake:\d+ \(\w+\)$"  # a frame of CMake's own in a call stack
 )
+_PYTHON = re.compile(r'\w*Error: |  File "')
 _CONFIGURED = "-- Build files have been written"
 
 
@@ -37,13 +38,18 @@ class Excerpt:
 
     def add(self, line: str) -> None:
         if line.startswith(_CONFIGURED):  # CMake went on after whatever its probes printed.
-            self._errors = [each for each in self._errors if not re.match(r"\w*Error: ", each)]
+            self._errors = [each for each in self._errors if not _PYTHON.match(each)]
         if _NOISE.match(line):
             if not line.startswith(" "):
                 self._in_error = self._in_warning = False
                 self._lead.clear()
         elif _LEAD.match(line):
             self._lead.append(line)
+        elif line.startswith('  File "'):  # Only a traceback's last frame is kept.
+            self._lead.clear()
+            self._lead.append(line)
+        elif line.startswith("    ") and self._lead and _PYTHON.match(self._lead[0]):
+            pass
         elif _WARNING.search(line) and not line.startswith(" ") and "try using -rpath" not in line:
             self._in_error, self._in_warning = False, True
             self._lead.clear()

@@ -1,21 +1,17 @@
 """A toolchain image must compile one kernel that verifies, before any project is blamed for its faults."""
 
-import hashlib
 import io
-import json
 import tempfile
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from crossprof import catalogue
-from crossprof.build.downloads import exclusive
+from crossprof import cache, catalogue
 from crossprof.build.recipes import shipped
 from crossprof.engine import Engine, Image
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.platforms import Platform
-from crossprof.resources import cache_folder
 from crossprof.verify import verify
 
 _SECONDS = 900  # a few are enough, unless the image is emulated
@@ -34,16 +30,13 @@ def proven_compilers(
     """Where the image's compilers are. A proof is remembered for each image and platform."""
     subject = (image.id, platform.machine, platform.sm, platform.driver_cuda, platform.target_dir)
     ubuntu = platform.release and platform.release.ubuntu
-    key = hashlib.sha256(repr((subject, ubuntu, *sorted(allow))).encode()).hexdigest()[:16]
-    record = cache_folder() / "proofs" / f"{key}.json"
-    with exclusive(f"proof-{key}"):
-        if record.exists():
-            return Compilers(**json.loads(record.read_text()))
+    record = cache.entry("proofs", subject, ubuntu, sorted(allow))
+    with cache.locked(record):
+        if known := cache.read(record):
+            return Compilers(**known)
         notify(Progress("build", f"Testing the {name} toolchain with one kernel for {platform}"))
         compilers = _prove(engine, image, name, platform, allow)
-        record.parent.mkdir(exist_ok=True)
-        record.with_suffix(".partial").write_text(json.dumps(asdict(compilers)))
-        record.with_suffix(".partial").rename(record)
+        cache.write(record, asdict(compilers))
     return compilers
 
 

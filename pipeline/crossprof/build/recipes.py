@@ -15,7 +15,7 @@ from typing import IO
 from crossprof import catalogue
 from crossprof.build.base import DEBIAN, base_image
 from crossprof.build.downloads import Package, exclusive, unpacked
-from crossprof.engine import LABEL, Engine, Image, Refused
+from crossprof.engine import LABEL, Engine, Image, Refused, owned_by_root
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
 from crossprof.resources import CONTAINERS
@@ -117,18 +117,11 @@ def _write_context(recipe: Recipe, folders: Mapping[Package, Path], output: IO[b
     with tarfile.open(fileobj=output, mode="w") as context:
         for take in recipe.takes:
             for path in sorted(folders[take.package].glob(take.pattern)):
-                context.add(path, f"{take.into}/{path.name}", filter=_owned_by_root)
+                context.add(path, f"{take.into}/{path.name}", filter=owned_by_root)
         for name, content in {"Dockerfile": recipe.dockerfile.encode(), **recipe.files}.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
             context.addfile(member, io.BytesIO(content))
-
-
-def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A rootless engine cannot unpack a file whose owner is beyond its range of user ids."""
-    member.uid = member.gid = 0
-    member.uname = member.gname = "root"
-    return member
 
 
 def _explained(recipe: Recipe, refusal: Refused) -> BuildError:

@@ -1,9 +1,9 @@
 """Findings on a terminal."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import pairwise
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
@@ -24,14 +24,16 @@ def render(findings: Iterable[Finding]) -> RenderableType:
     merged = [replace(finding, build=", ".join(filter(None, names))) for finding, names in builds.items()]
     order = list(_COLOURS)
     merged.sort(key=lambda finding: -order.index(finding.severity))
-    return _Findings([_without_repeated_fix(*pair) for pair in zip_longest(merged, merged[1:])])
+    return _Findings(without_repeated_fixes(merged))
 
 
-def _without_repeated_fix(finding: Finding, following: Finding | None) -> Finding:
+def without_repeated_fixes(findings: Sequence[Finding]) -> list[Finding]:
     """A failed build's fix begins with that of its cause, for scripts. A reader needs it once."""
-    if finding.code != "build-failed" or not (finding.fix and following and following.fix):
-        return finding
-    return replace(finding, fix=finding.fix.removeprefix(f"{following.fix} "))
+    shown = list(findings)
+    for index, (failed, cause) in enumerate(pairwise(findings)):
+        if failed.code == "build-failed" and failed.fix and cause.fix:
+            shown[index] = replace(failed, fix=failed.fix.removeprefix(f"{cause.fix} "))
+    return shown
 
 
 @dataclass(frozen=True)

@@ -30,5 +30,5 @@ def targets_view(modules: Sequence[Module], releases: Sequence[Release]) -> Rend
         by_release,
         "",
         "A board can use the profilers that both its module and its JetPack list.",
-        "The first toolchain is the default. `board` is the board's own compilers, emulated.",
+        "The first toolchain is the default. `board` emulates the board's compilers.",
     )
