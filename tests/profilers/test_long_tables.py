@@ -5,6 +5,7 @@ import re
 import pytest
 
 from crossprof.profilers.read import read
+from crossprof.profilers.sheets import BLOCK_SIZE
 from support.captures import BLUR, PAGES, refusal, rows
 
 HEADER = "Start (us);Duration (us);GrdX;GrdY;GrdZ;BlkX;BlkY;BlkZ;Reg/Trd;Name\n"
@@ -54,6 +55,15 @@ def test_a_launch_that_was_never_completed_is_left_out_with_a_note(saved, durati
     found = read(saved(trace(2, duration)))
     assert rows(found, "kernel", "count", "total_ns") == {"blur": (1, 2000)}
     assert [finding.code for finding in found.findings] == ["incomplete-record"]
+
+
+def test_a_trace_of_several_blocks_loses_no_row_and_no_line_number(saved):
+    count = 5 * BLOCK_SIZE // 2 // 1000
+    text = trace(*["1,234"] * count, "0,5").replace("blur", "k" * 1000)
+    assert list(rows(read(saved(text)), "kernel", "count", "total_ns").values()) == [
+        (count + 1, 1234 * count + 500)
+    ]
+    assert f"on line {count + 3}." in refusal(saved(f"{text}1;x;{SHAPE};blur"))
 
 
 def test_a_trace_with_no_rows_has_no_gpu_work(saved):

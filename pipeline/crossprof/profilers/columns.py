@@ -4,29 +4,24 @@ Cells that are not plain numbers go to `Row`, so a long table accepts and refuse
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
 from crossprof.profilers.numbers import NUMBER_FORMS, SPACING, base_unit
 from crossprof.profilers.reading import Unreadable
-from crossprof.profilers.sheets import ABSENT, Row, Sheet, invalid_csv
+from crossprof.profilers.sheets import ABSENT, BLOCK_SIZE, Row, Sheet, invalid_csv
+
+# A whole number, or one with nvprof's six decimals. Neither can be read two ways.
+_AS_PROFILERS_WRITE = r"^[0-9]{1,18}(\.[0-9]{6})?$"
 
 
-def read_columns(sheet: Sheet, columns: Sequence[str]) -> pl.DataFrame:
-    """Return the `line` of each row, and its text in these columns. An absent column has empty cells."""
-    present = [column for column in columns if sheet.has(column)]
-    cells = _cells(sheet, [sheet.columns[column] for column in present])
-    cells.columns = present
-    blocks = pl.DataFrame(
-        [(line, line + text.count("\n")) for line, text in sheet.blocks],
-        schema={"first": pl.Int64, "end": pl.Int64},
-        orient="row",
-    )
-    lines = blocks.select(line=pl.int_ranges("first", "end")).explode("line").drop_nulls()["line"]
-    if len(lines) != cells.height:
-        raise _invalid(sheet, "a quote is not closed")
-    return cells.with_columns(lines, **{column: pl.lit("") for column in columns if column not in present})
+def read_columns(sheet: Sheet, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield the rows in batches, with their `line` and their text in these columns, or "" for one absent."""
+    present = {column: sheet.columns[column] for column in columns if sheet.has(column)}
+    absent = {column: pl.lit("") for column in columns if column not in present}
+    for batch in _batches(sheet):
+        yield _parse(sheet, batch, present).with_columns(**absent)
 
 
 def require(sheet: Sheet, cells: pl.DataFrame, column: str, *, empty: pl.Series | None = None) -> None:
@@ -38,6 +33,10 @@ def require(sheet: Sheet, cells: pl.DataFrame, column: str, *, empty: pl.Series 
 def amounts(sheet: Sheet, cells: pl.DataFrame, column: str, *, unit: str = "", of: str = "") -> pl.Series:
     """Do for a whole column what `Row.amount` does for a cell."""
     factor, base = base_unit(sheet.units.get(column) or unit)
+    if base == of and cells[column].str.contains(_AS_PROFILERS_WRITE).all():
+        values = cells[column].cast(pl.Float64) * factor
+        if (values < 2.0**63).all():
+            return values
     by_point, by_comma = _values(pl.col("text"))
     value = pl.coalesce(by_point, by_comma) * factor
     is_plain = (by_point == by_comma).fill_null(True) & (value >= 0) & (value < 2.0**63) & (base == of)
@@ -53,7 +52,8 @@ def amounts(sheet: Sheet, cells: pl.DataFrame, column: str, *, unit: str = "", o
     )
     values = distinct["value"]
     if others.height:
-        sheet.marks = sheet.marks or _decimal_marks(sheet)
+        if sheet.marks is None:
+            sheet.marks = _decimal_marks(sheet)
         rows = (_row(sheet, line, column, text) for line, text in others["line", "text"].iter_rows())
         values = values.scatter(others["index"], [row.amount(column, unit=unit, of=of) for row in rows])
     return cells[column].replace_strict(distinct["text"], values, return_dtype=pl.Float64).cast(pl.Float64)
@@ -67,21 +67,36 @@ def counts(sheet: Sheet, cells: pl.DataFrame, column: str) -> pl.Series:
     return values.cast(pl.Int64)
 
 
-def _cells(sheet: Sheet, indexes: Sequence[int]) -> pl.DataFrame:
+def _batches(sheet: Sheet) -> Iterator[list[tuple[int, str]]]:
+    """Gather small blocks, as in a file with empty rows. A table with no rows gives one empty batch."""
+    batch: list[tuple[int, str]] = []
+    size = 0
+    for line, text in sheet.blocks:
+        if size >= BLOCK_SIZE:
+            yield batch
+            batch, size = [], 0
+        batch.append((line, text))
+        size += len(text)
+    yield batch
+
+
+def _parse(sheet: Sheet, blocks: Sequence[tuple[int, str]], columns: Mapping[str, int]) -> pl.DataFrame:
     schema = {str(index): pl.String for index in range(len(sheet.header))}
     # Polars counts the columns in the first line, and a row may have fewer.
     header = sheet.separator.join(schema) + "\n"
-    text = "".join([header, *(text for _, text in sheet.blocks)])
+    text = "".join([header, *(text for _, text in blocks)])
     if f'{sheet.separator} "' in text:  # Polars takes a quote after a space for part of the cell
         text = re.sub(f'{sheet.separator} +"', f'{sheet.separator}"', text)
-    if text.count('"') % 2:
-        raise _invalid(sheet, "a quote is not closed")
     table = pl.scan_csv(text.encode(), separator=sheet.separator, schema=schema, truncate_ragged_lines=True)
-    del text
+    wanted = {name: pl.col(str(index)).str.strip_chars().fill_null("") for name, index in columns.items()}
     try:
-        return table.select(pl.col(map(str, indexes)).str.strip_chars().fill_null("")).collect()
+        cells = table.select(**wanted).collect()
     except pl.exceptions.PolarsError as error:
         raise _invalid(sheet, str(error).splitlines()[0]) from error
+    lines = [line for first, block in blocks for line in range(first, first + block.count("\n"))]
+    if text.count('"') % 2 or len(lines) != cells.height:
+        raise _invalid(sheet, "a quote is not closed")
+    return cells.with_columns(line=pl.Series(lines, dtype=pl.Int64))
 
 
 def _invalid(sheet: Sheet, cause: str) -> Unreadable:
@@ -107,8 +122,9 @@ def _values(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
 
 def _decimal_marks(sheet: Sheet) -> set[str]:
     """Return the marks that any cell of the table shows beyond doubt to be decimal."""
-    cells = _cells(sheet, range(len(sheet.header)))
-    texts = pl.concat(column.unique().rename("text") for column in cells).to_frame()
+    every_column = {str(index): index for index in range(len(sheet.header))}
+    batches = (_parse(sheet, batch, every_column).drop("line") for batch in _batches(sheet))
+    texts = pl.concat(column.unique().rename("text") for cells in batches for column in cells).to_frame()
     by_point, by_comma = _values(pl.col("text"))
     point, comma = texts.select(
         point=(by_point.is_not_null() & by_comma.is_null()).any(),

@@ -28,17 +28,19 @@ class TraceColumns:
 
 def load_gpu_trace(sheets: Sequence[Sheet], columns: TraceColumns) -> tuple[Trace, str | None]:
     """Return the trace in these tables, and the name of the GPU."""
-    parts = [_work(sheet, columns) for sheet in sheets]
+    shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
+    wanted = ["name", "start", "duration", "device", *shape]
+    parts = [_work(sheet, cells, columns) for sheet in sheets for cells in read_columns(sheet, wanted)]
     work = pl.concat(events for events, _ in parts)
     events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
-    devices = work["device"].filter(work["device"] != "").head(1).str.replace(_DEVICE_NUMBER, "")
+    devices = (
+        work["device"].filter(work["device"] != "").head(1).cast(pl.String).str.replace(_DEVICE_NUMBER, "")
+    )
     return Trace(events, pl.concat(shapes for _, shapes in parts)), next(iter(devices), None)
 
 
-def _work(sheet: Sheet, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the GPU work in one table, and the shapes of its launches."""
-    shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
-    cells = read_columns(sheet, ["name", "start", "duration", "device", *shape])
+def _work(sheet: Sheet, cells: pl.DataFrame, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the GPU work in some rows of a table, and the shapes of its launches."""
     require(sheet, cells, "name")
     cells = _identified(cells)
     # nsys gives a record that was never completed a negative duration.
@@ -48,7 +50,10 @@ def _work(sheet: Sheet, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFra
         for column in ("start", "duration")
     )
     require(sheet, cells, "start", empty=start.is_null() & duration.is_not_null())
-    work = cells.with_columns(start=start, duration=duration)
+    # A category frees the text of the batch, which a string would keep in memory.
+    work = cells.with_columns(
+        pl.col("kind", "name", "device").cast(pl.Categorical), start=start, duration=duration
+    )
     launches = work.filter(pl.col(columns.grid[0]) != "", kind="kernel")
     return work.select("kind", "name", "start", "duration", "device"), _shapes(sheet, launches, columns)
 

@@ -4,12 +4,13 @@ import csv
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from crossprof.profilers.numbers import decimal_marks, in_base_unit, meanings
 from crossprof.profilers.reading import Unreadable
 
 SEPARATORS = ",;\t"
+# A long table is parsed about this many characters at a time, so that its cells never fill the memory.
+BLOCK_SIZE = 1 << 20
 
 _HEADING = re.compile(r"(.*?)\s*(?:[(:]([^():]*)\)?)?")
 # Every table of the three profilers has one of these columns, including those that we do not read.
@@ -38,6 +39,7 @@ class Sheet:
     # A table of events has no `rows`. Its text is kept for Polars, in runs of lines with the first's number.
     blocks: list[tuple[int, str]] = field(default_factory=list)
     columns: dict[str, int] = field(default_factory=dict)
+    marks: set[str] | None = None  # the decimal marks in use, once a cell has needed them
 
     def __post_init__(self) -> None:
         for index, (name, unit) in enumerate(map(heading, self.header)):
@@ -55,13 +57,12 @@ class Sheet:
     def add(self, line: int, cells: Sequence[str]) -> None:
         self.rows.append(Row(self, line, cells))
 
-    @cached_property
-    def marks(self) -> set[str]:
-        """The decimal marks in use. A compute capability has its point in every locale."""
-        version = self.columns.get("cc")
-        return decimal_marks(
-            {cell for row in self.rows for at, cell in enumerate(row.cells) if at != version}
-        )
+    def decimal_marks(self) -> set[str]:
+        if self.marks is None:
+            version = self.columns.get("cc")  # a compute capability has its point in every locale
+            cells = {cell for row in self.rows for at, cell in enumerate(row.cells) if at != version}
+            self.marks = decimal_marks(cells)
+        return self.marks
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,8 +126,10 @@ class Row:
     def _choose(self, text: str, values: dict[str, float]) -> float:
         if len(set(values.values())) == 1:
             return min(values.values())
+        marks = self.sheet.decimal_marks()
         # No profiler prints three decimals after a comma in a file that commas separate.
-        marks = self.sheet.marks or ({"."} if self.sheet.separator == "," and "," in text else set())
+        if not marks and self.sheet.separator == "," and "," in text:
+            marks = {"."}
         if len(marks) == 1:
             return values[min(marks)]
         raise Unreadable(
@@ -190,9 +193,10 @@ class _Lines:
         self.number -= 1
 
     def block(self, separator: str) -> tuple[int, str]:
-        """Return the number of the last line, and that line with all the rows of numbers that follow it."""
+        """Return the number of the last line, and that line with the rows of numbers that follow it."""
         row = rf'(?![ "]*(?:==|# )).*?{separator}[ "]*\d.*?{separator}'
-        last_newline = re.compile(rf"\n(?!{row})").search(self._text, self._end - 1)
+        limit = self._text.find("\n", self._end + BLOCK_SIZE) + 1 or len(self._text)
+        last_newline = re.compile(rf"\n(?!{row})").search(self._text, self._end - 1, limit)
         assert last_newline
         first = self.number
         self.number += self._text.count("\n", self._end, last_newline.end())
