@@ -29,8 +29,9 @@ class Stream:
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
         """Each piece of output with its channel, until the command ends."""
-        # The engine resets the connection when a command ends without reading all of its input.
-        with suppress(ConnectionResetError):
+        # The engine resets the connection when a command ends without reading all of its input. If it ends
+        # without TLS's goodbye, OpenSSL answers with an alert, which breaks on our half-closed socket.
+        with suppress(ConnectionResetError, BrokenPipeError):
             while len(header := self._read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
                 channel, length = _FRAME_HEADER.unpack(header)
                 yield channel, self._read(length)
