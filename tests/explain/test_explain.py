@@ -48,6 +48,8 @@ CMake Warning at CMakeLists.txt:4 (find_package):
 
 Run-time dependency optional found: NO (tried pkgconfig and cmake)
 Makefile:7: main.d: No such file or directory
+ffmpeg executable not found, so no video is saved
+WARNING: ImportError: No module named 'tqdm'; going on without a progress bar
 """
 
 
@@ -79,9 +81,10 @@ def test_a_healthy_log_has_no_findings():
         "SyntaxError: invalid syntax",
         "kernel.cu(12): error: syntax error",
         "ERROR: line 1: syntax error in config.yaml",
+        "ERROR: model.onnx not found",
     ],
 )
-def test_a_real_syntax_error_is_not_blamed_on_the_machine(line):
+def test_a_programs_own_error_is_not_blamed_on_the_machine(line):
     assert codes(line) == []
 
 
