@@ -5,9 +5,23 @@
 # `sample` runs beside the measured program, so it and all that it calls start no process. Their variables
 # begin with an underscore, to keep clear of the caller's.
 
+LOCK=/tmp/crossprof.lock
+
 _read() { _value='' && read -r _value <"$1" || [ -n "$_value" ]; } 2>/dev/null
 
 _bounded() { timeout -k 1 20 "$@" </dev/null; }
+
+# Succeeds, and says why, if something is in the lock's place that this user cannot lock.
+lock_fault() {
+    if [ -L $LOCK ] || { [ -e $LOCK ] && [ ! -f $LOCK ]; }; then
+        stat -c "$LOCK is a %F of %U, and not a plain file" $LOCK
+    else
+        [ -e $LOCK ] && [ ! -r $LOCK ] && stat -c "$LOCK belongs to %U, and $(id -un) may not read it" $LOCK
+    fi
+}
+
+# A power mode switches CPUs off. Their policy stays, with no CPU in it and with clocks that nothing sets.
+_is_online() { [ ! -e "$1/affected_cpus" ] || { _read "$1/affected_cpus" && [ -n "$_value" ]; }; }
 
 _find_gpu() {
     for _gpu in /sys/class/devfreq/*.gpu /sys/class/devfreq/*.g[a-z]1[01]b /sys/class/devfreq/gpu-gpc-0 \
@@ -42,6 +56,7 @@ _clocks() {
     _find_gpu && _read "$_gpu/cur_freq" && echo "$1gpu $_value"
     _fastest=0
     for _cpu in /sys/devices/system/cpu/cpufreq/policy*; do
+        _is_online "$_cpu" || continue
         _read "$_cpu/scaling_cur_freq" && [ "$_value" -gt "$_fastest" ] && _fastest=$_value
     done 2>/dev/null
     [ "$_fastest" = 0 ] || echo "$1cpu ${_fastest}000"
@@ -56,6 +71,7 @@ _ranges() {
     _find_gpu && _read "$_gpu/min_freq" && _low=$_value && _read "$_gpu/max_freq" &&
         echo "range gpu $_low $_value"
     for _cpu in /sys/devices/system/cpu/cpufreq/policy*; do
+        _is_online "$_cpu" || continue
         _read "$_cpu/scaling_min_freq" && _low=$_value && _read "$_cpu/scaling_max_freq" &&
             echo "range ${_cpu##*/} $_low $_value"
     done
@@ -128,7 +144,7 @@ _fail() {
 # Stores the present clocks in $1, which exists afterwards only if there is something to restore.
 # jetson_clocks exits 0 when it fails, so both of these judge by reading back.
 lock_clocks() (
-    command -v "${jetson_clocks:-jetson_clocks}" >/dev/null || _fail 'The board has no jetson_clocks.'
+    command -v "${jetson_clocks:-jetson_clocks}" >/dev/null || _fail "The board has no jetson_clocks in $PATH."
     [ ! -e "$1" ] || _fail "$1 holds clocks that were never restored."
     _ranges >"$1.ranges"
     # It does not quote the name of its file, so it gets one with no folder, which could hold a space.
@@ -144,10 +160,11 @@ lock_clocks() (
     _fail "After jetson_clocks, these clocks do not read as locked:$free. $said"
 )
 
+# Only the floors are compared, which jetson_clocks raises. Heat can lower the ceilings.
+clocks_as_stored() { [ "$(_ranges | cut -d' ' -f2,3)" = "$(cut -d' ' -f2,3 "$1.ranges")" ]; }
+
 restore_clocks() (
     cd "${1%/*}" || exit
     said=$(_jetson_clocks --restore "${1##*/}")
-    # jetson_clocks raises the floors. The ceilings are the power mode's, and heat lowers them.
-    [ "$(_ranges | cut -d' ' -f2,3)" = "$(cut -d' ' -f2,3 "$1.ranges")" ] ||
-        _fail "After jetson_clocks --restore, the clocks are not as they were. $said"
+    clocks_as_stored "$1" || _fail "After jetson_clocks --restore, the clocks are not as they were. $said"
 )

@@ -16,12 +16,22 @@ _CHUNK = 128 * 1024
 _MARK = "crossprof-output-starts-here"
 
 # What the waiting shell runs. The script comes on standard input, ahead of its own input, so it has no limit
-# of length and shows in no process list. csh and fish pass this line on unchanged as long as it holds no
-# single quote, backslash, newline or exclamation mark.
+# of length and shows in no process list. Empty lines before it are answers that the login did not need.
 READER = (
-    f"cd; export LC_ALL=C; echo {_MARK}; echo {_MARK} >&2; read -r size && "
+    f"cd; echo {_MARK}; echo {_MARK} >&2; "
+    'until [ -n "$size" ]; do read -r size || exit; done; '
     'eval "$(dd bs="$size" count=1 iflag=fullblock 2>/dev/null)"'
 )
+# The command that starts it. Variables such as TAR_OPTIONS, CDPATH and BLOCK_SIZE change what the base tools
+# do, so it keeps only HOME and PATH. csh and fish pass these words on unchanged as long as they hold no
+# single quote, backslash, newline or exclamation mark.
+START = (
+    "/bin/sh",
+    "-c",
+    'exec /usr/bin/env -i HOME="$HOME" PATH="$PATH:/usr/bin:/bin" LC_ALL=C /bin/sh -c "$0"',
+    READER,
+)
+_LOGIN_S = 30
 
 
 class Shell(Protocol):
@@ -35,11 +45,24 @@ class Shell(Protocol):
 
 
 class Silence(Exception):
-    """No byte moved for the whole timeout."""
+    """No byte moved for this long. `login` is what the login had said, if our shell had not yet started."""
+
+    def __init__(self, seconds: float, login: str | None = None) -> None:
+        self.seconds = seconds
+        self.login = login
 
 
 class NoShell(BoardError):
-    """The login ended without running our command."""
+    """The login ended, or waits, without running our command."""
+
+    def __init__(self, how: str, said: str | None) -> None:
+        super().__init__(
+            "no-shell",
+            f"The login works, but {how}. It said: {said or 'nothing'}",
+            "Make `ssh HOST true` work unattended. If ~/.bashrc on the board asks a question or starts "
+            "another shell, begin it with the line `case $- in *i*) ;; *) return ;; esac`. Other shells read "
+            "~/.zshenv or ~/.cshrc. Otherwise look for an expired password or a forced command.",
+        )
 
 
 def in_background(work: Callable[[], object]) -> None:
@@ -54,17 +77,25 @@ class _Output:
         self._sink = sink
         self.login = b""
         self.started = False
+        self.settled = threading.Event()  # The shell has started, or never will.
 
     def copy(self, read: Callable[[int], bytes]) -> Iterator[None]:
         while chunk := read(8 * _CHUNK):
             if not self.started:
                 self.login, mark, chunk = (self.login[-_CHUNK:] + chunk).partition(f"{_MARK}\n".encode())
                 self.started = bool(mark)
-            self._sink.write(chunk)
-            yield
+            if self.started:
+                self.settled.set()
+                self._sink.write(chunk)
+                yield
+        self.settled.set()
 
 
-def _feed(shell: Shell, script: str, stdin: IO[bytes]) -> Iterator[None]:
+def _feed(shell: Shell, script: str, stdin: IO[bytes], output: _Output) -> Iterator[None]:
+    # A start-up file that reads its input must get no part of the script, or of a password.
+    output.settled.wait()
+    if not output.started:
+        return
     # The braces make a script that was cut off in transit a syntax error, of which nothing runs.
     text = f"{{ unset size; {script}\n}}".encode(errors="surrogateescape")
     for chunk in chain([b"%d\n%b" % (len(text), text)], iter(partial(stdin.read, _CHUNK), b"")):
@@ -77,8 +108,8 @@ def _feed(shell: Shell, script: str, stdin: IO[bytes]) -> Iterator[None]:
         shell.shutdown_write()
 
 
-def _pump(awaited: list[Iterator[None]], other: Iterator[None], timeout: float) -> None:
-    """Run each in a thread, until the awaited ones end. A step of any of them shows that bytes move."""
+def _pump(awaited: list[Iterator[None]], other: Iterator[None], timeout: Callable[[], float]) -> None:
+    """Run each in a thread, until the awaited ones end. Raises queue.Empty if none takes a step in time."""
     events: queue.SimpleQueue[Iterator[None] | Exception | None] = queue.SimpleQueue()
     over = threading.Event()
 
@@ -96,12 +127,10 @@ def _pump(awaited: list[Iterator[None]], other: Iterator[None], timeout: float) 
         for steps in (other, *awaited):
             in_background(partial(drive, steps))
         while awaited:
-            event = events.get(timeout=timeout)
+            event = events.get(timeout=timeout())
             if isinstance(event, Exception):
                 raise event
             awaited = [steps for steps in awaited if steps is not event]
-    except queue.Empty:
-        raise Silence from None
     finally:
         over.set()
 
@@ -117,16 +146,22 @@ def exchange(
         yield from output.copy(shell.recv)
         shell.recv_exit_status()
 
+    def patience() -> float:
+        return timeout if output.started else min(timeout, _LOGIN_S)
+
+    def said() -> str:
+        return (output.login + error_output.login).decode(errors="replace").strip()[-1000:]
+
     source = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin
-    _pump([output_and_exit(), error_output.copy(shell.recv_stderr)], _feed(shell, script, source), timeout)
+    feeding = _feed(shell, script, source, output)
+    try:
+        _pump([output_and_exit(), error_output.copy(shell.recv_stderr)], feeding, patience)
+    except queue.Empty:
+        raise Silence(patience(), None if output.started else said()) from None
+    finally:
+        output.settled.set()
     if not output.started:
-        said = (output.login + error_output.login).decode(errors="replace").strip()[-1000:]
-        raise NoShell(
-            "no-shell",
-            f"The login works, but it runs no commands. It said: {said or 'nothing'}",
-            "Make `ssh HOST true` work: look for an expired password, a forced command, or a start-up file "
-            "that replaces the shell.",
-        )
+        raise NoShell("it runs no commands", said())
     return Completed(
         shell.recv_exit_status(),
         captured.getvalue().decode(errors="replace"),

@@ -15,17 +15,31 @@ from shlex import quote
 from typing import IO, TypeVar
 
 from crossprof import config
-from crossprof.board import workdir
+from crossprof.board import sudo, workdir
 from crossprof.board.jobs import Job, Outcome, assignments, pack
 from crossprof.board.link import Completed, Link, LinkLost
 from crossprof.board.probe import Survey
 from crossprof.events import Notify, Progress
-from crossprof.findings import BoardError, Failure, Finding
+from crossprof.findings import BoardError, Failure, Finding, Stage
 
 LEASE_S = 30  # a board that hears nothing for this long ends the job, restores its clocks and frees itself
 RECONNECT_S = 60
 _RENEW_S = 5
-_BUSY, _GONE, _RUNNING = 75, 76, 77
+_BUSY, _GONE, _RUNNING, _BAD_LOCK = 75, 76, 77, 78
+_SCRIPTS = ("job.sh", "conditions.sh", "processes.sh")
+
+# Unpacks the hold into the folder $1 and takes it. The archive comes straight from us, through no file that
+# the user could change. The lines before the mark are skipped, since sudo may not have read the password.
+_MARK = "crossprof-archive-follows"
+_UNPACK_AND_TAKE = f"""
+    export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+    umask 022
+    until [ "$line" = {_MARK} ]; do read -r line || exit; done
+    mkdir -p "$1" && cd "$1" && tar -xmf - && sh "$1/job.sh" take
+    status=$?
+    [ $status = 0 ] || rm -rf "$1"
+    exit $status
+"""
 
 T = TypeVar("T")
 
@@ -49,6 +63,7 @@ class Hold:
         self.link = link
         self.workdir = PurePosixPath(facts.workdir)
         self.folder = self.workdir / "holds" / secrets.token_hex(6)
+        self._script = self.folder / "job.sh"
         self._facts = facts
         self._settings = settings
         self._notify = notify
@@ -60,11 +75,21 @@ class Hold:
         """The folder whose files come back with the next job."""
         return self.folder / "jobs" / str(self._jobs + 1) / "out"
 
-    def take(self, purpose: str, *, root: bool = False, password: str | None = None) -> list[Finding]:
-        """Wait for the lock for as long as the board's `wait` allows. Only a root hold locks clocks."""
+    def take(
+        self, purpose: str, *, root: bool = False, password: str | None = None, root_jobs: bool | None = None
+    ) -> list[Finding]:
+        """Wait for the lock for as long as the board's `wait` allows.
+
+        Only a root hold locks clocks. It runs no job as root if `root_jobs` is false, whoever asks it to.
+        """
+        if root:
+            self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
+        root_jobs = root and root_jobs is not False
         deadline = time.monotonic() + self._settings.wait
         told = None
-        while (done := self._try(purpose, root, password, _RENEW_S if told else 0)).status == _BUSY:
+        while (
+            done := self._try(purpose, root, root_jobs, password, _RENEW_S if told else 0)
+        ).status == _BUSY:
             holder = done.stdout.strip() or "somebody else"
             if time.monotonic() >= deadline or self._released.is_set():
                 message = f"The board is held by {holder}."
@@ -74,37 +99,44 @@ class Hold:
             if holder != told:
                 self._notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
                 told = holder
+        if done.status == _BAD_LOCK:
+            raise bad_lock(done.stdout.strip(), "deploy")
         workdir.checked(done, self.workdir)
         threading.Thread(target=self._renew, daemon=True).start()
         return _findings(done.stdout)
 
-    def _try(self, purpose: str, root: bool, password: str | None, patience: int) -> Completed:
-        since = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    def _try(
+        self, purpose: str, root: bool, root_jobs: bool, password: str | None, patience: int
+    ) -> Completed:
+        facts, since = self._facts, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        through_sudo = root and facts.sudo != "root"
+        # The probe also finds tools in the user's own folders, where the program could have put them.
+        system_tools = through_sudo and not root_jobs
         settings = assignments(
-            owner=self._facts.user,
+            id=self.folder.name,
+            owner=facts.user,
+            workdir=self.workdir,
+            root_jobs=root_jobs,
             holder=f"{getpass.getuser()}@{socket.gethostname()} ({purpose}) since {since}",
             lease=LEASE_S,
             patience=patience,
             clocks=root and self._settings.lock_clocks,
-            jetson_clocks=self._facts.jetson_clocks,
-            tegrastats=self._facts.tegrastats,
+            jetson_clocks="jetson_clocks" if system_tools else facts.jetson_clocks,
+            tegrastats="tegrastats" if system_tools else facts.tegrastats,
         )
-        scripts = {name: (Path(__file__).parent / name).read_text() for name in ("job.sh", "conditions.sh")}
-        sudo = ""
-        if root and self._facts.sudo != "root":
-            sudo = "sudo -n" if password is None else "printf '%s\\n' \"$password\" | sudo -S -p ''"
+        scripts = {name: (Path(__file__).parent / name).read_text() for name in _SCRIPTS}
+        prefix = sudo.command(password) if through_sudo else ""
         folder = quote(str(self.folder))
         script = f"""
-            IFS= read -r password
             {workdir.claim_script(self.workdir)}
-            mkdir -p {folder} && cd {folder} && tar -xmf - && mkfifo requests replies && : >alive >log &&
-                {sudo} /bin/sh {folder}/job.sh take
+            mkdir -p {folder} || exit
+            {prefix} /usr/bin/env -i /bin/sh -c {quote(_UNPACK_AND_TAKE)} - {quote(str(self._script.parent))}
             status=$?
             [ $status = 0 ] || rm -rf {folder}
             exit $status
         """
-        stdin = f"{password or ''}\n".encode() + pack({"settings": settings, **scripts})
-        return self.link.run(script, stdin=stdin, timeout=120)
+        preamble = f"{password or ''}\n{_MARK}\n".encode(errors="surrogateescape")
+        return self.link.run(script, stdin=preamble + pack({"settings": settings, **scripts}), timeout=120)
 
     def _renew(self) -> None:
         while not self._released.wait(_RENEW_S):
@@ -114,7 +146,7 @@ class Hold:
     def _call(
         self, verb: str, *, stdin: bytes = b"", stdout: IO[bytes] | None = None, timeout: float
     ) -> Completed:
-        script = quote(str(self.folder / "job.sh"))
+        script = quote(str(self._script))
         return self.link.run(
             f"[ -e {script} ] || exit {_GONE}; exec sh {script} {verb}",
             stdin=stdin,
@@ -179,6 +211,16 @@ class Hold:
         except Failure:
             message = f"The board could not be told to stop. It does so by itself within {LEASE_S} s."
             return [Finding("board-not-released", "note", message, stage="capture")]
+
+
+def bad_lock(fault: str, stage: Stage) -> BoardError:
+    """Make the error for what `lock_fault` in conditions.sh said."""
+    return BoardError(
+        "bad-lock",
+        f"The board's lock cannot be taken: {fault}.",
+        "When nobody is using the board, run `sudo rm -r /tmp/crossprof.lock` there. /tmp must be writable.",
+        stage=stage,
+    )
 
 
 def _ask_again(status: int) -> bool:

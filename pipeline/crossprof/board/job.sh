@@ -1,23 +1,42 @@
 #!/bin/sh
 # Holds a board for one experiment, and runs its jobs. This script owns the lock, the deadlines, the
 # jobs' processes and the undo steps, so that all of them hold even if the client never comes back.
+# Time is always uptime, because a board's date cannot be trusted.
 #
-#   take       as root where needed: take the lock and the clocks, and leave `serve` running
-#   serve      detached: act on the requests in a FIFO until told to release, or the lease runs out
-#   launch N   detached, by `serve`: run job N
-#   renew, submit N, release      what the client calls
+# The client (hold.py) unpacks the scripts and `settings` into a new folder, $hold, and then calls:
+#   take       Takes the lock and the clocks, and leaves `serve` running. Exits BUSY or BAD_LOCK if it cannot.
+#   renew      Extends the lease. Exits GONE once the hold has ended.
+#   submit N   Starts job N from the archive on standard input, unless it has started. Prints the results
+#              as an archive once it has finished, and exits RUNNING until then.
+#   release    Ends the hold, and prints what could not be undone.
+# The script calls itself for:
+#   serve      Acts on the lines of the FIFO `requests` until it is released or the lease runs out.
+#   launch     Runs one job, and reports `began`, `ended STATUS` and `drained N` to the same FIFO.
+#   sweep      Clears away the user's holds that were killed outright.
+#   undo       Leaves the board as this hold found it. The next `take` calls it if `serve` could not.
 #
-# It lives in the hold's own folder, beside `settings` and conditions.sh. Time is always uptime:
-# a board's date cannot be trusted.
+# A hold has two folders, which are one and the same unless `take` runs as root:
+#   $hold   has the scripts, the settings, the stored clocks and results/N. Root's is /run/crossprof-ID.
+#   $files  is WORKDIR/holds/ID, and has jobs/N/command and jobs/N/out. It is always the user's.
+#
+# The measured program can do whatever the client can, so root trusts neither. It takes only checked words
+# from the FIFO, and changes the work folder only through `as_owner`. The exception is a hold taken with
+# `root_jobs`, for a profiler that runs the program itself as root.
 set -u
-PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+PATH=/usr/sbin:/usr/bin:/sbin:/bin
 hold=${0%/*}
-cd "$hold" || exit
-. ./settings # owner holder lease patience clocks jetson_clocks tegrastats
+cd "$hold" || exit 76 # GONE
+. ./settings # id owner workdir root_jobs holder lease patience clocks jetson_clocks tegrastats
 . ./conditions.sh
+. ./processes.sh
 
-LOCK=/tmp/crossprof.lock
-BUSY=75 GONE=76 RUNNING=77
+user=$(id -un)
+is_owner() { [ "$user" = "$owner" ]; }
+! is_owner || PATH=/usr/local/sbin:/usr/local/bin:$PATH # Some users have made /usr/local their own.
+
+files=$workdir/holds/$id
+BUSY=75 GONE=76 RUNNING=77 BAD_LOCK=78
 GRACE=5 # seconds from SIGINT to SIGTERM, and from that to SIGKILL
 OUTPUT_BYTES=262144
 
@@ -32,66 +51,75 @@ detach() { setsid setsid sh "$hold/job.sh" "$@" </dev/null >>log 2>&1; }
 # Opening a FIFO both ways never blocks, whether or not anybody listens.
 tell() { echo "$2" 1<>"$1"; }
 
-serving() { ! flock -n -s alive true; }
+serving() (exec 5<alive && ! flock -n -s 5) 2>/dev/null
 
-give_back() { [ "$(id -un)" = "$owner" ] || chown -hR "$owner:" "$@" 2>/dev/null; }
-
-# The processes of the hold in folder $1: by session, and by environment for those that left it.
-processes() {
-    {
-        grep -lzxF "CROSSPROF_JOB=${1##*/}" /proc/[0-9]*/environ | cut -d/ -f3
-        [ -s "$1/leader" ] && ps -o stat=,pid= -s "$(cat "$1/leader")" | awk '!/^Z/ { print $2 }'
-    } 2>/dev/null | sort -u
+# chroot is the one base tool that changes user without a process of its own in between.
+as_owner() {
+    is_owner || set -- chroot "--userspec=$owner" / "$@"
+    timeout -k 1 120 "$@" 7<&- 8<&- 9<&-
 }
 
-# Those of them that are the user's program, and not the profiler or our own shell.
-programs() {
-    for pid in $(processes "$hold"); do
-        read -r name <"/proc/$pid/comm" || continue
-        case $name in
-        nsys* | ncu* | nvprof | nv-nsight* | Qdstrm* | TreeLauncher* | LaunchProxy*) ;;
-        *) [ "$pid" = "$(cat leader)" ] || echo "$pid" ;;
-        esac
-    done 2>/dev/null
-}
-
-kill_all() {
-    for _ in 1 2 3 4 5 6 7 8 9 10; do
-        victims=$(processes "$1")
-        [ -n "$victims" ] || break
-        kill -KILL $victims 2>/dev/null
-        sleep 0.05
-    done
-    rm -f "$1/leader"
-}
-
-# Leave the board as the hold in folder $1 found it.
-undo() {
-    kill_all "$1"
-    kill_all "$1.meter"
-    if [ -s "$1/clocks" ] && ! restore_clocks "$1/clocks"; then
-        echo "clocks-not-restored $1/clocks"
-        return
-    fi
-    rm -rf "$1/held" "$1/clocks" "$1/jobs" ../../tmp
-    : >"$1/over"
-}
+# Gives the user what root's jobs wrote. No name has a folder in it, so chown passes through no link.
+give_back() (
+    [ -n "$root_jobs" ] && ! is_owner && cd "$workdir" && [ "$(stat -c %U .)" = "$owner" ] &&
+        chown -hR "$owner:" holds home deployed tmp
+) 2>/dev/null
 
 # Another user's file in /tmp may be opened only without O_CREAT, which `>` always asks for.
-sign_lock() { printf %s "$1" | dd of="$LOCK" conv=nocreat oflag=nofollow 2>/dev/null; }
+sign_lock() { printf %s "$1" | as_owner dd of="$LOCK" conv=nocreat oflag=nofollow,nonblock 2>/dev/null; }
+
+undo() {
+    kill_all "$hold"
+    kill_all "$hold.meter"
+    give_back
+    if [ -s clocks ] && ! restore_clocks "$hold/clocks"; then
+        echo "clocks-not-restored $hold/clocks"
+        set -- "$hold/results"
+    else
+        set -- "$hold"
+    fi
+    as_owner rm -rf "$workdir/tmp" "$files"
+    rm -rf "$1" || { sleep 1 && rm -rf "$1"; } # `launch` may still be writing its last file
+}
+
+sweep() {
+    boot=$(cat /proc/sys/kernel/random/boot_id)
+    for old in "$workdir"/holds/*; do
+        # Boards can share a home folder, so a hold of another boot may be another board's.
+        [ "$(cat "$old/held" 2>/dev/null)" = "$boot" ] || continue
+        kill_all "$old"
+        kill_all "$old.meter"
+        rm -rf "$old"
+    done
+    echo "$boot" >"$files/held"
+}
+
+# Only root can undo a hold of root's. Anybody else can see whether it left the clocks locked.
+sweep_as_root() {
+    for old in /run/crossprof-*; do
+        if [ ! -e "$old/held" ]; then
+            continue
+        elif [ "$(id -u)" = 0 ]; then
+            sh "$old/job.sh" undo </dev/null 7<&- 9<&-
+        elif [ -s "$old/clocks" ] && ! clocks_as_stored "$old/clocks"; then
+            echo "clocks-not-restored $old/clocks"
+        fi
+    done
+}
 
 take() {
-    [ -e "$LOCK" ] || (umask 0 && : >>"$LOCK")
+    mkfifo -m 600 requests replies && : >alive >log || exit
+    is_owner || chown "$owner" requests replies
+    (set -C && umask 0 && [ ! -e "$LOCK" ] && : >"$LOCK") 2>/dev/null # -C follows no link
+    [ -e "$LOCK" ] || [ -L "$LOCK" ] || { echo "$LOCK cannot be made"; exit $BAD_LOCK; }
+    ! lock_fault || exit $BAD_LOCK
     exec 9<"$LOCK" 7<alive
-    flock -w "$patience" 9 || { cat "$LOCK"; exit $BUSY; }
-    flock 7
+    flock -w "$patience" 9 || { as_owner head -c 500 "$LOCK"; exit $BUSY; }
+    flock -w $GRACE 7 || exit
     sign_lock "$holder"
-    boot=$(cat /proc/sys/kernel/random/boot_id)
-    for old in "${hold%/*}"/*; do
-        [ "$(cat "$old/held" 2>/dev/null)" = "$boot" ] && undo "$old" 7<&- 9<&-
-        [ -e "$old/over" ] && rm -rf "$old"
-    done
-    echo "$boot" >held
+    sweep_as_root
+    as_owner sh "$hold/job.sh" sweep </dev/null || exit
+    : >>held
     if [ -n "$clocks" ] && ! problem=$(lock_clocks "$hold/clocks" 2>&1 </dev/null 7<&- 9<&-); then
         echo "clocks-not-locked $problem"
     fi
@@ -108,13 +136,24 @@ metronome() {
 }
 
 leave() {
-    undo "$hold" 7<&- 9<&-
-    give_back "$hold" ../../home ../../deployed
+    undo 7<&- 9<&-
     sign_lock ""
 }
 
+are_numbers() { for word; do case $word in '' | *[!0-9]* | 0?*) return 1 ;; esac; done; }
+
+# Reads the words of a `start` request, which Job.archive writes, and fails unless they are well formed.
+read_job() {
+    set -f
+    set -- $1
+    set +f
+    [ $# -ge 8 ] && are_numbers "$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" || return
+    number=$1 as_root=$2 measured=$3 limit=$4 window=$5 report_limit=$6 cool_below=$7 cool_limit=$8 cue=${9-}
+    case $cue in *[!A-Za-z0-9.*_-]*) return 1 ;; esac
+}
+
 serve() {
-    job='' phase=''
+    job='' phase=idle
     metronome &
     metronome=$!
     trap 'kill $metronome; leave' EXIT
@@ -126,18 +165,19 @@ serve() {
         case $request in
         renew) expires=$((now + lease)) ;;
         release) exit ;;
-        start) [ -n "$job" ] || [ -e "jobs/$detail/status" ] || start "$detail" ;;
-        began) begin ;;
-        ended) phase=ended ended=$now code=$detail && kill_all "$hold" ;;
-        drained) [ "$job" != "jobs/$detail" ] || finish ;;
+        start) [ $phase = idle ] && read_job "$detail" && [ ! -e "results/$number/status" ] && start "$detail" ;;
+        began) [ $phase = starting ] && begin ;;
+        ended) [ $phase = running ] && are_numbers "$detail" && end "$detail" ;;
+        drained) [ $phase = ended ] && [ "$detail" = "$number" ] && finish ;;
         tick) [ "$now" -le "$expires" ] || exit; tick ;;
         esac 7<&- 9<&-
     done
 }
 
 start() {
-    job=jobs/$1 phase=starting ending=exited
-    . "./$job/settings" # as_root measured limit cue window report_limit cool_below cool_limit
+    job=results/$number phase=starting ending=exited
+    rm -rf results
+    mkdir -p "$job"
     detach launch "$1"
 }
 
@@ -146,10 +186,15 @@ begin() {
     signals='INT TERM KILL' stop_at=$((now + limit + 1)) # `now` is rounded down
 }
 
+end() {
+    phase=ended ended=$now code=$1
+    kill_all "$hold"
+}
+
 tick() {
     case $phase in
     running)
-        [ -z "$measured" ] || sample >>"$job/conditions"
+        [ "$measured" = 0 ] || sample >>"$job/conditions"
         [ -z "$cue" ] || await_cue
         if [ "$now" -ge "$stop_at" ] && [ -n "$signals" ]; then
             stop_program
@@ -168,7 +213,7 @@ tick() {
 
 # The window opens when the profiler makes a file of this pattern.
 await_cue() {
-    set -- ../../tmp/$cue
+    set -- "$workdir"/tmp/$cue
     [ ! -e "$1" ] || cue='' stop_at=$((now + window + 1))
 }
 
@@ -184,12 +229,15 @@ stop_program() {
 }
 
 finish() {
-    give_back "$job" ../../home ../../deployed ../../tmp
-    status="$ending $code $(df -Pk . | awk 'NR == 2 { print $4 }')"
-    echo "$status" >"$job/status.new" || { rm -rf "$job"/out/* ../../tmp/* && echo "$ending $code 0" >"$job/status.new"; }
-    chmod 644 "$job/status.new"
+    give_back
+    free_kb=$(as_owner df -Pk "$workdir" | awk 'NR == 2 { print $4 }')
+    if ! echo "$ending $code ${free_kb:-0}" >"$job/status.new"; then
+        as_owner find "$files/jobs/$number/out" "$workdir/tmp" -mindepth 1 -delete
+        mkdir -p "$job" && echo "$ending $code 0" >"$job/status.new"
+    fi
+    is_owner || chown "$owner" "$job"/*
     mv "$job/status.new" "$job/status"
-    job='' phase=''
+    job='' phase=idle
     tell replies finished
 }
 
@@ -206,35 +254,34 @@ cool_down() {
 }
 
 launch() {
-    job=jobs/$1 meter=''
-    . "./$job/settings"
-    number=$1
-    if [ -n "$measured" ]; then
+    read_job "$1"
+    job=results/$number meter=''
+    umask 077 # A program's output can hold secrets, and others can enter root's folder.
+    if [ "$measured" = 1 ]; then
         cool_down
         gpu_users >"$job/gpu-users"
         snapshot >>"$job/conditions"
         if [ -n "$tegrastats" ]; then
-            CROSSPROF_JOB=${hold##*/}.meter timeout $((limit + window + report_limit + 60)) \
+            CROSSPROF_JOB=$id.meter timeout $((limit + window + report_limit + 60)) \
                 stdbuf -oL "$tegrastats" --interval 200 >"$job/tegrastats" 2>/dev/null 8<&- &
             meter=$!
         fi
     fi
-    # chroot is the one base tool that changes user without a process of its own in between.
-    set --
-    [ -n "$as_root" ] || [ "$(id -un)" = "$owner" ] || set -- chroot "--userspec=$owner" /
+    set -- chroot "--userspec=$owner" /
+    if is_owner || { [ -n "$root_jobs" ] && [ "$as_root" = 1 ]; }; then set --; fi
     serving && [ -e held ] && {
         echo began >&8
         clock
         since=$uptime
-        sh -c 'echo $$ >leader; exec setsid "$@"' - \
-            "$@" env -i "CROSSPROF_JOB=${hold##*/}" /bin/sh "$hold/$job/command" 8<&-
+        sh -c 'umask 022; echo $$ >leader; exec setsid "$@"' - \
+            "$@" env -i "CROSSPROF_JOB=$id" /bin/sh "$files/jobs/$number/command" 8<&-
         code=$?
         clock
         echo "$since $uptime" >"$job/uptime"
         echo "ended $code" >&8
     } 2>&1 | tail -c $OUTPUT_BYTES >"$job/output" 8<&-
-    [ -z "$meter" ] || kill "$meter"
-    [ -z "$measured" ] || snapshot >>"$job/conditions"
+    [ -z "$meter" ] || kill "$meter" 2>/dev/null
+    [ "$measured" = 0 ] || snapshot >>"$job/conditions"
     echo "drained $number" >&8
 }
 
@@ -243,30 +290,28 @@ renew() {
     tell requests renew
 }
 
-# Safe to repeat. Starts job $1 from the archive on standard input unless it has started, waits a
-# little, and prints the job's folder as an archive if it has finished.
 submit() {
-    job=jobs/$1
+    given=$files/jobs/$1 job=results/$1
     renew
     exec 6<>replies
-    if [ ! -d "$job" ]; then
-        rm -rf jobs ../../tmp && mkdir -p "$job.new/out" ../../tmp ../../home && tar -xmf - -C "$job.new" || exit
-        mv "$job.new" "$job"
+    if [ ! -d "$given" ]; then
+        rm -rf "$files/jobs" "$workdir/tmp" && mkdir -p "$given.new/out" "$workdir/tmp" "$workdir/home" &&
+            tar -xmf - -C "$given.new" && mv "$given.new" "$given" || exit
     fi
-    tell requests "start $1"
+    tell requests "start $1 $(cat "$given/request")"
     [ -e "$job/status" ] || timeout $GRACE sh -c 'until [ -e "$1" ]; do read -r _; done' - "$job/status" <&6
     if [ -e "$job/status" ]; then
-        exec tar -I 'gzip -1' -cf - --exclude=./command -C "$job" .
+        exec tar -I 'gzip -1' -cf - --no-unquote -C "$job" . -C "$given" out
     fi
     [ ! -e "$job/cooling" ] || echo cooling >&2
     exit $RUNNING
 }
 
 release() {
+    exec 7<alive 6<log # The server removes both as it leaves.
     tell requests release
-    flock -s -w 40 alive true
-    cat log
-    [ ! -e over ] || rm -rf "$hold"
+    flock -s -w 40 7
+    cat <&6
 }
 
 "$@"

@@ -20,7 +20,10 @@ class Cooling:
 
 @dataclass(frozen=True)
 class Window:
-    """Once a file in TMPDIR matches `cue`, the program has this long left."""
+    """Once a file in TMPDIR matches `cue`, the program has this long left.
+
+    The cue is made of letters, digits and `.*_-`.
+    """
 
     cue: str
     seconds: float
@@ -45,20 +48,21 @@ class Job:
         return cooling_s + self.limit_s + (self.window.seconds if self.window else 0) + self.report_limit_s
 
     def archive(self) -> bytes:
+        """Pack the script, and the words that `read_job` in job.sh expects. Root may read those words."""
         cooling, window = self.measured or Cooling(0, 0), self.window or Window("", 0)
-        settings = assignments(
-            as_root=self.as_root,
-            measured=self.measured is not None,
-            limit=math.ceil(self.limit_s),
-            cue=window.cue,
-            window=math.ceil(window.seconds),
-            report_limit=math.ceil(self.report_limit_s),
-            cool_below=round(cooling.below_c * 1000),
-            cool_limit=math.ceil(cooling.limit_s),
-        )
+        numbers = [
+            self.as_root,
+            self.measured is not None,
+            self.limit_s,
+            window.seconds,
+            self.report_limit_s,
+            max(cooling.below_c, 0) * 1000,
+            cooling.limit_s,
+        ]
+        request = " ".join([*(str(math.ceil(number)) for number in numbers), window.cue])
         first, *rest = map(shlex.join, self.commands)
         command = "\n".join([exports(self.env or {}), first, "status=$?", *rest, "exit $status\n"])
-        return pack({"settings": settings, "command": command})
+        return pack({"request": request, "command": command})
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,6 @@ def pack(files: Mapping[str, str]) -> bytes:
         for name, text in files.items():
             content = text.encode(errors="surrogateescape")
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o600
+            entry.size, entry.mode = len(content), 0o644
             archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()

@@ -31,10 +31,11 @@ class Link(Protocol):
         stdout: IO[bytes] | None = None,
         timeout: float = 60,
     ) -> Completed:
-        """Run a POSIX shell script in the home folder, in the C locale, whatever the login shell.
+        """Run a POSIX shell script in the home folder, whatever the login shell.
 
-        What a login prints is no part of the output. `timeout` bounds the time in which no byte
-        moves in either direction, so that a long transfer needs no estimate.
+        Its environment is the login's HOME and PATH, and the C locale. What a login prints is no part of
+        the output. `timeout` bounds the time in which no byte moves in either direction, so that a long
+        transfer needs no estimate.
         """
 
     def close(self) -> None: ...

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from typing import IO
 
-from crossprof.board.exchange import READER, Silence, exchange
+from crossprof.board.exchange import START, Silence, exchange
 from crossprof.board.link import Completed, LinkLost
 
 LOCAL = "local"
@@ -17,7 +17,7 @@ class _Shell:
         # In a session of its own, as under sshd: Ctrl-C is ours to handle, and sudo finds no terminal.
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            ["sh", "-c", READER], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+            START, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin = self._process.stdin
@@ -52,11 +52,11 @@ class LocalLink:
         shell = _Shell()
         try:
             return exchange(shell, script, stdin, stdout, timeout)
-        except Silence:
+        except Silence as silence:
             shell.kill()
             raise LinkLost(
                 "link-lost",
-                f"A command on this machine did nothing for {timeout:g} s.",
+                f"A command on this machine did nothing for {silence.seconds:g} s.",
                 "Check for a full or hung disk, and try again.",
             ) from None
         except BaseException:

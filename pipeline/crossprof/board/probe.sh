@@ -50,7 +50,13 @@ ask_state() {
     } | cksum | as state
 }
 
-listing() { find "$@" -name 'python*' -prune -o -type f -printf '%p %s %T@\n' -o -printf '%p %l\n' | sort; }
+# It leaves out what a boot or a service rewrites and no build reads: the folders of L4T's own services
+# (l4t-usb-device-mode has a disk image), the loader's settings (its cache counts instead), logs and caches.
+listing() {
+    find "$@" \( -name 'python*' -o -path '/opt/nvidia/l4t-*' -o -name ld.so.conf -o -name .uuid \
+        -o -name '*.log' -o -name '*.pid' -o -name '*.lock' -o -name '*.cache' \) -prune \
+        -o -type f -printf '%p %s %T@\n' -o -printf '%p %l\n' | sort
+}
 
 ask_profiler() { # its number, and its path
     echo "$1.path $2"
@@ -139,7 +145,7 @@ until [ -e "${workdir:-/}" ]; do workdir=${workdir%/*}; done
 bounded df -Pk "$workdir/" | tail -n 1 | as disk
 
 lock=/tmp/crossprof.lock
-if [ -f $lock ] && ! flock -n -s 9 9<$lock; then
+if [ -f $lock ] && [ -r $lock ] && ! flock -n -s 9 9<$lock; then
     head -c 500 $lock | { grep . || echo somebody; } | as holder
 fi
 wait

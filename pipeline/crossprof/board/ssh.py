@@ -21,6 +21,7 @@ class SshLink:
         self._config = config
         self._connection: Connection | None = None
         self._connecting = threading.Lock()
+        self._has_worked = False
 
     def run(
         self,
@@ -36,10 +37,15 @@ class SshLink:
                 done = exchange(shell, script, stdin, stdout, timeout)
                 # A status can overtake the last of the output, so only the end of that proves it whole.
                 if shell.eof_received and (done.status != _NO_STATUS or connection.answers()):
+                    self._has_worked = True
                     return replace(done, status=done.status % 256)
-        except Silence:
+        except Silence as silence:
+            # A login that has worked before is only slow, and is worth another try.
+            waits = silence.login is not None and not self._has_worked and connection.answers()
             connection.close()
-            raise self._lost(f"{self.host} has been silent for {timeout:g} s.") from None
+            if waits:
+                raise NoShell("a start-up file waits and never lets a command run", silence.login) from None
+            raise self._lost(f"{self.host} has been silent for {silence.seconds:g} s.") from None
         except NoShell:
             if shell is not None and shell.eof_received:
                 raise

@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import shlex
 import socket
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ import fabric
 import paramiko
 from paramiko.packet import Packetizer
 
-from crossprof.board.exchange import READER, Silence, in_background
+from crossprof.board.exchange import START, Silence, in_background
 from crossprof.board.link import LinkLost
 from crossprof.board.ssh_config import Hop
 from crossprof.board.ssh_hostkeys import HostKeyPolicy
@@ -31,9 +32,14 @@ _PROXY_TIMEOUT = 60  # A ProxyCommand may ask questions of its own.
 _ALIVE_INTERVAL = 10
 # Starting a shell takes two round trips and using it takes one, so with two in stock no script waits.
 _SPARE_SHELLS = 2
+# A start-up file that asks, say, which ROS to use gets no choice, as it would under `ssh -n`.
+_EMPTY_ANSWERS = b"\n" * 8
 
 
 class _Listener(Packetizer):
+    # Paramiko deadlocks if a channel closes during a change of keys that it began, so the server begins them.
+    REKEY_BYTES = REKEY_PACKETS = 2**63
+
     heard = True
 
     def read_message(self) -> tuple[int, paramiko.Message]:
@@ -92,7 +98,7 @@ class Connection:
             try:
                 shell = self._shells.get(timeout=timeout)
             except queue.Empty:
-                raise Silence from None
+                raise Silence(timeout) from None
             # sshd's ChannelTimeout closes idle shells. One that has a status has a reason to tell.
             if shell is None or not shell.closed or shell.exit_status != -1:
                 break
@@ -151,8 +157,7 @@ class Connection:
                     stderr=self._proxy_log,
                     start_new_session=not may_ask,
                 )
-            self._resources.callback(proxy.wait)
-            self._resources.callback(proxy.kill)
+            self._resources.callback(_end_proxy, proxy)
         else:
             source = hop.get("bindaddress")
             ours = socket.create_connection(address, timeout, (source, 0) if source else None)
@@ -174,8 +179,9 @@ class Connection:
         while self.alive:
             try:
                 shell = self._transport.open_session()
-                with suppress(paramiko.SSHException):  # A login that ends at once is explained on use.
-                    shell.exec_command(f"exec /bin/sh -c '{READER}'")
+                with suppress(*_NETWORK_ERRORS):  # A login that ends at once is explained on use.
+                    shell.exec_command(f"exec {shlex.join(START)}")
+                    shell.sendall(_EMPTY_ANSWERS)
                 self._shells.put(shell)
                 return
             except _NETWORK_ERRORS:  # sshd allows MaxSessions at a time, and does not say when one is free.
@@ -193,6 +199,13 @@ class Connection:
             self._closed.wait(interval)
             missed = 0 if listener.heard else missed + 1
         self.close()
+
+
+def _end_proxy(proxy: subprocess.Popen[bytes]) -> None:
+    """A proxy that runs through sudo cannot be killed. It ends by itself once its input has closed."""
+    with suppress(PermissionError, subprocess.TimeoutExpired):
+        proxy.kill()
+        proxy.wait(timeout=5)
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -17,6 +17,8 @@ from crossprof.board.ssh_config import Hop
 from crossprof.events import Notify, Question
 from crossprof.findings import BoardError
 
+KEYGEN_TIMEOUT_S = 20
+
 _CERTIFICATE = "-cert-v01@openssh.com"
 _AUTHORITY, _REVOKED = "@cert-authority", "@revoked"
 
@@ -28,13 +30,23 @@ class _Entry:
     key: str  # its type and its base64, as in a .pub file
 
 
+def _keygen(arguments: Sequence[str], file: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    command = ["ssh-keygen", "-f", str(file), *arguments]
+    try:
+        return subprocess.run(
+            command, input=stdin, capture_output=True, text=True, errors="replace", timeout=KEYGEN_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        message = f"ssh-keygen could not search {file}: {error}"
+        fix = "Check that the OpenSSH client is installed, and that the file's disk answers."
+        raise BoardError("no-ssh", message, fix) from error
+
+
 def _lookup(name: str, files: Sequence[Path]) -> list[_Entry]:
     """ssh-keygen does the matching, so hashed names, wildcards and negations mean what they do to ssh."""
     entries = []
     for file in files:
-        command = ["ssh-keygen", "-q", "-F", name, "-f", str(file)]
-        found = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-        for line in found.splitlines():
+        for line in _keygen(["-q", "-F", name], file).stdout.splitlines():
             if not line.startswith("#"):
                 fields = line.split()
                 marker = fields.pop(0) if line.startswith("@") else None
@@ -123,8 +135,7 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
         def lists(file: Path) -> bool:
             if not (content := file.read_bytes()).startswith(b"SSHKRL"):
                 return public.encode() in content
-            query = ["ssh-keygen", "-Q", "-f", str(file), "/dev/stdin"]
-            return subprocess.run(query, input=public.encode(), capture_output=True).returncode != 0
+            return _keygen(["-Q", "/dev/stdin"], file, public).returncode != 0
 
         return public in self._keys(_REVOKED) or any(map(lists, self._hop.paths("revokedhostkeys")))
 

@@ -15,11 +15,21 @@ _accepted: dict[tuple[str, str], str] = {}  # by machine and user, so that one r
 _asking = threading.Lock()
 
 
+def command(password: str | None) -> str:
+    """Return the shell words that run a command as root, with any password as the first line of its input.
+
+    The system's sudo goes before one in the user's own folders, and -k leaves no ticket for others to use.
+    """
+    options = "-n" if password is None else "-S -p ''"
+    return f"PATH=/usr/bin:/bin:$PATH sudo -k {options}"
+
+
 def password(link: Link, facts: Survey, notify: Notify) -> str | None:
     """A password that sudo has accepted, or None where it needs none."""
     if facts.sudo in ("root", "free"):
         return None
-    if facts.sudo == "denied":
+    # The probe judges by sudo's wording, so a password that was given is tried all the same.
+    if facts.sudo == "denied" and not os.environ.get(PASSWORD_VARIABLE):
         raise _denied(link, facts)
     with _asking:
         account = facts.machine_id, facts.user
@@ -38,10 +48,12 @@ def _obtain(link: Link, facts: Survey, notify: Notify) -> str:
             message = f"sudo wants the password of {who}, and nobody can be asked."
             raise BoardError("sudo-needs-password", message, fix, stage="probe")
         answer = answer.split("\n")[0]
-        done = link.run("sudo -k -S -p '' /bin/sh -c :", stdin=f"{answer}\n".encode(errors="surrogateescape"))
+        done = link.run(
+            f"{command(answer)} /bin/sh -c :", stdin=f"{answer}\n".encode(errors="surrogateescape")
+        )
         if done.status == 0:
             return answer
-        if "not allowed" in done.stderr or "sudoers" in done.stderr:
+        if facts.sudo == "denied" or "not allowed" in done.stderr or "sudoers" in done.stderr:
             raise _denied(link, facts)
     source = f" in {PASSWORD_VARIABLE}" if given else ""
     raise BoardError(

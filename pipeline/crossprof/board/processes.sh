@@ -1,0 +1,52 @@
+# shellcheck shell=sh disable=SC2154
+# Finds the processes of a hold, and tells the user's program from the profiler. job.sh sources this.
+
+# Lists the processes of the hold in folder $1: by session, and by environment for those that left it.
+processes() {
+    {
+        grep -lzxF "CROSSPROF_JOB=${1##*[/-]}" /proc/[0-9]*/environ | cut -d/ -f3
+        [ -s "$1/leader" ] && ps -o stat=,pid= -s "$(cat "$1/leader")" | awk '!/^Z/ { print $2 }'
+    } 2>/dev/null | sort -u
+}
+
+# Succeeds if the file $1 is one that the probe would take for a profiler, or lies where Nsight
+# keeps its helpers. A file that the user shipped is neither, whatever its name.
+belongs_to_profiler() {
+    case $1 in
+    "$real_workdir"/*) false ;;
+    */nsys | */ncu | */nv-nsight-cu-cli | */nvprof | */QdstrmImporter) true ;;
+    */target-linux-*/* | */host-linux-*/* | */target/linux-*/* | /opt/nvidia/nsight*) true ;;
+    *) false ;;
+    esac
+}
+
+# Judges process $1 by the file that it runs, since any program can have any name. For a script or an
+# emulated program, that file is the first argument of an interpreter.
+is_profiler() {
+    belongs_to_profiler "$(readlink "/proc/$1/exe")" && return
+    script=$(sed -zn 2p "/proc/$1/cmdline" | tr -d '\0')
+    case $script in
+    /*) [ -f "$script" ] && belongs_to_profiler "$(readlink -f "$script")" ;;
+    *) false ;;
+    esac
+}
+
+# Lists the processes of the user's program. Only a measured job has a profiler.
+programs() {
+    real_workdir=$(readlink -f "$workdir")
+    for pid in $(processes "$hold"); do
+        [ "$pid" != "$(cat leader)" ] || continue
+        [ "$measured" = 1 ] && is_profiler "$pid" && continue
+        [ ! -e "/proc/$pid" ] || echo "$pid"
+    done 2>/dev/null
+}
+
+kill_all() {
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        victims=$(processes "$1")
+        [ -n "$victims" ] || break
+        kill -KILL $victims 2>/dev/null
+        sleep 0.05
+    done
+    rm -f "$1/leader"
+}
