@@ -28,7 +28,12 @@ def measured(board, during=":"):
 )
 def test_paths_are_discovered_on_every_board(name):
     expected = Conditions(
-        power_mode="MAXN", clocks_locked=False, gpu_mhz=306, cpu_mhz=729.6, temperature_c=45
+        power_mode="MAXN",
+        clocks_locked=False,
+        gpu_mhz=306,
+        cpu_mhz=729.6,
+        temperature_c=45,
+        over_current_per_s=0,
     )
     assert measured(dressed(name)) == expected
 
@@ -41,8 +46,40 @@ def test_a_machine_that_says_nothing():
 @docker
 def test_each_cause_of_throttling_is_named():
     during = f"echo 1 >{dress.THROTTLE}; echo 345 >{dress.OVER_CURRENT}; echo 7W >{dress.POWER_MODE}"
-    causes = measured(dressed(), during).throttled
-    assert causes == ("heat (gpu-throttle-alert)", "over-current (oc1)", "the power mode changed")
+    found = measured(dressed(), during)
+    assert found.throttled == ("heat (gpu-throttle-alert)", "the power mode changed")
+    assert found.over_current_per_s == 1
+
+
+@pytest.mark.parametrize(
+    ("counts", "seconds", "rate"),
+    [
+        ("oc1 0, oc3 344, oc1 5, oc3 359", 10, 2),
+        ("oc3 344, oc3 345", 0.02, 1),
+        ("oc3 344, oc3 0", 10, 0),
+        ("oc3 344", 10, None),
+    ],
+)
+def test_over_current_events_are_a_rate(counts, seconds, rate):
+    lines = "\n".join(f"over-current {each}" for each in counts.split(", "))
+    assert conditions(lines, "", seconds) == Conditions(over_current_per_s=rate)
+
+
+@docker
+def test_the_policy_of_offline_cpus_does_not_spoil_a_good_lock():
+    board, offline = dressed(), dress.CPU.replace("policy0", "policy8")
+    files = {
+        "affected_cpus": "",
+        "scaling_min_freq": 729600,
+        "scaling_max_freq": 2201600,
+        "scaling_cur_freq": 2201600,
+    }
+    board.write({f"{offline}/{name}": f"{value}\n" for name, value in files.items()})
+    call(board, "lock_clocks /tmp/clocks")
+    found = measured(board)
+    assert (found.clocks_locked, found.cpu_mhz) == (True, 1510.4)
+    call(board, "restore_clocks /tmp/clocks")
+    assert measured(board).clocks_locked is False
 
 
 @docker

@@ -43,7 +43,9 @@ _SUDO = {
 _UNDRESS = f"""
     find /home/* /tmp -mindepth 1 -delete
     rm -rf /sys/class /sys/devices /sys/firmware /opt/nvidia /usr/local/cuda* /etc/nv_* /etc/stand-in \\
-        /usr/bin/jetson_clocks /usr/bin/tegrastats /usr/bin/nvidia-smi /usr/sbin/nvpmodel /usr/local/bin/*
+        /usr/bin/jetson_clocks /usr/bin/tegrastats /usr/bin/nvidia-smi /usr/sbin/nvpmodel /usr/local/bin/* \\
+        /run/crossprof-*
+    sed -i /^render:/d /etc/group
     usermod -s /bin/bash -G video {USER} >/dev/null
 """
 

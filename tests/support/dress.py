@@ -77,6 +77,7 @@ def _jetson(l4t, model, compatible, cuda, gpu, rails, profilers, tools="/usr/bin
         f"{devfreq}/cur_freq": "306000000\n",
         f"{devfreq}/max_freq": "918000000\n",
         **({} if gpu == "gpu-gpc-0" else {f"{devfreq}/device/load": "0\n"}),
+        f"{CPU}/affected_cpus": "0 1 2 3\n",
         f"{CPU}/scaling_min_freq": "729600\n",
         f"{CPU}/scaling_cur_freq": "729600\n",
         f"{CPU}/scaling_max_freq": "1510400\n",

@@ -128,4 +128,5 @@ def _sudo(answers: Answers) -> Sudo:
 
 
 def _digest(parts: list[str]) -> str:
+    """Stored experiments name their boards by this digest, so it must never change."""
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

@@ -1,16 +1,13 @@
 """The profilers that the probe found. They take seconds to start, so their answers are remembered here."""
 
-import hashlib
-import json
 import re
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from crossprof import cache
 from crossprof.board.probe_platform import Answers
-from crossprof.resources import cache_folder
 
 Tool = Literal["nsys", "ncu", "nvprof"]
 
@@ -33,10 +30,10 @@ class ProfilerMemory:
     """What a host's working profilers said, under a stamp of each file."""
 
     def __init__(self, host: str) -> None:
-        self._file = cache_folder() / "profilers" / f"{hashlib.sha256(host.encode()).hexdigest()[:16]}.json"
+        self._host = host
         self._known: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            self._known = json.loads(self._file.read_text())
+        with suppress(OSError):
+            self._known = cache.read(cache.entry("profilers", host)) or {}
 
     @property
     def stamps(self) -> list[str]:
@@ -47,7 +44,8 @@ class ProfilerMemory:
         current: dict[str, Any] = {}
         found = [self._read(answers, number, current) for number in numbers]
         if current != self._known:
-            self._save(current)
+            with suppress(OSError):  # Forgetting costs only time.
+                cache.write(cache.entry("profilers", self._host), current)
         # An installation for a PC also carries copies for other machines, to deploy there.
         native = (None, answers["machine"][0])
         homes = {PurePosixPath(it.path).parents[1] for it in found if it.machine == native[1]}
@@ -82,10 +80,3 @@ class ProfilerMemory:
             options=frozenset(said["options"]),
             importer=bool(answers[f"{prefix}importer"]),
         )
-
-    def _save(self, known: dict[str, Any]) -> None:
-        with suppress(OSError):  # Forgetting costs only time.
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=self._file.parent, delete=False) as stream:
-                json.dump(known, stream)
-            Path(stream.name).replace(self._file)

@@ -75,6 +75,7 @@ def conditions(lines: str, tegrastats: str, seconds: float) -> Conditions:
         power_w=round(fmean(watts), 3) if watts else None,
         energy_j=round(fmean(watts) * seconds, 3) if watts and seconds > 0 else None,
         throttled=_throttling(said, gpu_range),
+        over_current_per_s=_over_current_rate(said["over-current"], seconds),
     )
 
 
@@ -93,12 +94,20 @@ def _mhz(
     return round(median(values), 1) if values else None
 
 
+def _over_current_rate(lines: list[str], seconds: float) -> float | None:
+    """Return the events per second, from each counter's readings before and after the run.
+
+    A run counts as at least a second long, since one stray event in a few milliseconds is no rate.
+    """
+    readings: dict[str, list[float]] = defaultdict(list)
+    for counter, _, count in (text.partition(" ") for text in lines):
+        readings[counter] += _numbers([count])
+    rises = [max(counts[-1] - counts[0], 0) for counts in readings.values() if len(counts) > 1]
+    return round(sum(rises) / max(seconds, 1), 3) if rises else None
+
+
 def _throttling(said: dict[str, list[str]], gpu_range: list[str] | None) -> tuple[str, ...]:
     causes = [f"heat ({device})" for device in said["throttle"]]
-    counts = defaultdict(set)
-    for counter, _, count in (text.partition("_event_cnt ") for text in said["over-current"]):
-        counts[counter].add(count)
-    causes += [f"over-current ({counter})" for counter, seen in counts.items() if len(seen) > 1]
     for mask in re.findall("0x[0-9a-fA-F]+", " ".join(said["smi"])):
         causes += [cause for bits, cause in _SMI_SLOWDOWNS.items() if int(mask, 16) & bits]
     if gpu_range and gpu_range[1] == gpu_range[2] and (floor := _numbers(gpu_range[1:2])):

@@ -1,5 +1,6 @@
 """`doctor`: everything that would stop or spoil a run, here and on the boards."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 from crossprof.commands.options import Argument, ConfigFile
@@ -53,7 +54,9 @@ def doctor(
     sections |= {
         f"Board {name}": [("host", boards[name].host), *_board_rows(checked[name])] for name in boards
     }
-    return Document(findings, status, fields, {"table": lambda: _view(sections, healthy=not findings)})
+    fit = [boards[name].host for name in boards if checked[name].status == Status.OK]
+    demo = f"crossprof demo --host {shlex.quote(fit[0]) if fit else 'HOST'}" if fit or not boards else None
+    return Document(findings, status, fields, {"table": lambda: _view(sections, demo, healthy=not findings)})
 
 
 def _fields(checkup: "BoardCheckup") -> dict[str, Any]:
@@ -114,7 +117,7 @@ def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
     return [*rows, ("now", ", ".join(str(part) for part in state if part))]
 
 
-def _view(sections: dict[str, list[tuple[str, str]]], *, healthy: bool) -> "RenderableType":
+def _view(sections: dict[str, list[tuple[str, str]]], demo: str | None, *, healthy: bool) -> "RenderableType":
     """Lines are never wrapped, so that paths can be copied."""
     from rich.segment import Segment, Segments
     from rich.style import Style
@@ -126,6 +129,11 @@ def _view(sections: dict[str, list[tuple[str, str]]], *, healthy: bool) -> "Rend
         lines.append(Segment(f"{printable(title)}\n", Style(bold=True)))
         lines += [Segment(f"  {label:10}{printable(text)}\n") for label, text in rows]
         lines.append(Segment.line())
-    return Segments(
-        [*lines, Segment("No problems found.\n", Style(color="green"))] if healthy else lines[:-1]
-    )
+    if healthy:
+        lines.append(Segment("No problems found.\n", Style(color="green")))
+    if demo:
+        lines.append(
+            Segment("To test the set-up apart from your project, first run the example on the board:\n")
+        )
+        lines.append(Segment(f"  {printable(demo)}\n"))
+    return Segments(lines if healthy or demo else lines[:-1])

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
@@ -13,6 +13,7 @@ from rich.filesize import decimal
 from crossprof import catalogue, config
 from crossprof.board import sudo, telemetry, workdir
 from crossprof.board.connect import connect
+from crossprof.board.hold import bad_lock
 from crossprof.board.link import Link
 from crossprof.board.local import LOCAL
 from crossprof.board.probe import Facts, Survey, recognise, survey
@@ -21,10 +22,12 @@ from crossprof.engine import Engine
 from crossprof.events import Notify, silent
 from crossprof.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.manifest import Conditions
+from crossprof.platforms import version
 from crossprof.profilers.choose import check_program, choose, flaw_of
 from crossprof.profilers.recording import Profiler
 
 _FULL, _TIGHT = 100 * 10**6, 2 * 10**9  # free bytes
+_RENDER_SINCE_L4T = (36,)
 _BOARD_TOOLS = "flock gzip ps setsid sha256sum tar timeout"
 
 
@@ -158,12 +161,8 @@ def _examine(
     needs_root = bool(it.profiler and it.profiler.needs_root)
     with it.check():
         _check_sudo(it, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
-    if found.l4t and found.uid and "video" not in found.groups:
-        known = catalogue.finding("no-gpu-access")
-        if needs_root:  # The profiled runs will work, but `prepare` and `check` run as the user.
-            it.findings.append(replace(known, severity="warning"))
-        else:
-            it.fail(BoardError(known.code, known.message, known.fix))
+    if found.l4t and found.uid:
+        _check_groups(it, link, found, needs_root=needs_root)
     if found.holder:
         fix = "Wait for them; the board's `wait` says for how long crossprof will."
         it.warn("board-busy", f"The board is held by {found.holder}.", fix)
@@ -200,6 +199,26 @@ def _check_sudo(it: Checkup, link: Link, found: Survey, *, needs_root: bool, loc
         it.warn("clocks-not-locked", f"The clocks cannot be locked. {error}", error.finding.fix)
 
 
+def _check_groups(it: Checkup, link: Link, found: Survey, *, needs_root: bool) -> None:
+    """A Jetson's GPU belongs to the group video and, by users' reports from JetPack 6 on, also to render."""
+    script = "getent group render >/dev/null && echo render; [ -w /dev/nvmap ] && echo open"
+    said = link.run(script).stdout.split()
+    missing = []
+    if "video" not in found.groups and "open" not in said:
+        missing.append("video")
+    if "render" not in found.groups and "render" in said and version(found.l4t or "") >= _RENDER_SINCE_L4T:
+        missing.append("render")
+    if not missing:
+        return
+    message = f"{found.user} is not in the group {' or '.join(missing)}, so CUDA may not open the GPU."
+    fix = f"On the board, run `sudo usermod -aG {','.join(missing)} {found.user}`, then log in again."
+    # Under a profiler that runs as root, only `prepare` and `check` run as the user.
+    if "video" in missing and not needs_root:
+        it.fail(BoardError("no-gpu-access", message, fix))
+    else:
+        it.warn("no-gpu-access", message, fix)
+
+
 def _check_workdir(it: Checkup, link: Link, found: Survey) -> None:
     if found.free_bytes < _TIGHT:
         message = f"Only {decimal(found.free_bytes)} is free for {found.workdir}."
@@ -229,6 +248,7 @@ def _check_conditions(it: BoardCheckup, link: Link, found: Survey, board: config
         {telemetry.script()}
         snapshot
         gpu_users | sed 's/^/user /'
+        lock_fault | sed 's/^/lock /'
         for tool in {_BOARD_TOOLS}; do command -v $tool >/dev/null || echo "missing $tool"; done
     """
     output = link.run(script).stdout
@@ -240,6 +260,8 @@ def _check_conditions(it: BoardCheckup, link: Link, found: Survey, board: config
     if missing := listed("missing "):
         fix = "Install Ubuntu's coreutils, gzip, procps, tar and util-linux on it."
         it.fail(BoardError("missing-tools", f"The board lacks {missing}.", fix))
+    if fault := listed("lock "):
+        it.fail(bad_lock(fault, "probe"))
     if (users := listed("user ")) and not found.holder:
         it.warn(
             "gpu-in-use", f"The GPU is being used by {users}.", "Stop that while you measure, if you can."

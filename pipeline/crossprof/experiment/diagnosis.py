@@ -1,6 +1,6 @@
 """Words for a run that went wrong: who is at fault, what it last said, and how to see it again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Literal
@@ -64,7 +64,13 @@ def no_gpu_work(settings: Profile) -> CaptureError:
 
 
 def full_disk(outcome: Outcome, workdir: PurePosixPath) -> Finding | None:
-    if outcome.free_bytes > _FULL_BYTES and "No space left on device" not in outcome.output:
+    """Judge by the disk, since cameras and inotify also say "No space left on device".
+
+    A writer may have removed its unfinished file, so those words count where they name a report's folder.
+    """
+    places = [f"{workdir}/holds/", f"{workdir}/tmp/"]
+    complaints = [line for line in outcome.output.splitlines() if "No space left on device" in line]
+    if outcome.free_bytes > _FULL_BYTES and not any(place in line for line in complaints for place in places):
         return None
     message = f"A disk filled up during the run. The work folder is {workdir}.{_last_lines(outcome)}"
     fix = "Run `crossprof clean`, or set the board's `workdir` to a folder on a larger disk."
@@ -81,7 +87,7 @@ def step_failed(step: Step, outcome: Outcome, by_hand: str) -> list[Finding]:
             fix = f"If it never exits, set `duration` under [profile]. {fix}"
     stage: Stage = "prepare" if step == "prepare" else "capture"
     message = f"{subject} {_how_it_ended(outcome)}.{_last_lines(outcome)}"
-    known = [finding.at(stage=stage) for finding in catalogue.explain(outcome.output)]
+    known = [finding.at(stage=stage) for finding in _borne_out(catalogue.explain(outcome.output), outcome)]
     return [Finding(f"{step}-failed", "error", message, fix, stage=stage), *known]
 
 
@@ -90,7 +96,7 @@ def capture_failed(
 ) -> list[Finding]:
     """The program runs alone, so the profiler is at fault, unless there was nothing for it to see."""
     found = error.finding
-    causes = [each.at(stage="capture") for each in known if each.code != found.code]
+    causes = [each.at(stage="capture") for each in _borne_out(known, outcome) if each.code != found.code]
     verdict = "The program runs well without the profiler"
     if found.code != "no-gpu-work" or any(each.severity == "error" for each in causes):
         verdict += f", so the fault is with {profiler.tool} or its settings"
@@ -114,6 +120,11 @@ def disturbances(outcome: Outcome, board: Board) -> list[Finding]:
         fix = "Check its fan, or raise the board's `cool_below` or `cool_timeout`."
         findings.append(Finding("board-hot", "warning", message, fix, "capture"))
     return findings
+
+
+def _borne_out(known: Iterable[Finding], outcome: Outcome) -> list[Finding]:
+    """Leave out the catalogue's guess at a full work disk if that disk has room."""
+    return [each for each in known if each.code != "disk-full" or outcome.free_bytes <= _FULL_BYTES]
 
 
 def _how_it_ended(outcome: Outcome) -> str:

@@ -77,7 +77,7 @@ def check_program(program: Sequence[str]) -> None:
             f"The program starts with {min(engines)}. A container's processes are children of the engine, "
             "not of the profiler, so the capture would be empty.",
             "Run the program on the board itself. Or run nsys inside the container, and give its export to "
-            "`crossprof summarize`.",
+            "`crossprof summarize`. If the GPU work is outside the container, start it from a script.",
             stage="configure",
         )
 
@@ -116,20 +116,27 @@ def _tracers(platform: Platform) -> list[type[Profiler]]:
 
 def _first_usable(facts: Facts, wanted: Sequence[type[Profiler]], settings: config.Profile) -> Profiler:
     platform = facts.platform
-    for kind in wanted:
-        copies = [copy for copy in facts.profilers if copy.tool == kind.tool]
-        if usable := [copy for copy in copies if not (copy.problem or _wrong_machine(copy, platform))]:
-            best = max(usable, key=lambda copy: _merit(copy, platform))
+    usable = [copy for copy in facts.profilers if not _wrong_machine(copy, platform)]
+    attempts = [(kind, [copy for copy in usable if not copy.problem]) for kind in wanted]
+    # A copy that failed the probe may still run as a job, which has more time, the board's `env` and root.
+    if settings.profiler != "auto":
+        attempts += [(kind, usable) for kind in wanted]
+    for kind, candidates in attempts:
+        if copies := [copy for copy in candidates if copy.tool == kind.tool]:
+            best = max(copies, key=lambda copy: _merit(copy, platform))
             as_root = _needs_root(kind, platform) if settings.root is None else settings.root
             profiler = kind(best, settings, as_root)
             profiler.recording(["program"], settings)  # refuses the settings that it cannot carry out
             return profiler
     tools = [kind.tool for kind in wanted]
     flaws = [flaw_of(copy, platform) for copy in facts.profilers if copy.tool in tools]
+    fix = _install(tools[0], platform)
+    if doubted := [copy.tool for copy in usable if copy.tool in tools]:
+        fix += f' To try the one that is there all the same, set `profiler = "{doubted[0]}"` under [profile].'
     raise BoardError(
         "no-profiler",
         f"The board has no working {' or '.join(tools)}.",
-        _install(tools[0], platform),
+        fix,
         stage="probe",
         related=filter(None, flaws),
     )

@@ -43,6 +43,8 @@ class Nsys(Profiler):
             "--trace=cuda,nvtx",
             "--sample=none",
             *self._options("--cpuctxsw=none", "--cuda-graph-trace=node"),
+            # Tracing CUDA events on the device adds overhead, and false dependencies between streams.
+            *self._options("--cuda-event-trace=false"),
             "--force-overwrite=true",
             _EXPORT,
             f"--output={OUT}/report",
