@@ -18,8 +18,7 @@ import docker
 import pytest
 
 from crossprof.build.base import DEBIAN, base_image
-from crossprof.engine import Container, Engine, Refused, owned_by_root
-from crossprof.engine.connection import connect
+from crossprof.engine import Engine, Refused, owned_by_root
 from crossprof.events import silent
 from crossprof.findings import BuildError
 from support.cli import crossprof
@@ -92,9 +91,8 @@ def test_an_engine_that_accepts_and_never_answers_is_given_up(monkeypatch):
 def test_output_is_whole_from_the_header_to_after_the_end_of_input(monkeypatch, tmp_path, tls, size):
     data, output = random.Random(0).randbytes(size), io.BytesIO()
     with fake_engine(monkeypatch, tmp_path if tls else None):
-        api, endpoint = connect(timeout=60)
         stdin = io.BytesIO(data) if data else None
-        assert Container(api, endpoint, "any").run(["cat"], stdin=stdin, stdout=output) == 0
+        assert Engine.connect().run("any", ["cat"], stdin=stdin, stdout=output) == 0
     assert hash(output.getvalue()) == hash(FIRST_OUTPUT + data + b"last\n")
 
 

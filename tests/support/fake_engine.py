@@ -37,16 +37,25 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.endswith("/version"):
             self.answer({"ApiVersion": "1.41", "Arch": "amd64"})
+        elif "/containers/json" in self.path:
+            self.answer([])
         elif "/exec/" in self.path:
             self.answer({"Running": False, "ExitCode": 0})
         else:
             self.answer({"Id": "sha256:pulled", "Architecture": "amd64", "Config": {}})
+
+    def do_DELETE(self):
+        self.answer({})
 
     def do_POST(self):
         request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path.endswith("/exec"):
             self.server.has_input = json.loads(request)["AttachStdin"]
             self.answer({"Id": "process"})
+        elif "/attach?" in self.path:
+            self.wfile.write(_HIJACKED)
+        elif "/containers/" in self.path:
+            self.answer({"Id": "container"})
         elif self.path.endswith("/start"):
             self.wfile.write(_HIJACKED + _frame(FIRST_OUTPUT))
             while self.server.has_input and (data := self.rfile.read1(1 << 15)):

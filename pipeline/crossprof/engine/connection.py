@@ -29,12 +29,13 @@ class _Client(docker.APIClient):
         The SDK would run every credential helper, and fail if any of them did.
         """
 
-    def _set_request_timeout(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def request(self, *arguments: Any, **options: Any) -> Any:
         """Limit the silence in every call, even in those for which the SDK asks for no limit.
 
         Each call also names the engine's certificate authority, or REQUESTS_CA_BUNDLE would replace it.
         """
-        return {**kwargs, "timeout": kwargs.get("timeout") or self.timeout, "verify": self.verify}
+        options.update(timeout=options.get("timeout") or self.timeout, verify=self.verify)
+        return super().request(*arguments, **options)
 
 
 def connect(timeout: float) -> tuple[docker.APIClient, str]:
