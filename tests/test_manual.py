@@ -108,8 +108,10 @@ def project(tmp_path):
 @pytest.mark.full
 @pytest.mark.docker
 def test_commands_run(project, tmp_path_factory):
-    elsewhere = {("demo",), ("profile", "--resume"), ("clean", "--images")}  # tested with what they need
-    for command in dict.fromkeys(each for page in PAGES for each in commands(page) if each not in elsewhere):
+    elsewhere = {("profile", "--resume"), ("clean", "--images")}  # tested with what they need, as demo is
+    for command in dict.fromkeys(each for page in PAGES for each in commands(page)):
+        if command[0] == "demo" or command in elsewhere:
+            continue
         builds = {"base": {}, "tiled": {"defines": {"TILE": 32}}}
         project.configure(builds=builds if "--build" in command else dict.fromkeys(builds))
         folder = tmp_path_factory.mktemp("new") if command[0] == "init" else project.path
