@@ -4,6 +4,7 @@ A reader ignores the keys that it does not know. A manifest whose meaning depend
 carry a higher format number, which `Manifest.oldest_format` decides.
 """
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
@@ -138,6 +139,7 @@ class Round(Record):
     number: int
     runs: tuple[Run, ...]
     dropped: str | None = None  # why
+    replaced: bool = False  # It was dropped on resuming, and does not count towards the planned rounds.
 
 
 class Cell(Record):
@@ -192,6 +194,14 @@ class Manifest(Record):
         for candidate, baseline in self.baselines.items():
             groups[baseline].append(candidate)
         return list(groups.values())
+
+    def whole_rounds(self, board: str, builds: Collection[str]) -> list[Round]:
+        """The board's rounds in which all these builds ran. Only those pair their runs."""
+        rounds = (each for each in self.rounds if each.board == board and not each.replaced)
+        return [each for each in rounds if {run.build for run in each.runs}.issuperset(builds)]
+
+    def rounds_left(self, board: str, builds: Collection[str]) -> int:
+        return max(0, self.planned_rounds - len(self.whole_rounds(board, builds))) if builds else 0
 
     def oldest_format(self) -> int:
         """The lowest format whose readers understand this. Format 1 sets every build against the first."""

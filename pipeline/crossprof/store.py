@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,19 +21,22 @@ from pydantic import Field, ValidationError
 
 from crossprof.findings import Failure, Finding, UsageError
 from crossprof.manifest import FORMAT, Manifest, Round
-from crossprof.table import SCHEMA
+from crossprof.table import GPU_BUSY, SCHEMA
 
 MANIFEST = "manifest.json"
+PLAN = "plan.json"
 DIGEST = "digest.parquet"
 DIGEST_SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("board", "build", "kind", "name"), pl.String),
         "count": pl.Float64,
         "total_ns": pl.Float64,
+        "runs": pl.Int64,
     }
 )
 
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_UNLISTED = "unlisted"  # the folder of the rounds that the manifest does not list yet
 _LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
 
 
@@ -48,11 +52,12 @@ class Experiment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.heading = _read_manifest(folder, _Heading)
+        self.plan_file = folder / PLAN
         self._lock = threading.RLock()
 
     @cached_property
     def manifest(self) -> Manifest:
-        return _read_manifest(self.folder, Manifest)
+        return self._read()
 
     def table(self) -> pl.DataFrame:
         """The runs of the rounds that the manifest lists and has not dropped."""
@@ -65,25 +70,37 @@ class Experiment:
             raise _corrupt(self.folder, error) from error
 
     def digest(self) -> pl.DataFrame:
-        """Each row's geometric means over its runs, which is all that a trend needs."""
+        """Each row's typical count and time in a run, which is all that a trend needs.
+
+        That is the geometric mean. A row that is absent from some runs counts as 0 in them, and gets the
+        plain mean.
+        """
+        values, runs = pl.col("count", "total_ns"), pl.col("runs").first()
+        never_zero = (pl.col("kind") == "total") & (pl.col("name") != GPU_BUSY)  # unknown where absent
+        geometric = (pl.len() == runs) | never_zero.first()
         return (
             self.table()
+            .with_columns(runs=pl.col("round").n_unique().over("board", "build").cast(pl.Int64))
             .filter(pl.col("total_ns") > 0)
             .group_by("board", "build", "kind", "name", maintain_order=True)
-            .agg(pl.col("count", "total_ns").log().mean().exp())
+            .agg(pl.when(geometric).then(values.log().mean().exp()).otherwise(values.sum() / runs), runs)
         )
 
     def update(self, change: Callable[[Manifest], Manifest]) -> None:
         with self._lock:
-            # From the disk, since another process may have resumed this experiment.
-            manifest = change(_read_manifest(self.folder, Manifest))
-            _write(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+            manifest = change(self._read())  # Another process may have resumed this experiment.
+            _write_manifest(self.folder, manifest)
+            shutil.rmtree(self.folder / _UNLISTED, ignore_errors=True)
             self.heading = self.manifest = manifest
 
     def add_round(self, round: Round, table: pl.DataFrame) -> None:
-        """Store a round for good. It exists once the manifest lists it, so a kill leaves no half of one."""
+        """Store a round for good. It exists once its record does, so a kill leaves no half of one.
 
-        def add(manifest: Manifest) -> Manifest:
+        The manifest is rewritten only when its rounds have grown by an eighth, so that the writing grows no
+        faster than the rounds. Until then the record is a file of its own.
+        """
+        with self._lock:
+            manifest = self.manifest
             if any((other.board, other.number) == (round.board, round.number) for other in manifest.rounds):
                 raise UsageError(
                     "round-exists",
@@ -92,9 +109,23 @@ class Experiment:
                     stage="store",
                 )
             _write_table(self._round_file(round), table.select(SCHEMA.names()).cast(SCHEMA))
-            return manifest.model_copy(update={"rounds": (*manifest.rounds, round), "finished": False})
+            added = {"rounds": (*manifest.rounds, round), "finished": False}
+            if manifest.finished or 8 * (len(self._unlisted_files()) + 1) > len(manifest.rounds):
+                self.update(lambda old: old.model_copy(update=added))
+            else:
+                record = self.folder / _UNLISTED / self._round_file(round).with_suffix(".json").name
+                _write(record, round.model_dump_json().encode())
+                self.manifest = manifest.model_copy(update=added)
 
-        self.update(add)
+    def list_rounds(self) -> None:
+        """Bring the manifest up to date, for the first release, which reads nothing else."""
+        if self._unlisted_files():
+            self.update(lambda manifest: manifest)
+
+    def discard(self) -> None:
+        """Remove the experiment. It loses its name first, so that nobody finds a part of it."""
+        with writing(self.folder):
+            shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
 
     def finish(self) -> None:
         with self._lock:
@@ -111,6 +142,25 @@ class Experiment:
 
     def _round_file(self, round: Round) -> Path:
         return self.folder / "rounds" / f"{_file_name(round.board)}-{round.number:03}.parquet"
+
+    def _unlisted_files(self) -> list[Path]:
+        return list((self.folder / _UNLISTED).glob("[!.]*.json"))
+
+    def _read(self) -> Manifest:
+        """The unlisted rounds are read first, since the writer removes them once the manifest has them."""
+        rounds = []
+        for path in self._unlisted_files():
+            try:
+                rounds.append(Round.model_validate_json(path.read_bytes()))
+            except FileNotFoundError:
+                continue
+            except (OSError, ValueError) as error:
+                raise _corrupt(self.folder, error) from error
+        manifest = _read_manifest(self.folder, Manifest)
+        listed = {(each.board, each.number) for each in manifest.rounds}
+        unlisted = [each for each in rounds if (each.board, each.number) not in listed]
+        unlisted.sort(key=lambda each: (each.number, each.board))
+        return manifest.model_copy(update={"rounds": (*manifest.rounds, *unlisted)})
 
 
 class Store:
@@ -130,11 +180,13 @@ class Store:
         if not any(path.name == ".git" or path.is_file() for path in entries):
             _write(self.folder / ".gitignore", b"*\n")
 
-    def create(self, manifest: Manifest) -> Experiment:
+    def create(self, manifest: Manifest, plan: bytes | None = None) -> Experiment:
         self.prepare()
         hidden = self.folder / f".{manifest.id}"
-        _write(hidden / MANIFEST, manifest.model_dump_json(indent=1).encode())
-        with _writing(self.folder):
+        _write_manifest(hidden, manifest)
+        if plan:
+            _write(hidden / PLAN, plan)
+        with writing(self.folder):
             return Experiment(hidden.rename(self.folder / manifest.id))
 
     def experiments(self) -> list[Experiment]:
@@ -190,7 +242,11 @@ class Store:
         try:
             if ids:
                 stored = _scan(list(ids), DIGEST_SCHEMA, path_column="id").collect().rechunk()
-                tables.append(stored.with_columns(pl.col("id").replace(ids)))
+                stored = stored.with_columns(pl.col("id").replace(ids))
+                # The first release's digests lack `runs`, and left out the runs that lacked a row.
+                outdated = set(stored.filter(pl.col("runs").is_null())["id"])
+                tables.append(stored.drop_nulls("runs"))
+                rest += [each for each in finished if each.heading.id in outdated]
         except (OSError, pl.exceptions.PolarsError):
             if len(experiments) > 1:  # close in on the damaged one
                 half = len(experiments) // 2
@@ -242,6 +298,11 @@ def _read_manifest(folder: Path, model: type[Manifest]) -> Manifest:
     return manifest
 
 
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    stamped = manifest.model_copy(update={"format": manifest.oldest_format()})
+    _write(folder / MANIFEST, stamped.model_dump_json(indent=1).encode())
+
+
 def _check_format(folder: Path, format: int) -> None:
     if format > FORMAT:
         raise UsageError(
@@ -278,14 +339,15 @@ def _file_name(name: str) -> str:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write in the store into one that says what to do."""
     try:
         yield
     except OSError as error:
         full = error.errno in (ENOSPC, EDQUOT)
         raise UsageError(
             "store-full" if full else "store-unwritable",
-            f"Cannot write {path}: {error.strerror}. The rounds already stored are safe.",
+            f"Cannot write {path}: {error.strerror or error}. The rounds already stored are safe.",
             "Free some space, perhaps with `crossprof clean`, then finish with `crossprof profile --resume`."
             if full
             else "Name a folder that you can write to with --store.",
@@ -294,8 +356,24 @@ def _writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def move_in(source: Path, folder: Path) -> None:
+    """Replace a folder by one that may be on another disk. A full disk leaves no part of it."""
+
+    def copy(source: str, target: str) -> None:
+        with writing(Path(target)):  # Otherwise shutil gathers the errors into one that has no number.
+            shutil.copyfile(source, target)
+
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        with writing(folder):
+            shutil.move(source, folder, copy_function=copy)
+    except UsageError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
 def _make(folder: Path) -> Path:
-    with _writing(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -303,7 +381,7 @@ def _make(folder: Path) -> Path:
 def _write(path: Path, content: bytes) -> None:
     """The file appears whole or not at all, even if the power fails."""
     partial = _make(path.parent) / f".{path.name}.{secrets.token_hex(4)}"
-    with _writing(path):
+    with writing(path):
         try:
             with partial.open("wb") as file:
                 file.write(content)

@@ -1,48 +1,96 @@
-"""`prebuilt`: a folder that the user built, taken as it is."""
+"""Files that ship as they are, kept in the store like builds: a `prebuilt` folder, and `tracked` files."""
 
 import os
 import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from crossprof import cache, config
-from crossprof.build import artifacts
+from crossprof.build import artifacts, git
 from crossprof.build.artifacts import Artifact
+from crossprof.build.checkout import checked_out
 from crossprof.build.snapshot import folder_versions, version
 from crossprof.findings import UsageError
 from crossprof.manifest import BuildRecord
 from crossprof.verify import code_hash
 
 
-def adopt(folder: Path, settings: config.Build, variant: config.Variant, store: Path) -> Artifact:
-    """A copy in the store, so that `--against latest` still has it after the user's next build."""
-    if variant.ref or settings.defines or settings.cmake or settings.flags:
+def check(settings: config.Build) -> None:
+    """Refuse settings that only a compiler could honour. Those of the variant are merged in."""
+    if settings.defines or settings.cmake or settings.flags:
         raise UsageError(
             "nothing-to-build",
-            "A `prebuilt` folder is not compiled, so `ref`, `defines`, `cmake` and `flags` do nothing.",
-            "Compare by `args`, or with `--against latest` after building it again.",
+            "A `prebuilt` folder is not compiled, so `defines`, `cmake` and `flags` do nothing.",
+            "Compare by `args`, `env` or `ref`, or with `--against latest` after building it again.",
             stage="configure",
         )
-    folder = folder.resolve()
-    versions = folder_versions(folder, store)
-    if not versions:
-        raise UsageError(
-            "no-source",
-            f"{folder} is not a folder with files in it.",
-            "Correct `prebuilt` under [build].",
-            stage="configure",
-        )
-    outside = {
-        name: (folder / name).resolve()
-        for name in versions
-        if not (folder / name).resolve().is_relative_to(folder)
-    }
-    key = cache.digest(versions, {name: version(path) for name, path in outside.items() if path.is_file()})
-    with cache.locked(cache.entry("workspaces", key), lambda: None):
+
+
+def adopt(folder: Path, settings: config.Build, variant: config.Variant, store: Path) -> Artifact:
+    """Copy the folder, from the variant's ref if it has one, so that the next build cannot change it."""
+    check(settings)
+    if variant.ref is None:
+        if artifact := _keep_folder(folder.resolve(), store):
+            return artifact
+        message = f"{folder.resolve()} is not a folder with files in it."
+        raise UsageError("no-source", message, "Correct `prebuilt` under [build].", stage="configure")
+
+    folder = folder.parent.resolve() / folder.name if folder.is_symlink() else folder.resolve()
+    root = git.top_level(folder.parent) or git.top_level(folder)
+    commit = root and git.commit(root, variant.ref)
+    if root and commit:
+        inside = folder.relative_to(root)
+        with checked_out(root, commit, [str(inside)]) as checkout:
+            if artifact := _keep_folder((checkout / inside).resolve(), store):
+                return replace(artifact, record=artifact.record.model_copy(update={"commit": commit}))
+    raise UsageError(
+        "nothing-to-build",
+        f"The ref {variant.ref:.12} does not hold the `prebuilt` folder {folder}.",
+        "Commit the folder, or compare with `--against latest` after building it again.",
+        stage="configure",
+    )
+
+
+def keep_files(files: Mapping[str, Path], store: Path) -> Artifact:
+    """Copy these files, by their paths in the deployed folder."""
+    real = {name: path.resolve() for name, path in files.items()}
+
+    def key() -> str:
+        return cache.digest("tracked", {name: version(path) for name, path in real.items()})
+
+    def fill(folder: Path) -> None:
+        for name, path in real.items():
+            _copy(path, folder / name, path.parent)
+
+    return _keep(key, fill, store)
+
+
+def _keep_folder(folder: Path, store: Path) -> Artifact | None:
+    def key() -> str:
+        versions = folder_versions(folder, store)
+        real = {name: (folder / name).resolve() for name in versions}
+        outside = {name: path for name, path in real.items() if not path.is_relative_to(folder)}
+        targets = {name: version(path) for name, path in outside.items() if path.is_file()}
+        return cache.digest(versions, targets)
+
+    def fill(copy: Path) -> None:
+        for name in folder_versions(folder, store):
+            _copy(folder / name, copy / name, folder)
+
+    return _keep(key, fill, store) if folder_versions(folder, store) else None
+
+
+def _keep(key_now: Callable[[], str], fill: Callable[[Path], None], store: Path) -> Artifact:
+    key = key_now()
+    with cache.locked(cache.entry("workspaces", key)):
         if found := artifacts.load(store, key):
             return found
         with artifacts.draft(store, key) as draft:
-            for name in versions:
-                _copy(folder / name, draft.folder / name, folder)
+            fill(draft.folder)
+            if key_now() != key:
+                message = "A `prebuilt` or `tracked` file changed while it was being copied."
+                raise UsageError("source-changed", message, "Run again.", stage="configure")
             files = artifacts.hashes(draft.folder)
             record = BuildRecord(
                 key=key, toolchain="prebuilt", files=files, code_hash=code_hash([draft.folder])

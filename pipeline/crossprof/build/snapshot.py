@@ -6,24 +6,28 @@ import os
 import stat
 import tarfile
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from rich.filesize import decimal
 
 from crossprof import cache
-from crossprof.build import git, sources
+from crossprof.build import copies, git, sources
 from crossprof.config import FILE_NAME, STORE_NAME, Project
 from crossprof.findings import BuildError, UsageError
 
+FOLDER = "folder"  # the version of an empty folder
 MAX_FILES = 200_000
 MAX_BYTES = 20 * 10**9
 
 # A file's times move in ticks, so one written just now could be written again with no trace in them.
 _SETTLED_NS = 2 * 10**9
 _PROGRAM, _PLAIN = stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
+
+_Member = tuple[tarfile.TarInfo, io.BufferedReader]
 
 
 @dataclass(frozen=True)
@@ -36,26 +40,38 @@ class Snapshot:
     commit: str | None = None
     dirty: bool = False
     blobs: Mapping[str, git.Blob] = field(default_factory=dict)  # empty for the working tree
+    in_git: Mapping[str, git.Blob] = field(default_factory=dict)  # a plan's working files that HEAD has too
 
-    def read(self, paths: Iterable[str]) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
-        """Each file's description, and a stream from which the caller must read exactly its size."""
-        if self.blobs:
-            return self._read_blobs(paths)
-        return (member for path in paths for member in self._read_file(path))
+    def read(self, paths: Iterable[str]) -> Iterator[_Member]:
+        """Yield each file's description, and a stream from which the caller must read exactly its size."""
+        names, blobs = list(paths), self.blobs or self.in_git
+        wanted = defaultdict(list)
+        for blob in (blobs[name] for name in names if name in blobs):
+            wanted[blob.repository].append(blob)
+        streams = {repository: git.contents(repository, group) for repository, group in wanted.items()}
+        for name in names:
+            if name in blobs:
+                blob = blobs[name]
+                yield _stored_member(name, blob.mode, blob.size, next(streams[blob.repository]))
+            elif self.versions[name] == FOLDER:
+                yield _member(name, stat.S_IFDIR, 0, None), io.BufferedReader(io.BytesIO())
+            else:
+                yield from self._read_copy_or_file(name)
+        for stream in streams.values():
+            next(stream, None)  # This lets git end.
 
     def contents(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         return ((member.name, stream.read(member.size)) for member, stream in self.read(paths))
 
-    def _read_blobs(self, paths: Iterable[str]) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
-        for repository, group in groupby(paths, lambda path: self.blobs[path].repository):
-            blobs = {path: self.blobs[path] for path in group}
-            for (path, blob), stream in zip(
-                blobs.items(), git.contents(repository, blobs.values()), strict=True
-            ):
-                link = os.fsdecode(stream.read(blob.size)) if stat.S_ISLNK(blob.mode) else None
-                yield _member(path, blob.mode, blob.size, link), stream
+    def _read_copy_or_file(self, name: str) -> Iterator[_Member]:
+        mode, digest = self.versions[name].split()
+        if copy := copies.find(digest, object_id):
+            with copy.open("rb") as stream:
+                yield _stored_member(name, int(mode, 8), copy.stat().st_size, stream)
+        else:
+            yield from self._read_file(name)
 
-    def _read_file(self, name: str) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
+    def _read_file(self, name: str) -> Iterator[_Member]:
         path = self.root / name
         try:
             status = path.lstat()
@@ -72,6 +88,12 @@ class Snapshot:
             raise BuildError(
                 "source-changed", f"{path} changed while it was being read.", "Run again.", stage="build"
             )
+
+
+def _stored_member(name: str, mode: int, size: int, stream: io.BufferedReader) -> _Member:
+    """Git and the cache both keep a link as a file that holds its target."""
+    link = os.fsdecode(stream.read(size)) if stat.S_ISLNK(mode) else None
+    return _member(name, mode, size, link), stream
 
 
 def _member(name: str, mode: int, size: int, link: str | None) -> tarfile.TarInfo:
@@ -101,8 +123,7 @@ def take(project: Project, ref: str | None, store: Path) -> Snapshot:
         tree = git.tree(root, commit)
         blobs = {path: tree[path] for path in _wanted(root, tree, source, store)}
         _check_size(root, sum(blob.size for blob in blobs.values()))
-        versions = {path: f"{blob.mode:o} {blob.id}" for path, blob in blobs.items()}
-        return Snapshot(root, source, versions, commit, blobs=blobs)
+        return Snapshot(root, source, versions_of(blobs), commit, blobs=blobs)
 
     versions = _versions(root, _wanted(root, git.working_files(root) if top else _walk(root), source, store))
     if top is None:
@@ -112,6 +133,10 @@ def take(project: Project, ref: str | None, store: Path) -> Snapshot:
         "D" in change[:2] or change[3:] in versions or (root / change[3:]).is_dir() for change in changes
     )
     return Snapshot(root, source, versions, git.commit(root, "HEAD"), dirty)
+
+
+def versions_of(blobs: Mapping[str, git.Blob]) -> dict[str, str]:
+    return {path: f"{blob.mode:o} {blob.id}" for path, blob in blobs.items()}
 
 
 def folder_versions(folder: Path, store: Path) -> dict[str, str]:
@@ -180,7 +205,7 @@ def version(path: Path) -> str:
     status = path.lstat()
     digest = hashlib.sha1(f"blob {status.st_size}\0".encode(), usedforsecurity=False)
     if stat.S_ISDIR(status.st_mode):
-        return "folder"
+        return FOLDER
     if stat.S_ISLNK(status.st_mode):
         digest.update(os.fsencode(path.readlink()))
     else:
@@ -195,6 +220,11 @@ def version(path: Path) -> str:
                 stage="build",
             ) from error
     return f"{_mode(status):o} {digest.hexdigest()}"
+
+
+def object_id(path: Path) -> str:
+    """Return the name that git gives a file's contents."""
+    return version(path).split()[1]
 
 
 def _check_size(root: Path, size: int) -> None:

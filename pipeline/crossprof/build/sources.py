@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from crossprof.build import git
@@ -56,25 +57,39 @@ def commits(project: Project, span: str) -> list[str]:
 
 
 def data_files(project: Project) -> dict[str, Path]:
-    """`files`, by path in the deployed folder. One that climbs out of the project loses its `../`."""
+    """Return `files`, by path in the deployed folder."""
+    matches = {pattern: matching(project.folder, pattern, "files") for pattern in project.config.app.files}
+    if unmatched := [pattern for pattern, found in matches.items() if not found]:
+        raise no_match(unmatched[0], "files", project.folder)
+    return combined(matches.values(), "files")
+
+
+def matching(folder: Path, pattern: str, key: str) -> dict[str, Path]:
+    """Return what one pattern of this key matches. A path that climbs out of the folder loses its `../`."""
+    found = combined(({deployed: path} for deployed, path in _matches(folder, pattern)), key)
+    for deployed, path in found.items():
+        _check(path, deployed, key)
+    return found
+
+
+def combined(matches: Iterable[Mapping[str, Path]], key: str) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    for pattern in project.config.app.files:
-        matches = list(_matches(project.folder, pattern))
-        if not matches:
+    for deployed, path in chain.from_iterable(each.items() for each in matches):
+        if found.setdefault(deployed, path) != path:
             raise _bad_data(
-                "no-matching-files",
-                f"{pattern!r} in `files` matches no file in {project.folder}.",
-                "Patterns are relative to crossprof.toml, and ** crosses folders.",
+                "conflicting-files",
+                f"{path} and {found[deployed]} would both be deployed as {deployed}.",
+                f"Leave one of them out of `{key}`.",
             )
-        for deployed, path in matches:
-            _check(path)
-            if found.setdefault(deployed, path) != path:
-                raise _bad_data(
-                    "conflicting-files",
-                    f"{path} and {found[deployed]} would both be deployed as {deployed}.",
-                    "Leave one of them out of `files`.",
-                )
     return dict(sorted(found.items()))
+
+
+def no_match(pattern: str, key: str, folder: Path) -> UsageError:
+    return _bad_data(
+        "no-matching-files",
+        f"{pattern!r} in `{key}` matches no file in {folder}.",
+        "Patterns are relative to crossprof.toml, and ** crosses folders.",
+    )
 
 
 def _matches(folder: Path, pattern: str) -> Iterator[tuple[str, Path]]:
@@ -100,18 +115,21 @@ def _walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(child, above | {real})
 
 
-def _check(path: Path) -> None:
+def _check(path: Path, deployed: str, key: str) -> None:
     if not (path.is_file() and os.access(path, os.R_OK)):
         raise _bad_data(
             "unreadable-file",
-            f"{path} is in `files`, but is not a file that can be read.",
+            f"{deployed} is in `{key}`, but is not a file that can be read.",
             "Look for a dangling link or a missing permission.",
         )
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise _bad_data(
-                "lfs-pointer", f"{path} is a Git LFS pointer, not the data itself.", "Run `git lfs pull`."
+            fix = (
+                "Run `git lfs pull`."
+                if key == "files"
+                else "Run `git lfs pull`, and `git lfs fetch` each ref."
             )
+            raise _bad_data("lfs-pointer", f"{deployed} is a Git LFS pointer, not the data itself.", fix)
 
 
 def _bad_data(code: str, message: str, fix: str) -> UsageError:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
 from crossprof.events import Notify, Progress, Question
-from crossprof.findings import Failure, Status, UsageError
+from crossprof.findings import Failure, Finding, Status, UsageError
 from crossprof.report.document import Document, Format
 
 if TYPE_CHECKING:
@@ -52,6 +52,11 @@ def nightly(
         document = _measure(project, Store(project.store_folder(store)), board, label, unattended)
     except Failure as failure:
         document = failure_document(failure.findings, failure.status)
+    except KeyboardInterrupt:  # SIGTERM too, as when a CI job is cancelled or runs out of time
+        _write(
+            failure_document([Finding("interrupted", "error", "Interrupted.")], Status.INTERRUPTED), reports
+        )
+        raise
     _write(document, reports)
     return document
 
@@ -61,24 +66,25 @@ def _measure(
 ) -> Document:
     from crossprof.build.sources import resolve
     from crossprof.commands.results import experiment_document
-    from crossprof.config import Variant
-    from crossprof.experiment.execute import execute
-    from crossprof.experiment.plan import make_plan
+    from crossprof.experiment.execute import run
+    from crossprof.experiment.plan import freeze
+    from crossprof.experiment.variants import PlannedBuild
 
     baseline = project.config.nightly.baseline
     if baseline is None:
         fix = 'Pin a git ref: baseline = "v1.0" under [nightly].'
         raise UsageError("no-baseline", "There is no baseline to measure against.", fix, stage="configure")
-    builds = {"baseline": Variant(ref=resolve(project, baseline)), "candidate": Variant()}
-    plan = make_plan(project, builds, command="nightly", boards=boards, label=label)
-    suspect = experiment_document(store, execute(project, store, plan, notify), gate=True)
+    builds = {
+        "baseline": PlannedBuild(ref=resolve(project, baseline)),
+        "candidate": PlannedBuild(baseline="baseline"),
+    }
+    plan = freeze(project, store, builds, command="nightly", boards=boards, label=label)
+    suspect = experiment_document(store, run(plan, notify), gate=True)
     if suspect.status is not Status.REGRESSION:
         return suspect
 
     notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
-    again = make_plan(project, builds, command="nightly", boards=boards, label=label)
-    repeat = execute(project, store, again.model_copy(update={"confirms": plan.id}), notify)
-    return experiment_document(store, repeat, gate=True)
+    return experiment_document(store, run(plan.confirmation(), notify), gate=True)
 
 
 def _clear(folder: Path) -> None:

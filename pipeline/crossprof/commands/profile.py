@@ -48,12 +48,18 @@ def profile(
     resume: Annotated[bool, Option("Finish the newest interrupted experiment, as it was planned.")] = False,
     config: ConfigFile = None,
     store: StoreFolder = None,
+    *,
+    env: Annotated[
+        Sequence[str], Option("NAME=A,B: a build run with each value of a variable. Repeatable.")
+    ] = (),
 ) -> Document:
     """Build, verify, deploy, profile and compare."""
     from crossprof.commands.results import experiment_document
     from crossprof.config import load
-    from crossprof.experiment import plan, variants
-    from crossprof.experiment.execute import execute
+    from crossprof.experiment.execute import run
+    from crossprof.experiment.plan import freeze, preview
+    from crossprof.experiment.resume import load as stored_plan
+    from crossprof.experiment.variants import choose_builds
     from crossprof.report.plan import plan_document
     from crossprof.store import Store
 
@@ -63,7 +69,8 @@ def profile(
         build=saved.build.override(allow=(*saved.build.allow, *allow)),
         compare=saved.compare.override(threshold=threshold),
         matrix=saved.matrix.override(
-            defines={**saved.matrix.defines, **dict(map(_macro_values, define))},
+            defines={**saved.matrix.defines, **_values_by_name(define, "--define", bare="1")},
+            env={**saved.matrix.env, **_values_by_name(env, "--env")},
             flags=list(map(_words, flags)),
             args=list(map(_words, args)),
         ),
@@ -79,22 +86,30 @@ def profile(
     )
     experiments = Store(project.store_folder(store))
     if resume:
-        stored = plan.resumable(project, experiments)
-        manifest = plan.reopened(stored.manifest)
+        plan = stored_plan(project, experiments)
+        if dry_run:
+            return plan_document(plan.manifest, {cell.build for cell in plan.manifest.cells if cell.built})
     else:
-        builds = variants.choose_builds(project, names=build, refs=ref, against=against)
-        manifest = plan.make_plan(project, builds, command="profile", boards=board, label=label)
-        if against == variants.LATEST:
-            manifest = plan.against_latest(manifest, experiments)
-    if dry_run:
-        return plan_document(manifest)
-    experiment = execute(project, experiments, stored if resume else manifest, notify)
-    return experiment_document(experiments, experiment, gate=gate, per=per)
+        builds = choose_builds(project, names=build, refs=ref, against=against)
+        if dry_run:
+            stored = [name for name, each in builds.items() if each.stored]
+            return plan_document(preview(project, experiments, builds, board), stored)
+        plan = freeze(project, experiments, builds, command="profile", boards=board, label=label)
+    return experiment_document(experiments, run(plan, notify), gate=gate, per=per)
 
 
-def _macro_values(define: str) -> tuple[str, list[str]]:
-    name, equals, values = define.partition("=")
-    return name.strip(), [value.strip() for value in values.split(",")] if equals else ["1"]
+def _values_by_name(settings: Sequence[str], flag: str, bare: str | None = None) -> dict[str, list[str]]:
+    """Read NAME=A,B. A name that is repeated gathers its values, and a name alone has the value `bare`."""
+    values: dict[str, list[str]] = {}
+    for setting in settings:
+        name, equals, listed = setting.partition("=")
+        if not equals:
+            if bare is None:
+                message = f"{flag} gives {name!r} no value."
+                raise UsageError("bad-usage", message, f"Write {flag} NAME=A,B.", stage="configure")
+            listed = bare
+        values.setdefault(name.strip(), []).extend(value.strip() for value in listed.split(","))
+    return values
 
 
 def _words(text: str) -> list[str]:

@@ -5,61 +5,68 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from crossprof.board.connect import connect
 from crossprof.config import Project
 from crossprof.events import Notify, Progress, Question
+from crossprof.experiment import pruning, resume
 from crossprof.experiment.building import Builder
 from crossprof.experiment.journal import CellFailure, Journal
-from crossprof.experiment.plan import reopened
+from crossprof.experiment.plan import Plan, freeze
 from crossprof.experiment.station import Station, open_station
+from crossprof.experiment.variants import choose_builds
 from crossprof.experiment.visit import Visit
-from crossprof.findings import BoardError, UsageError
+from crossprof.findings import BoardError, Failure, UsageError
 from crossprof.manifest import BoardRecord, Manifest
-from crossprof.profilers.choose import check_program
 from crossprof.store import Experiment, Store
-from crossprof.verify import allowed_codes
+
+
+def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
+    """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
+    with ExitStack() as stack:
+        stations = _open_stations(plan, stack, notify, ssh_config)
+        experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
+        stack.enter_context(_exclusively(experiment))
+        experiment.update(resume.reopened)
+        try:
+            _in_parallel(_build(plan, experiment, stations, notify), notify)
+        except KeyboardInterrupt:
+            with suppress(Failure):
+                experiment.list_rounds()
+            message = f"{plan.manifest.id} keeps its finished rounds; `profile --resume` finishes it"
+            notify(Progress("store", message))
+            raise
+        experiment.finish()
+    pruning.trim_caches(plan.store)
+    return experiment
 
 
 def execute(
-    project: Project,
-    store: Store,
-    plan: Manifest | Experiment,
-    notify: Notify,
-    *,
-    ssh_config: Path | None = None,
+    project: Project, store: Store, about: Manifest, notify: Notify, *, ssh_config: Path | None = None
 ) -> Experiment:
-    """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
-    manifest = plan if isinstance(plan, Manifest) else reopened(plan.manifest)
-    check_program(manifest.program)
-    allowed_codes(manifest.allowed)
-    builder = Builder(project, store)
-    with ExitStack() as stack:
-        stations: dict[str, Station | BoardError] = {}
-        for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
-            settings, tell = project.config.board(name), _about(name, notify)
-            try:
-                link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
-                stations[name] = station = open_station(name, link, settings, project.config.profile, tell)
-                _check_same_board(manifest.boards[name], station.record)
-            except BoardError as error:
-                stations[name] = error
+    """Serves `demo` until it calls `run`."""
+    builds = choose_builds(project)
+    plan = freeze(project, store, builds, command=about.command, label=about.label, findings=about.findings)
+    return run(plan, notify, ssh_config=ssh_config)
 
-        experiment = store.create(plan) if isinstance(plan, Manifest) else plan
-        stack.enter_context(_exclusively(experiment))
-        experiment.update(reopened)
+
+def _open_stations(
+    plan: Plan, stack: ExitStack, notify: Notify, ssh_config: Path | None
+) -> dict[str, Station | BoardError]:
+    config, manifest = plan.project.config, plan.manifest
+    stations: dict[str, Station | BoardError] = {}
+    for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
+        settings, tell = config.board(name), _about(name, notify)
         try:
-            _in_parallel(_build(project, builder, experiment, stations, notify), notify)
-        except KeyboardInterrupt:
-            notify(
-                Progress("store", f"{manifest.id} keeps its finished rounds; `profile --resume` finishes it")
-            )
-            raise
-        experiment.finish()
-    return experiment
+            link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
+            stations[name] = station = open_station(name, link, settings, config.profile, tell)
+            _check_same_board(manifest.boards[name], station.record)
+        except BoardError as error:
+            stations[name] = error
+    return stations
 
 
 def _about(board: str, notify: Notify) -> Notify:
@@ -94,23 +101,27 @@ def _exclusively(experiment: Experiment) -> Iterator[None]:
 
 
 def _build(
-    project: Project,
-    builder: Builder,
-    experiment: Experiment,
-    stations: Mapping[str, Station | BoardError],
-    notify: Notify,
+    plan: Plan, experiment: Experiment, stations: Mapping[str, Station | BoardError], notify: Notify
 ) -> list[Visit]:
-    visits = []
+    builder, visits = Builder(plan), []
+    journals = {name: Journal(experiment, name, notify) for name in stations}
     for name, station in stations.items():
-        journal = Journal(experiment, name, notify)
+        journal = journals[name]
         try:
             if isinstance(station, BoardError):
                 raise station
             journal.describe(station.record)
             journal.add(station.findings)
-            visits.append(Visit(project, station, journal, builder.build_for(station, journal)))
+            journal.reopen()
+            visits.append(Visit(plan, station, journal, builder.build_for(station, journal)))
         except BoardError as error:
             journal.fail(None, CellFailure("board-failed", error.findings))
+        except UsageError:
+            for each in journals.values():
+                each.undo_reopening()
+            if plan.experiment is None:  # A plan that is refused must not become `latest`.
+                experiment.discard()
+            raise
     return visits
 
 

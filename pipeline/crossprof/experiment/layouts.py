@@ -1,17 +1,22 @@
 """Turns a finished build and the program's data into its layout on a board."""
 
-import difflib
-import hashlib
+import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from crossprof import cache
+from crossprof.board import prepare
 from crossprof.board.deploy import File, Layout
+from crossprof.build import artifacts
 from crossprof.build.artifacts import Artifact
-from crossprof.config import App, Config, Project
+from crossprof.config import App, Config, Project, Variant
+from crossprof.experiment import shipment
 from crossprof.experiment.station import Station
 from crossprof.findings import UsageError
+from crossprof.manifest import Cell
+from crossprof.store import Store
 from crossprof.verify import library_folders
 
 _PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -19,66 +24,72 @@ _PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 
 def project_folder(project: Project, station: Station) -> PurePosixPath:
     """Apart from other projects', and from other boards' where a lab shares its home folders."""
-    identity = f"{socket.gethostname()}:{project.folder}:{station.facts.machine_id}"
-    digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:10]
-    return PurePosixPath(station.facts.workdir) / "deployed" / digest
+    name = cache.digest(socket.gethostname(), str(project.folder), station.facts.machine_id)
+    return PurePosixPath(station.facts.workdir) / "deployed" / name
 
 
-def lay_out(
-    config: Config, station: Station, artifact: Artifact, data: Mapping[str, File], folder: PurePosixPath
-) -> Layout:
-    app = config.app
-    files, links = {}, {}
-    for path in sorted(artifact.folder.rglob("*")):
-        name = path.relative_to(artifact.folder).as_posix()
-        if path.is_symlink():
-            links[name] = str(path.readlink())
-        elif path.is_file():
-            files[name] = File.at(path)
-    files |= data
+def stored_build(store: Store, cell: Cell) -> Artifact:
+    """Return the very files that a cell records. A second build under the same key may differ from them."""
+    assert cell.built
+    artifact = artifacts.load(store.folder, cell.built.key)
+    if artifact is None or artifact.record.files != cell.built.files:
+        raise _gone(f"The binary of {cell.build} is")
+    return artifact
+
+
+def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[str, File]) -> Layout:
+    """Return all that a cell ships, checked, with no folder or environment yet."""
+    own, tracked = shipment.paths_in(built.folder), _tracked_files(store, cell)
+    sources = [{name: file.source for name, file in each.items()} for each in (tracked, data)]
+    shipment.check(app, own, *sources)
+
+    files = {**_files(built), **tracked, **data}
+    links = {name: str(path.readlink()) for name, path in own.items() if name not in files}
     for command in filter(None, [app.run, app.check, app.prepare.run if app.prepare else None]):
         if (name := str(PurePosixPath(command[0]))) in files:  # a script may have lost its mode on the way
             files[name] = replace(files[name], executable=True)
-    links = {name: target for name, target in links.items() if name not in files}
-    libraries = [str(folder / each) for each in library_folders(artifact.folder)]
-    return Layout(folder, files, links, app.cwd, _environment(config, station, libraries))
+    layout = Layout(PurePosixPath("/"), files, links, app.cwd, {})
+    if app.prepare:
+        prepare.check_inputs(app.prepare, layout)
+    return layout
 
 
-def _environment(config: Config, station: Station, libraries: Sequence[str]) -> dict[str, str]:
-    """The same with and without sudo. HOME is ours, so that root leaves nothing in the user's."""
+def on_board(
+    layout: Layout, folder: PurePosixPath, config: Config, station: Station, variant: Variant, built: Artifact
+) -> Layout:
+    """Give a layout its folder and its environment, which is the same with and without sudo."""
     facts = station.facts
     env = {
         "PATH": _PATH,
-        "HOME": f"{facts.workdir}/home",
+        "HOME": f"{facts.workdir}/home",  # so that root leaves nothing in the user's
         "TMPDIR": f"{facts.workdir}/tmp",
         "PYTHONUSERBASE": f"{facts.home}/.local",
         "LC_ALL": "C",
-        **config.environment(station.name),
+        **config.environment(station.name, variant),
     }
-    if search := ":".join([*libraries, *config.library_path(station.name)]):
+    libraries = [str(folder / each) for each in library_folders(built.folder)]
+    if search := ":".join([*libraries, *config.library_path(station.name, variant)]):
         env["LD_LIBRARY_PATH"] = search
-    return env
+    return replace(layout, folder=folder, env=env)
 
 
-def check_shipped(app: App, layout: Layout) -> None:
-    """Catch a misspelt program before any board time is spent."""
-    program = app.run[0] if app.run else ""
-    path = PurePosixPath(program)
-    made_on_board = app.prepare is not None
-    if (
-        "/" not in program
-        or path.is_absolute()
-        or made_on_board
-        or str(path) in {*layout.files, *layout.links}
-    ):
-        return
-    programs = [f"./{name}" for name, file in layout.files.items() if file.executable and ".so" not in name]
-    likeliest = difflib.get_close_matches(program, programs, n=8, cutoff=0)
-    raise UsageError(
-        "no-program",
-        f"`run` names {program}, which the build does not ship.",
-        f"Name one that it does: {', '.join(likeliest)}."
-        if programs
-        else "Add a script to `files` under [app].",
-        stage="deploy",
-    )
+def _tracked_files(store: Store, cell: Cell) -> dict[str, File]:
+    if cell.tracked is None:
+        return {}
+    if artifact := artifacts.load(store.folder, cell.tracked):
+        return _files(artifact)
+    raise _gone(f"The `tracked` files of {cell.build} are")
+
+
+def _files(artifact: Artifact) -> dict[str, File]:
+    """They carry the recorded hashes, so that the board checks them against what the manifest says."""
+    paths = {name: artifact.folder / name for name in artifact.record.files}
+    return {
+        name: File(path, artifact.record.files[name], path.stat().st_size, os.access(path, os.X_OK))
+        for name, path in paths.items()
+    }
+
+
+def _gone(subject: str) -> UsageError:
+    message = f"{subject} no longer in the store."
+    return UsageError("cannot-resume", message, "Start a new experiment.", stage="build")

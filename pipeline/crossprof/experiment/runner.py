@@ -1,6 +1,5 @@
 """Runs one build's commands on a held board, and judges what comes back."""
 
-import re
 import shlex
 import shutil
 import signal
@@ -11,24 +10,25 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from crossprof import catalogue
-from crossprof.board import prepare, telemetry
+from crossprof.board import telemetry
 from crossprof.board.deploy import Layout
 from crossprof.board.hold import Hold
 from crossprof.board.jobs import Cooling, Job, Outcome, Window
+from crossprof.board.prepare import MissingOutputs, Preparer
 from crossprof.config import App, Prepare, Profile
 from crossprof.events import Progress
 from crossprof.experiment import diagnosis
+from crossprof.experiment.environment import looks_secret
 from crossprof.experiment.journal import CellFailure, Journal
 from crossprof.experiment.station import Station
-from crossprof.findings import CaptureError, Finding
+from crossprof.findings import CaptureError
 from crossprof.manifest import Run
 from crossprof.profilers.reading import Reading
 from crossprof.profilers.recording import OUT, Profiler, Recording
+from crossprof.store import move_in
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
-_UNPROFILED_S = 10  # how long a program that never exits is watched, to see that it runs alone
 _RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
-_SECRET_NAME = re.compile("PASS|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
 
 
 class Runner:
@@ -49,27 +49,22 @@ class Runner:
         self._hold = hold
         self._journal = journal
         self._scratch = scratch
-        self._program = layout.resolve([*journal.plan.program, *journal.plan.builds[build].args])
+        self._program = layout.resolve([*journal.manifest.program, *journal.manifest.builds[build].args])
 
-    def prepare(self, step: Prepare, key: str) -> dict[str, str]:
+    def prepare(self, preparer: Preparer, step: Prepare) -> dict[str, str]:
         """Put the step's outputs in this build's folder, from the cache if possible. Returns their hashes."""
-        if step.outputs and (hashes := prepare.restore(self._hold, key, self._layout)) is not None:
-            return hashes
-        self._journal.notify(Progress("prepare", shlex.join(step.run)))
-        outcome = self._plain("prepare", step.run, step.timeout)
-        if outcome.status or outcome.ending != "exited":
-            raise CellFailure(
-                "run-failed", diagnosis.step_failed("prepare", outcome, self._by_hand(step.run))
-            )
-        if not step.outputs:
-            return {}
-        if absent := prepare.save(self._hold, key, self._layout, step.outputs):
-            message = f"`prepare` did not make {', '.join(absent)}."
-            fix = "Give `outputs` relative to the deployed folder."
-            raise CellFailure(
-                "run-failed", [Finding("prepare-failed", "error", message, fix, stage="prepare")]
-            )
-        return prepare.restore(self._hold, key, self._layout) or {}
+
+        def run() -> None:
+            self._journal.notify(Progress("prepare", shlex.join(step.run)))
+            outcome = self._plain("prepare", step.run, step.timeout)
+            if outcome.status or outcome.ending != "exited":
+                findings = diagnosis.step_failed("prepare", outcome, self._by_hand(step.run))
+                raise CellFailure("run-failed", findings)
+
+        try:
+            return preparer.prepare(self._layout, run)
+        except MissingOutputs as error:
+            raise CellFailure("run-failed", error.findings) from error
 
     def warm_up(self, profiler: Profiler, settings: Profile) -> None:
         """A run like the others, but its report is neither exported nor kept."""
@@ -87,8 +82,7 @@ class Runner:
             outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
         )
         run = Run(build=self._build, started=started, ended=datetime.now(UTC), conditions=conditions)
-        shutil.rmtree(raw, ignore_errors=True)  # what an interrupted attempt left is not this run's
-        shutil.move(outcome.out, raw)
+        move_in(outcome.out, raw)
         with self._judging(profiler, settings, outcome):
             return run, self._read(profiler, settings, raw)
 
@@ -135,8 +129,7 @@ class Runner:
         self._check()
 
     def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
-        plan = self._journal.plan
-        reading = profiler.read(raw, frame=plan.frame, skip=plan.skip)
+        reading = profiler.read(raw, frame=self._app.frame, skip=self._app.skip)
         if self._app.gpu and not reading.gpu_work:
             raise diagnosis.no_gpu_work(settings)
         return reading
@@ -151,9 +144,7 @@ class Runner:
         self._journal.notify(
             Progress("capture", f"{self._build}: the capture failed; trying the program alone")
         )
-        limit = self._app.timeout
-        if _never_exits(settings):
-            limit = (settings.delay or 0) + (settings.duration or _UNPROFILED_S)
+        limit = (settings.delay or 0) + settings.duration if settings.duration else self._app.timeout
         alone = self._plain("alone", self._program, limit, as_root=profiler.needs_root)
         if not _ended_well(alone, settings):
             by_hand = self._by_hand(self._program, as_root=profiler.needs_root)
@@ -189,7 +180,7 @@ class Runner:
     def _without_secrets(self, output: str) -> str:
         """Programs print their settings, and what they print is quoted in logs and reports."""
         for name, value in self._layout.env.items():
-            if _SECRET_NAME.search(name) and len(value) >= 6:
+            if looks_secret(name, value):
                 output = output.replace(value, f"${name}")
         return output
 
@@ -198,11 +189,9 @@ class Runner:
         return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
 
 
-def _never_exits(settings: Profile) -> bool:
-    return bool(settings.duration or settings.trigger)
-
-
 def _ended_well(outcome: Outcome, settings: Profile) -> bool:
+    """Only `duration` lets the job stop a program. After a trigger, the profiler may be told to end it."""
     if outcome.ending == "exited":
-        return outcome.status == 0 or (_never_exits(settings) and outcome.status in _PLANNED_STOPS)
-    return outcome.ending == "stopped" and _never_exits(settings)
+        may_be_ended = bool(settings.duration or settings.trigger)
+        return outcome.status == 0 or (may_be_ended and outcome.status in _PLANNED_STOPS)
+    return outcome.ending == "stopped" and settings.duration is not None

@@ -39,6 +39,7 @@ class Station:
             profiler=self.profiler.tool,
             profiler_version=self.profiler.version,
             counters=self.profiler.counters,
+            state=self.facts.state,
         )
 
 

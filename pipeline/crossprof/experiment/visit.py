@@ -2,20 +2,20 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
-from crossprof.board import prepare
 from crossprof.board.deploy import Layout, deploy
 from crossprof.board.hold import Hold, HoldLost
-from crossprof.config import Prepare, Profile, Project
+from crossprof.board.prepare import Preparer
+from crossprof.config import Prepare, Profile
 from crossprof.events import Progress
 from crossprof.experiment import layouts, throttling
 from crossprof.experiment.journal import CellFailure, Journal
-from crossprof.experiment.plan import order
+from crossprof.experiment.plan import Plan, order
 from crossprof.experiment.runner import Runner
 from crossprof.experiment.station import Station
 from crossprof.findings import BoardError, has_errors
@@ -28,10 +28,9 @@ _ATTEMPTS = 3
 
 
 class Visit:
-    def __init__(
-        self, project: Project, station: Station, journal: Journal, builds: Mapping[str, Layout]
-    ) -> None:
-        self._project = project
+    def __init__(self, plan: Plan, station: Station, journal: Journal, builds: Mapping[str, Layout]) -> None:
+        self._plan = plan
+        self._config = plan.project.config
         self._station = station
         self._journal = journal
         self._layouts = builds
@@ -55,7 +54,7 @@ class Visit:
             self._hold.release()
 
     def _measure_persistently(self) -> None:
-        """A board that let go of us is taken again, and the round in progress repeated."""
+        """Take the board again if it let go of us, and repeat the round that was in progress."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 self._measure()
@@ -66,49 +65,49 @@ class Visit:
                 self._journal.notify(Progress("capture", "the board let go; taking it again"))
 
     def _measure(self) -> None:
-        plan, journal, station = self._journal.plan, self._journal, self._station
-        finished = {each.number for each in plan.rounds if each.board == journal.board}
-        numbers = [number for number in range(1, plan.planned_rounds + 1) if number not in finished]
-        if not (numbers and journal.pending()):
+        journal, station = self._journal, self._station
+        if not self._rounds_left():
             return
         hold = self._hold = Hold(station.link, station.facts, station.settings, journal.notify)
+        purpose = f"experiment {journal.manifest.id}"
         with tempfile.TemporaryDirectory(prefix="crossprof-") as scratch:
             try:
-                journal.add(hold.take(f"experiment {plan.id}", root=station.root, password=station.password))
+                journal.add(hold.take(purpose, root=station.root, password=station.password))
                 if self._cancelled.is_set():
                     raise HoldLost
                 self._set_up(hold, Path(scratch))
-                self._rounds([WARM_UP, *numbers], self._profile_settings(Path(scratch)))
+                self._rounds(self._profile_settings(Path(scratch)))
             finally:
                 journal.add(hold.release())
 
+    def _rounds_left(self) -> int:
+        return self._journal.manifest.rounds_left(self._journal.board, self._journal.pending_builds())
+
     def _set_up(self, hold: Hold, scratch: Path) -> None:
-        app, station, journal = self._project.config.app, self._station, self._journal
-        builds = {cell.build: self._layouts[cell.build] for cell in journal.pending()}
-        deploy(hold, layouts.project_folder(self._project, station), list(builds.values()), journal.notify)
+        plan, station, journal = self._plan, self._station, self._journal
+        builds = {build: self._layouts[build] for build in journal.pending_builds()}
+        deploy(hold, layouts.project_folder(plan.project, station), list(builds.values()), journal.notify)
         self._runners = {
-            build: Runner(build, layout, app, station, hold, journal, scratch)
+            build: Runner(build, layout, self._config.app, station, hold, journal, scratch)
             for build, layout in builds.items()
         }
-        if app.prepare:
-            self._prepare(app.prepare)
+        if self._config.app.prepare:
+            self._prepare(hold, self._config.app.prepare)
 
-    def _prepare(self, step: Prepare) -> None:
-        """Builds share the outputs made for the first, so that all are timed with the same engine."""
-        facts, shared = self._station.facts, None
-        for cell in self._journal.pending():
-            own = cell.built.key if step.per_build and cell.built else None
-            key = shared or prepare.cache_key(
-                step, self._layouts[cell.build], facts.machine_id, facts.state, own
-            )
+    def _prepare(self, hold: Hold, step: Prepare) -> None:
+        """Outputs that had to be made again may differ from those that earlier rounds ran with."""
+        facts, journal = self._station.facts, self._journal
+        preparer = Preparer(hold, step, [str(self._plan.project.folder), facts.machine_id, facts.state])
+        for cell in journal.pending():
             with self._sparing_the_others(cell.build):
-                hashes = self._runners[cell.build].prepare(step, key)
-                self._journal.set(cell.build, inputs={**cell.inputs, **hashes})
-                shared = None if step.per_build else key
+                hashes = self._runners[cell.build].prepare(preparer, step)
+                if not hashes.items() <= cell.inputs.items():
+                    journal.replace_rounds(journal.rounds(), "`prepare` has since made other outputs")
+                    journal.set(cell.build, inputs={**cell.inputs, **hashes})
 
     def _profile_settings(self, scratch: Path) -> Profile:
         """A close look that names no kernels takes the hottest of each build's trace."""
-        settings, tracer = self._project.config.profile, self._station.tracer
+        settings, tracer = self._config.profile, self._station.tracer
         if tracer:
             self._journal.notify(
                 Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels")
@@ -125,21 +124,24 @@ class Visit:
             self._journal.set(build, command=tuple(runner.command_line(self._station.profiler, settings)))
         return settings
 
-    def _rounds(self, numbers: Sequence[int], settings: Profile) -> None:
-        planned = self._journal.plan.planned_rounds
-        for done, number in enumerate(numbers):
-            if not self._runners:
-                return
-            title = "warm-up" if number == WARM_UP else f"round {number} of {planned}"
-            self._journal.notify(Progress("capture", title, done=done, total=len(numbers)))
-            if number == WARM_UP:
-                self._warm_up(settings)
-            else:
-                self._round(number, settings)
-        self._journal.notify(Progress("capture", "done", done=len(numbers), total=len(numbers)))
+    def _rounds(self, settings: Profile) -> None:
+        """Go on until every build that still works has had its rounds, each together with all the others."""
+        journal, planned = self._journal, self._journal.manifest.planned_rounds
+        if not self._runners:
+            return
+        journal.notify(Progress("capture", "warm-up", done=0, total=self._rounds_left() + 1))
+        self._warm_up(settings)
+        done = 1
+        while left := self._rounds_left():
+            title = f"round {planned - left + 1} of {planned}"
+            journal.notify(Progress("capture", title, done=done, total=done + left))
+            self._round(max((each.number for each in journal.rounds()), default=0) + 1, settings)
+            done += 1
+        if self._runners:
+            journal.notify(Progress("capture", "done", done=done, total=done))
 
     def _in_order(self, number: int) -> list[str]:
-        return [build for build in order(self._journal.plan, number) if build in self._runners]
+        return [build for build in order(self._plan.manifest, number) if build in self._runners]
 
     def _warm_up(self, settings: Profile) -> None:
         for build in self._in_order(WARM_UP):
@@ -157,7 +159,7 @@ class Visit:
                 runs.append(run)
                 tables.append(label_run(reading.table, board=journal.board, build=build, round=number))
         if runs:
-            dropped = throttling.reason_to_drop(runs, self._station.settings, journal.plan.compare)
+            dropped = throttling.reason_to_drop(runs, self._station.settings, self._config.compare)
             record = Round(board=journal.board, number=number, runs=tuple(runs), dropped=dropped)
             experiment.add_round(record, pl.concat(tables))
 
@@ -173,9 +175,12 @@ class Visit:
 
     def _conclude(self) -> None:
         journal = self._journal
-        rounds = [each for each in journal.plan.rounds if each.board == journal.board]
-        if journal.pending():
-            findings = throttling.findings(rounds, self._station.settings, journal.plan.compare)
+        if builds := journal.pending_builds():
+            whole = journal.manifest.whole_rounds(journal.board, builds)
+            numbers = {each.number for each in whole}
+            partial = [each for each in journal.rounds() if each.number not in numbers]
+            journal.replace_rounds(partial, "a build was missing from it")
+            findings = throttling.findings(whole, self._station.settings, self._config.compare)
             if has_errors(findings):
                 journal.fail(None, CellFailure("nothing-measured", findings))
             journal.add(findings)

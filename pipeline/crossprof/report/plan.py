@@ -1,38 +1,42 @@
 """An experiment's plan, for --dry-run."""
 
 import shlex
+from collections.abc import Collection
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from crossprof.config import Variant
-from crossprof.manifest import Manifest
+from crossprof.manifest import Manifest, VariantRecord
 from crossprof.report.document import Document
 
 
-def plan_document(plan: Manifest) -> Document:
+def plan_document(plan: Manifest, stored: Collection[str]) -> Document:
+    """`stored` names the builds whose binaries come from the store."""
     results = [cell.model_dump(include={"board", "build", "status"}) for cell in plan.cells]
     fields = {"id": None, "results": results, "rows": [], "comparison": [], "rounds": plan.planned_rounds}
-    return Document(fields=fields, views={"table": lambda: _view(plan)})
+    return Document(plan.findings, fields=fields, views={"table": lambda: _view(plan, stored)})
 
 
-def _view(plan: Manifest) -> RenderableType:
-    table = Table("build", "source", "changes", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    stored = {cell.build for cell in plan.cells if cell.built}
+def _view(plan: Manifest, stored: Collection[str]) -> RenderableType:
+    headings = ["build", "source", "changes", *(["baseline"] if len(plan.groups()) > 1 else [])]
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, variant in plan.builds.items():
         source = "stored binary" if name in stored else (variant.ref or "")[:12] or "working tree"
-        table.add_row(Text(name), source, Text(_changes(variant)))
+        cells = [name, source, _changes(variant), plan.baselines.get(name, "")]
+        table.add_row(*map(Text, cells[: len(headings)]))
     lines = [f"Program: {shlex.join(plan.program)}", f"Profiler: {plan.profile.profiler}"]
     for board, record in plan.boards.items():
-        left = plan.planned_rounds - sum(each.board == board for each in plan.rounds)
-        runs = (left + 1) * len(plan.builds) if left else 0
+        statuses = {cell.build: cell.status for cell in plan.cells if cell.board == board}
+        builds = [build for build, status in statuses.items() if status in ("pending", "ok")]
+        left = plan.rounds_left(board, builds)
+        runs = (left + 1) * len(builds) if left else 0
         lines.append(f"Board {board} ({record.host}): rounds {left}, runs {runs} with the warm-up")
     return Group(table, Text("\n" + "\n".join(lines)))
 
 
-def _changes(variant: Variant) -> str:
+def _changes(variant: VariantRecord) -> str:
     parts = {
         "defines": [f"{name}={value}" for name, value in variant.defines.items()],
         "cmake": [f"{name}={value}" for name, value in variant.cmake.items()],
