@@ -1,7 +1,9 @@
 import pytest
 
 from crossprof.config import Compare
+from crossprof.manifest import BoardRecord
 from support.experiments import compared, measure, profiled, row
+from support.summaries import runs
 
 
 def program(blur=100, edges=2, tiny=0.5, copy=2, stage=2, call=2):
@@ -62,6 +64,31 @@ def test_inconclusive_passes_with_a_warning(store):
 def test_nothing_tested_is_no_pass(store, builds, fields, status):
     result = profiled(store, dict.fromkeys(builds, program()), gate=True, **fields)
     assert result.status == status and "nothing-tested" in result.codes
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"rounds": 1}, {"machine_id": "another"}, {"profiler": "nvprof"}],
+    ids=["one run", "another board", "another profiler"],
+)
+def test_one_untested_candidate_among_tested_ones_is_no_pass(store, fault):
+    for label, rows in (("base", program()), ("fine", program()), ("slow", program(blur=150))):
+        measure(store, {"a": rows}, label=label, rounds=3)
+    board = BoardRecord(**{"host": "orin", "machine_id": "orin", "profiler": "nsys", **fault})
+    odd = measure(store, {"a": program()}, label="odd", rounds=fault.get("rounds", 3))
+    odd.update(lambda manifest: manifest.model_copy(update={"boards": {"orin": board}}))
+    result = compared(store, "base", "fine", "odd", gate=True)
+    assert result.status == 7 and "odd could not be tested" in result.message("nothing-tested")
+    assert "<error" in result.view("junit")
+    assert compared(store, "base", "fine", gate=True).status == 0
+    assert compared(store, "base", "slow", "odd", gate=True).status == 3
+
+
+def test_rows_that_cannot_fail_the_gate_do_not_blind_it(store, tmp_path):
+    tiny = {f"tiny{number}": 0.001 for number in range(400)}
+    for name, slowdown in (("a", 1), ("b", 1.07)):
+        runs(tmp_path / name, [{"blur": ms * slowdown, **tiny} for ms in (98, 102, 99, 101)], noise=0)
+    assert compared(store, "a", "b", gate=True).status == 3
 
 
 def test_a_regression_outranks_a_broken_build(store):

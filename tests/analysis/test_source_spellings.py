@@ -5,7 +5,8 @@ import pytest
 from crossprof.findings import UsageError
 from support.cli import crossprof
 from support.data import CORPUS, needs_corpus
-from support.experiments import compared, measure, row, summarized
+from support.experiments import compared, measure, profiled, row, summarized
+from support.summaries import runs
 
 ROWS = [row("blur()", 10), row("HtoD", 1, "memcpy")]
 ORIN = [CORPUS / "nsys" / f"jetson-orin_2024.5_hist{number}.sqlite" for number in ("04", "15", "16")]
@@ -41,6 +42,42 @@ def test_a_label_means_the_newest_that_has_it(store):
     for build in ("old", "new"):
         measure(store, {build: ROWS}, rounds=1, label="tuned")
     assert cells(summarized(store, "tuned")) == {("new", "orin")}
+
+
+@pytest.mark.parametrize("label", ["v1@home", "v1:tuned", "latest@home", "2:1"])
+def test_a_shorter_name_does_not_hide_a_label(store, label):
+    measure(store, {"wanted": ROWS}, rounds=1, label=label)
+    measure(store, {"other": ROWS}, rounds=1, label="v1")
+    for text in (label, f"{label}:wanted@orin"):
+        result = summarized(store, text)
+        assert (cells(result), result.codes) == ({("wanted", "orin")}, set())
+
+
+def test_a_text_with_two_meanings_names_the_other(store):
+    short = measure(store, {"other": ROWS}, rounds=1, label="v1")
+    measure(store, {"wanted": ROWS}, rounds=1, label="v1@orin")
+    result = summarized(store, "v1@orin")
+    assert cells(result) == {("wanted", "orin")} and short.heading.id in str(result.json["findings"])
+
+
+def test_latest_does_not_hide_a_label_silently(store):
+    labelled = profiled(store, {"old": ROWS}, rounds=1, label="latest")
+    assert "ambiguous-source" in labelled.codes and not summarized(store, "latest").codes
+    measure(store, {"new": ROWS}, rounds=1)
+    result = summarized(store, "latest")
+    assert cells(result) == {("new", "orin")} and labelled.json["id"] in str(result.json["findings"])
+
+
+@pytest.mark.parametrize("name", ["build", "latest"])
+def test_a_folder_does_not_hide_an_experiment(store, tmp_path, name):
+    measure(store, {"stored": ROWS}, rounds=1, label="build")
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "Makefile").write_text("all:")
+    assert cells(summarized(store, name)) == {("stored", "orin")}
+    runs(tmp_path / name, [{"blur": 1}])
+    result = summarized(store, name)
+    assert cells(result) == {(name, None)} and "ambiguous-source" in result.codes
+    assert "ambiguous-source" not in summarized(store, f"./{name}").codes
 
 
 def test_two_builds_named_apart_are_still_paired_and_the_first_is_the_baseline(store):
@@ -116,9 +153,9 @@ def test_files_are_cut_into_frames(store):
 
 @needs_corpus
 def test_folders_of_runs_get_verdicts(store, tmp_path):
-    for name, runs in (("before", [ORIN[0]] * 3), ("after", [*ORIN[1:], ORIN[1]])):
+    for name, paths in (("before", [ORIN[0]] * 3), ("after", [*ORIN[1:], ORIN[1]])):
         (tmp_path / name).mkdir()
-        for number, path in enumerate(runs):
+        for number, path in enumerate(paths):
             shutil.copy(path, tmp_path / name / f"run{number}.sqlite")
     (tmp_path / "after" / "notes.txt").write_text("the fan was on")
     result = compared(store, "before", "after/")

@@ -33,7 +33,7 @@ def test_the_table_leads_with_the_answer_and_folds_what_is_unchanged(store):
     measure(store, builds, noise=0, shape={name: {"frames": 10} for name in builds})
     assert compared(store, "latest").table().splitlines() == [
         "tiled against main on orin: GPU busy 2.08x faster, frame time 1.37x faster",
-        "From 5 interleaved rounds. Of 6 rows: 1 slower, 1 faster.",
+        "From 5 interleaved rounds. Of 9 rows: 1 slower, 4 faster.",
         "",
         "Per frame   baseline  candidate  ratio  95% interval  verdict",
         "GPU busy     5.40 ms    2.60 ms  0.481   0.481-0.482  faster",

@@ -1,19 +1,22 @@
 """What a reader should know before trusting a result."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
-from crossprof.analysis import names
+from crossprof.analysis import forms, names
 from crossprof.analysis.comparison import Change, Comparison, recounted
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
 from crossprof.analysis.significance import outliers
 from crossprof.findings import Finding, Severity
+from crossprof.manifest import differing_env
 
 _CLOCKS = {"gpu_mhz": "GPU clock", "cpu_mhz": "CPU clock", "emc_mhz": "memory clock"}
 _CLOCK_TOLERANCE = 0.03
 _DEGREES_TOLERANCE = 10
+_COOL_DOWN = "Cool the board better, check its power supply, or choose a lower power mode."
 
 
 def about(pair: Pair, code: str, severity: Severity, message: str, fix: str | None = None) -> Finding:
@@ -33,7 +36,8 @@ def on_samples(samples: Sequence[Sample]) -> Iterator[Finding]:
         rounds = [r for r in (sample.manifest.rounds if sample.manifest else ()) if r.board == sample.board]
         if reasons := Counter(round.dropped for round in rounds if round.dropped):
             message = f"{reasons.total()} of {len(rounds)} rounds were dropped: {listed(reasons)}."
-            fix = "Cool the board better, check its power supply, or choose a lower power mode."
+            throttled = any(round.dropped and not round.replaced for round in rounds)
+            fix = _COOL_DOWN if throttled else None
             yield Finding("dropped-rounds", "warning", message, fix, "compare", sample.board)
         modes = {run.conditions.power_mode for round in rounds for run in round.runs} - {None}
         if len(modes) > 1:
@@ -46,7 +50,7 @@ def on_comparisons(comparisons: Sequence[Comparison]) -> list[Finding]:
     found = [
         finding
         for comparison in comparisons
-        for caveats in (_on_method, _on_rows, on_conditions, _on_outliers)
+        for caveats in (_on_method, _on_forms, _on_rows, on_conditions, _on_outliers)
         for finding in caveats(comparison)
     ]
     return list(dict.fromkeys(found))
@@ -80,6 +84,18 @@ def _on_method(comparison: Comparison) -> Iterator[Finding]:
         if not (a.machine and b.machine):
             message += " Files do not say which board they came from; these verdicts assume the same one."
         yield Finding("drift-possible", "note", message, again, "compare")
+
+
+def _on_forms(pair: Pair) -> Iterator[Finding]:
+    a, b = pair.baseline, pair.candidate
+    if a.form != b.form:
+        message = (
+            f"{a.label} and {b.label} were saved in different forms, so only what both hold is compared: "
+            f"{forms.described(pair.form)}."
+        )
+        yield about(
+            pair, "forms-differ", "note", message, "Give both in one form, such as the SQLite export."
+        )
 
 
 def _on_rows(comparison: Comparison) -> Iterator[Finding]:
@@ -128,11 +144,46 @@ def on_conditions(pair: Pair) -> Iterator[Finding]:
         message = f"{a.label} and {b.label} ran under different conditions: {'; '.join(differences)}."
         fix = "Use one power mode, set lock_clocks for the board, and measure both in one experiment."
         yield about(pair, "conditions-differ", "warning", message, fix)
+    yield from _on_invocation(pair)
     if paths := sorted({path for path, _ in a.cell.inputs.items() ^ b.cell.inputs.items()}):
         message = f"{a.label} and {b.label} had different inputs: {listed(paths, 5)}."
         yield about(
             pair, "inputs-differ", "warning", message, "A change may come from these, not from the code."
         )
+
+
+def _on_invocation(pair: Pair) -> Iterator[Finding]:
+    """Warn of other arguments or variables, whose effect would be taken for a change in the code."""
+    a, b = pair.baseline, pair.candidate
+    assert a.manifest and a.cell and b.manifest and b.cell
+    differences = []
+    if a.command != b.command:
+        differences.append(f"arguments: `{shlex.join(a.command)}` against `{shlex.join(b.command)}`")
+    if variables := differing_env(a.manifest, a.cell, b.manifest, b.cell):
+        differences.append(f"`env`: {listed(variables, 5)}")
+    elif not differences and a.manifest.settings and b.manifest.settings not in ("", a.manifest.settings):
+        differences.append("settings under [app], such as `env`")
+    if not differences:
+        return
+    message = f"{a.label} and {b.label} ran with different {'; and '.join(differences)}."
+    if a.code_hash and a.code_hash == b.code_hash:
+        message += " Their code is the same."
+    if _is_sweep(pair):
+        yield about(pair, "conditions-differ", "note", message)
+    else:
+        fix = "A change may come from that, not from the code. Run both alike with `profile --against REF`."
+        yield about(pair, "conditions-differ", "warning", message, fix)
+
+
+def _is_sweep(pair: Pair) -> bool:
+    """Whether one experiment ran one version in several ways, so that the difference is what was asked for.
+
+    The first release ran the baseline of `--against` without the matrix's arguments, which nobody asked for.
+    """
+    a, b = pair.baseline, pair.candidate
+    if not (a.variant and b.variant and pair.interleaved and a.group == b.group):
+        return False
+    return a.variant.ref == b.variant.ref and a.build not in ("latest", "latest (baseline)")
 
 
 def _settings(sample: Sample) -> Mapping[str, str | None]:
@@ -148,7 +199,6 @@ def _settings(sample: Sample) -> Mapping[str, str | None]:
         "L4T": board.l4t,
         "profiler version": board.profiler_version,
         "toolchain": sample.cell.built.toolchain if sample.cell.built else None,
-        "command": f"`{' '.join(manifest.program)}`",
         "frame": manifest.frame or "none",
         "skip": str(manifest.skip),
     }

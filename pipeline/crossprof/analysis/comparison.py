@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from crossprof.analysis import names, significance
 from crossprof.analysis.pairs import Pair
@@ -13,12 +13,13 @@ from crossprof.analysis.samples import Sample
 from crossprof.analysis.significance import Estimate, Verdict
 from crossprof.config import Compare
 from crossprof.findings import UsageError
-from crossprof.table import GPU_KINDS
+from crossprof.table import GPU_KINDS, ROW_KINDS
 
 PER_CALL = "call"
 GATED_SHARE = 0.01  # of GPU time
 _LAUNCHED = ("kernel", "graph")
 _FUSED = 2  # a launch that takes this many times as long has taken over the work of others
+_LOOKS_EQUAL = 1e-3  # reports show three digits
 _TICK_NS = 32  # of the GPU's timer on a Jetson
 _FINEST_SPREAD = 1e-4  # text reports round to about five digits
 
@@ -37,16 +38,53 @@ class Change:
     minor: bool  # it takes 1% or less of the time of its kind
     estimate: Estimate | None = None
     p_adjusted: float | None = None
-    detectable: float | None = None
+    tests: float = 1  # a lone change in this row needs a p below ALPHA / tests
     verdict: Verdict = "inconclusive"
 
     @cached_property
+    def has_zeros(self) -> bool:
+        """Some run took no time in this row, so its values have no logarithms."""
+        return 0 in self.before_values.values() or 0 in self.after_values.values()
+
+    @cached_property
     def baseline_ns(self) -> float | None:
-        return _middle(self.before, self.before_values)
+        return self._middle(self.before_values)
 
     @cached_property
     def candidate_ns(self) -> float | None:
-        return _middle(self.after, self.after_values)
+        return self._middle(self.after_values)
+
+    def _middle(self, values: Mapping[int, float]) -> float | None:
+        if len(set(values.values())) <= 1:
+            return next(iter(values.values()), None)  # exactly, not by way of a logarithm
+        return fmean(values.values()) if self.has_zeros else geometric_mean(values.values())
+
+    @property
+    def timed(self) -> bool:
+        """Both sides have a time. One of them may be 0, and then there is no ratio."""
+        times = self.baseline_ns, self.candidate_ns
+        return None not in times and any(times)
+
+    @property
+    def beyond_threshold(self) -> bool:
+        """By its size alone, whether or not a test bears it out."""
+        return abs(self.ratio - 1) > self.threshold if self.ratio else self.timed
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.estimate.interval if self.estimate else None
+
+    @property
+    def detectable(self) -> float | None:
+        return self.estimate.detectable(self.tests, self.threshold) if self.estimate else None
+
+    @property
+    def runs(self) -> int:
+        return min(len(self.before_values), len(self.after_values))
+
+    @property
+    def rounds_needed(self) -> int | None:
+        return self.estimate.rounds_needed(self.runs, self.tests, self.threshold) if self.estimate else None
 
     @property
     def ratio(self) -> float | None:
@@ -82,6 +120,29 @@ class Comparison(Pair):
     def _by_key(self) -> dict[Key, Change]:
         return {change.key: change for change in self.changes}
 
+    @cached_property
+    def frame_range(self) -> Change | None:
+        """The NVTX range whose line would only repeat that of the frame time."""
+        frame = self.change(FRAME)
+        if not (frame and frame.baseline_ns and frame.candidate_ns):
+            return None
+        distances = {
+            change: abs(change.baseline_ns / frame.baseline_ns - 1)
+            + abs(change.candidate_ns / frame.candidate_ns - 1)
+            for change in self.changes
+            if change.key[0] == "nvtx"
+            and change.verdict == frame.verdict
+            and change.baseline_ns
+            and change.candidate_ns
+        }
+        nearest = min(distances, key=distances.__getitem__, default=None)
+        return nearest if nearest and distances[nearest] < _LOOKS_EQUAL else None
+
+    @property
+    def distinct(self) -> list[Change]:
+        """The changes that are worth a line each."""
+        return [change for change in self.changes if change is not self.frame_range]
+
     def per_of(self, key: Key) -> str:
         """What one row's values are per. Frame time is always per frame, and a total has no calls."""
         if key == FRAME or (self.per == PER_CALL and key[0] == "total"):
@@ -112,31 +173,34 @@ class Comparison(Pair):
 def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) -> list[Comparison]:
     """Every test of every pair is corrected together, so the whole report has one chance of a false alarm."""
     comparisons = [line_up(pair, settings, per) for pair in pairs if pair.comparable]
-    estimates = [[_estimate(each, change) for change in each.changes] for each in comparisons]
-    p_values = [estimate.p for row in estimates for estimate in row if estimate]
-    adjusted = iter(significance.holm(p_values))
-
-    def judge(change: Change, estimate: Estimate | None) -> Change:
-        if estimate is None:
-            return change
-        p = next(adjusted)
-        return replace(
+    estimates = {
+        change: estimate
+        for each in comparisons
+        for change in each.changes
+        if (estimate := _estimate(each, change))
+    }
+    weights = significance.weights([change.gated for change in estimates])
+    adjusted = significance.holm([estimate.p for estimate in estimates.values()], weights)
+    whole = sum(weights)
+    judged = {
+        change: replace(
             change,
             estimate=estimate,
             p_adjusted=p,
-            detectable=estimate.detectable(len(p_values), change.threshold),
+            tests=whole / weight,
             verdict=estimate.verdict(p, change.threshold),
         )
-
+        for (change, estimate), p, weight in zip(estimates.items(), adjusted, weights, strict=True)
+    }
     return [
-        _doubt_idle_gpu(replace(each, changes=list(map(judge, each.changes, row))))
-        for each, row in zip(comparisons, estimates, strict=True)
+        _doubt_idle_gpu(replace(each, changes=[judged.get(change, change) for change in each.changes]))
+        for each in comparisons
     ]
 
 
 def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison:
     """Match the rows and find their ratios, without testing anything."""
-    a, b = pair.baseline, pair.candidate
+    a, b = pair.baseline.in_form(pair.form), pair.candidate.in_form(pair.form)
     framed = FRAME in a.rows and FRAME in b.rows
     units = {sample: _unit(sample, per, framed) for sample in (a, b)}
 
@@ -153,14 +217,15 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
             first, second = ({round: side[round] for round in sorted(both)} for side in (first, second))
         shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
         minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
-        counts = key[0] in ("total", "nvtx") or (key[0] in GPU_KINDS and not minor)
+        counts = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
         ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
         verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
         limit = threshold(key, settings)
         changes.append(
             Change(key, before, after, first, second, limit, counts and not ignored, minor, verdict=verdict)
         )
-    return Comparison(a, b, per or ("frame" if framed else None), sorted(changes, key=_place))
+    unit = per or ("frame" if framed else None)
+    return Comparison(pair.baseline, pair.candidate, unit, sorted(changes, key=_place))
 
 
 def threshold(key: Key, settings: Compare) -> float:
@@ -226,14 +291,6 @@ def _match(
             yield from ((row.key, None, row) for row in added)
 
 
-def _middle(row: Row | None, values: Mapping[int, float]) -> float | None:
-    if len(set(values.values())) == 1:
-        return next(iter(values.values()))  # exactly, not by way of a logarithm
-    if values:
-        return geometric_mean(values.values())
-    return 0.0 if row and row.total_ns == 0 else None
-
-
 def _place(change: Change) -> tuple[int, float, Key]:
     return total_first(change.key), -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key
 
@@ -242,19 +299,17 @@ def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
     before, after = change.before_values, change.after_values
     if not (change.before and change.after and comparison.same_board and comparison.same_profiler):
         return None
-    if min(len(before), len(after)) < 2:
+    if change.runs < 2 or not change.timed:
         return None
     if comparison.per and comparison.per_of(change.key) == "run" and recounted(comparison.changes):
         return None  # these totals are per run, and the runs did different amounts of work
-    resolution = max(
-        _FINEST_SPREAD, _TICK_NS / min(*change.before.totals.values(), *change.after.totals.values())
-    )
-    test = (
-        significance.paired
-        if comparison.interleaved and before.keys() == after.keys()
-        else significance.welch
-    )
-    return test(list(before.values()), list(after.values()), resolution)
+    shortest = min(ns for row in (change.before, change.after) for ns in row.totals.values() if ns)
+    resolution = max(_FINEST_SPREAD, _TICK_NS / shortest)
+    first, second = list(before.values()), list(after.values())
+    in_pairs = comparison.interleaved and before.keys() == after.keys()
+    if change.has_zeros:
+        return significance.difference(first, second, resolution, in_pairs=in_pairs)
+    return (significance.paired if in_pairs else significance.welch)(first, second, resolution)
 
 
 def _doubt_idle_gpu(comparison: Comparison) -> Comparison:

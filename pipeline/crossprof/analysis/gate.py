@@ -6,11 +6,13 @@ from dataclasses import replace
 from crossprof.analysis import names
 from crossprof.analysis.caveats import about, listed
 from crossprof.analysis.comparison import Change, Comparison
+from crossprof.analysis.rows import FRAME
 from crossprof.analysis.samples import Sample
 from crossprof.findings import Finding, Severity, Status, has_errors
 from crossprof.manifest import EXIT_STATUS
 
 REGRESSION = "regression"
+_NEEDS = "It needs two builds that each ran at least twice, on one board and under one profiler."
 
 
 def gate(comparisons: Sequence[Comparison], samples: Sequence[Sample]) -> tuple[Status, list[Finding]]:
@@ -22,10 +24,12 @@ def gate(comparisons: Sequence[Comparison], samples: Sequence[Sample]) -> tuple[
                 "nothing-tested",
                 "error",
                 "Nothing could be tested, so the gate does not pass.",
-                "It needs two builds that each ran at least twice, on one board and under one profiler.",
+                _NEEDS,
                 "compare",
             )
         )
+    else:
+        findings += [_untested(each) for each in comparisons if not _tested(each)]
     statuses = [failure(sample) for sample in samples]
     if has_errors(findings):
         regressed = any(finding.code == REGRESSION for finding in findings)
@@ -73,9 +77,21 @@ def _tested(comparison: Comparison) -> bool:
     return any(change.gated and change.estimate for change in comparison.changes)
 
 
+def _untested(comparison: Comparison) -> Finding:
+    a, b = comparison.baseline, comparison.candidate
+    message = f"{b.label} could not be tested against {a.label}, so the gate does not pass."
+    return about(comparison, "nothing-tested", "error", message, _NEEDS)
+
+
 def _told(comparison: Comparison, changes: Sequence[Change]) -> str:
+    def size(change: Change) -> str:
+        if change.ratio:
+            return f"{change.ratio - 1:+.1%}"
+        return "up from 0" if change.candidate_ns else "down to 0"
+
     labels = names.labels({change.key for change in (*comparison.changes, *changes)}, 60)
-    return listed(f"{labels[change.key]} {change.ratio - 1:+.1%}" for change in changes if change.ratio)
+    repeated = comparison.frame_range if any(change.key == FRAME for change in changes) else None
+    return listed(f"{labels[change.key]} {size(change)}" for change in changes if change is not repeated)
 
 
 def _judge(comparison: Comparison) -> Iterator[Finding]:
@@ -86,7 +102,7 @@ def _judge(comparison: Comparison) -> Iterator[Finding]:
         yield about(comparison, REGRESSION, "error", message, fix)
     if comparison.work_vanished:
         yield vanished(comparison, "error")
-    elif unsure := [change for change in gated if change.verdict == "inconclusive" and change.ratio]:
+    elif unsure := [change for change in gated if change.verdict == "inconclusive" and change.timed]:
         message = f"The gate cannot tell whether these changed: {_told(comparison, unsure)}."
         fix = "Use more --rounds, or steady the board with lock_clocks."
         yield about(comparison, "inconclusive", "warning", message, fix)

@@ -34,8 +34,9 @@ def judge(
             findings += told
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
     failed = [sample for sample in _baselines(samples) if not sample.usable]
-    stand_ins = [each for each in comparisons if each.interleaved and each.baseline.board in _boards(failed)]
-    working = _boards([sample for sample in samples if sample.usable])
+    orphaned = {sample.group for sample in failed}
+    stand_ins = [each for each in comparisons if each.interleaved and each.baseline.group in orphaned]
+    working = {sample.board for sample in samples if sample.usable}
     findings += [_missing(sample, stand_ins) for sample in failed if sample.board in working]
     status = Status.OK
     if gated:
@@ -76,20 +77,16 @@ def _place(pair: Pair) -> tuple[str | None, str]:
 
 
 def _baselines(samples: Sequence[Sample]) -> Iterator[Sample]:
-    """Those of the first source that their own experiment names as its baseline."""
+    """Those of the first source that their own experiment names as a baseline."""
     manifest = samples[0].manifest
     if manifest and len(manifest.builds) > 1:
-        first = next(iter(manifest.builds))
-        yield from (each for each in samples if each.experiment == manifest.id and each.build == first)
-
-
-def _boards(samples: Sequence[Sample]) -> set[str | None]:
-    return {sample.board for sample in samples}
+        own = (each for each in samples if each.experiment == manifest.id)
+        yield from (each for each in own if each.build == each.planned_baseline)
 
 
 def _missing(baseline: Sample, stand_ins: Sequence[Comparison]) -> Finding:
     message = f"The baseline, {baseline.label}, has no result ({baseline.status})."
-    if other := next((each.baseline for each in stand_ins if each.baseline.board == baseline.board), None):
+    if other := next((each.baseline for each in stand_ins if each.baseline.group == baseline.group), None):
         message += f" The other builds are set against {other.label}."
     fix = "Repair the baseline, or choose another."
     return Finding("missing-baseline", "warning", message, fix, "compare", baseline.board, baseline.label)

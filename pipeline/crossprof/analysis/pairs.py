@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from crossprof.analysis.forms import Form, shared
 from crossprof.analysis.samples import Sample
 
 
@@ -31,28 +32,35 @@ class Pair:
         return self.baseline.profiler == self.candidate.profiler
 
     @property
+    def form(self) -> Form:
+        """What both sides can tell, which is all that is compared."""
+        return shared([self.baseline.form, self.candidate.form])
+
+    @property
     def comparable(self) -> bool:
         """A kernel replayed for its metrics does not take the time that it takes in a trace."""
         return self.baseline.counters == self.candidate.counters
 
 
 def within(samples: Sequence[Sample]) -> list[Pair]:
-    """One experiment: on each board, every build against the first that worked."""
-    boards = defaultdict(list)
-    for sample in samples:
+    """One experiment: every build against its baseline, or else the first of its group that worked."""
+    groups = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: sample.build != sample.planned_baseline):
         if sample.usable:
-            boards[sample.board].append(sample)
+            groups[sample.group].append(sample)
     return [
-        Pair(baseline, candidate) for baseline, *candidates in boards.values() for candidate in candidates
+        Pair(groups[sample.group][0], sample)
+        for sample in samples
+        if sample.usable and sample is not groups[sample.group][0]
     ]
 
 
 def between(baselines: Sequence[Sample], candidates: Sequence[Sample]) -> list[Pair]:
-    """Each candidate against its nearest match: the same board if there is one, and then the same build."""
+    """Each candidate against its nearest match: the same board, then build, then place in a matrix."""
 
-    def likeness(pair: Pair) -> tuple[bool, bool, bool]:
+    def likeness(pair: Pair) -> tuple[bool, ...]:
         a, b = pair.baseline, pair.candidate
-        return pair.same_board, a.build == b.build, a.board == b.board
+        return pair.same_board, a.build == b.build, _combination(a) == _combination(b), a.board == b.board
 
     usable = [baseline for baseline in baselines if baseline.usable]
     return [
@@ -60,3 +68,8 @@ def between(baselines: Sequence[Sample], candidates: Sequence[Sample]) -> list[P
         for candidate in candidates
         if usable and candidate.usable
     ]
+
+
+def _combination(sample: Sample) -> object:
+    variant, env = sample.variant, sample.cell and sample.cell.env
+    return variant and (variant.defines, variant.flags, variant.args, env)

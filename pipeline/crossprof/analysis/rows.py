@@ -15,6 +15,7 @@ BUSY: Key = ("total", GPU_BUSY)
 FRAME: Key = ("total", FRAME_TIME)
 WALL: Key = ("total", WALL_TIME)
 TOTALS = (BUSY, FRAME, WALL)
+_NEVER_ZERO = (FRAME, WALL)  # a run that lacks one of these did not tell it
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Row:
     shared_bytes: int | None
     metrics: Mapping[str, Metric]
     counts: Mapping[int, int]  # by round, where above zero
-    totals: Mapping[int, float]
+    totals: Mapping[int, float]  # by round, where known. It is 0 in a run that lacks the row
 
     @property
     def key(self) -> Key:
@@ -63,10 +64,13 @@ class Row:
 
 def summarise(table: pl.DataFrame) -> dict[Key, Row]:
     """The rows of one build on one board: by kind, and the costliest first."""
-    runs = table["round"].n_unique()
+    every_round = table["round"].unique().sort().to_list()
     sums = pl.col("count", "total_ns", "gpu_ns")
+    never_zero = (pl.col("kind") == "total") & pl.col("name").is_in([name for _, name in _NEVER_ZERO])
+    runs = len(every_round)
+    telling = pl.when(never_zero.first()).then(runs).otherwise(pl.len())
     grouped = table.group_by("kind", "name").agg(
-        (sums.mean() * sums.count() / runs),  # a run without the row counts as 0, but unknown stays null
+        sums.mean() * telling / runs,  # a run without the row counts as 0, but unknown stays null
         pl.col("median_ns", "p95_ns").median(),
         pl.col("min_ns").min(),
         pl.col("max_ns").max(),
@@ -79,10 +83,13 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
     rows = []
     for fields in grouped.filter(pl.col("kind").is_in(KINDS)).iter_rows(named=True):
         rounds = fields.pop("round")
-        for column in ("counts", "totals"):
-            fields[column] = {
-                round: value for round, value in zip(rounds, fields[column], strict=True) if value
-            }
+        counts, totals = (dict(zip(rounds, fields[each], strict=True)) for each in ("counts", "totals"))
+        fields["counts"] = {round: count for round, count in counts.items() if count}
+        if (fields["kind"], fields["name"]) in _NEVER_ZERO or fields["total_ns"] is None:
+            fields["totals"] = {round: total for round, total in totals.items() if total}
+        else:
+            totals = dict.fromkeys(every_round, 0.0) | totals
+            fields["totals"] = {round: total for round, total in totals.items() if total is not None}
         fields["metrics"] = _mean_metrics(fields["metrics"])
         rows.append(Row(**fields))
     return {row.key: row for row in sorted(rows, key=_place)}

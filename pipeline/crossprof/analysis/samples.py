@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from crossprof.analysis.forms import Form, narrowed
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
 from crossprof.table import GPU_KINDS
 
 if TYPE_CHECKING:  # files are summarised without loading pydantic
-    from crossprof.manifest import Cell, Manifest, Run
+    from crossprof.manifest import Cell, Manifest, Run, VariantRecord
     from crossprof.store import Experiment
 
 
@@ -26,6 +28,13 @@ class Sample:
     device: str | None = None  # the GPU's name, which is all that a file tells of its board
     manifest: Manifest | None = None
     cell: Cell | None = None
+    form: Form = field(default_factory=Form)
+
+    def in_form(self, form: Form) -> Sample:
+        """The same runs, with only what a form that tells less would hold."""
+        if form == self.form:
+            return self
+        return replace(self, table=narrowed(self.table, self.form, form), form=form)
 
     @property
     def board(self) -> str | None:
@@ -55,6 +64,38 @@ class Sample:
     @property
     def machine(self) -> str | None:
         return self.manifest.boards[self.cell.board].machine_id if self.manifest and self.cell else None
+
+    @property
+    def variant(self) -> VariantRecord | None:
+        return self.manifest.builds[self.cell.build] if self.manifest and self.cell else None
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """The program and its arguments. Files do not tell them."""
+        return (*self.manifest.program, *self.variant.args) if self.manifest and self.variant else ()
+
+    @property
+    def code_hash(self) -> str | None:
+        return self.cell.built.code_hash if self.cell and self.cell.built else None
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for samples that are known to be the same code, run in the same way on the same data."""
+        if not (self.cell and self.code_hash):
+            return self
+        env = frozenset((self.cell.env or {}).items())
+        return self.code_hash, self.command, env, frozenset(self.cell.inputs.items())
+
+    @cached_property
+    def planned_baseline(self) -> str | None:
+        """The build that its experiment sets it against. For a baseline, that is its own."""
+        groups = self.manifest.groups() if self.manifest and self.cell else []
+        return next((group[0] for group in groups if self.build in group), None)
+
+    @property
+    def group(self) -> tuple[str | None, ...]:
+        """Equal for the builds of one experiment that are compared with each other on one board."""
+        return self.experiment, self.board, self.planned_baseline
 
     @cached_property
     def rounds(self) -> list[int]:
@@ -89,7 +130,7 @@ class Sample:
     def spread(self, row: Row) -> float | None:
         """The relative standard deviation between runs."""
         values = row.values(self.rows.get(FRAME)).values()
-        return stdev(values) / fmean(values) if len(values) > 1 else None
+        return stdev(values) / fmean(values) if len(values) > 1 and any(values) else None
 
     def readings(self, condition: str) -> list[float]:
         """One numeric field of the runs' conditions, where the board reported it."""

@@ -1,13 +1,19 @@
-"""Is one set of times different from another? A run is the unit, and the tests are on logarithms."""
+"""Is one set of times different from another? A run is the unit.
 
+The tests are on logarithms, or on the times themselves where some are 0.
+"""
+
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import exp, fsum, log, log1p, sqrt
-from statistics import fmean, median
+from dataclasses import dataclass, replace
+from math import exp, fsum, inf, log, log1p, sqrt
+from statistics import covariance, fmean, median
 from typing import Literal
 
 Verdict = Literal["slower", "faster", "same", "inconclusive", "added", "removed"]
 ALPHA = 0.05
+UNGATED_SHARE = 0.1  # the most of ALPHA that goes to the rows that cannot fail the gate
+MOST_ROUNDS = 1000
 
 _MAD_TO_SIGMA = 1.4826
 _OUTLIER_SIGMAS = 6  # far out, because ten runs give only a rough idea of the spread
@@ -34,30 +40,98 @@ class Estimate:
         return float(-stdtrit(self.freedom, alpha / 2) * self.error)
 
     @property
-    def interval(self) -> tuple[float, float]:
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval of the ratio, if it is bounded."""
         margin = min(self.margin(ALPHA), 100)  # two wild runs would overflow
         return exp(self.mean - margin), exp(self.mean + margin)
 
     def verdict(self, p_adjusted: float, threshold: float) -> Verdict:
         """The threshold works both ways alike, so swapping the builds mirrors the verdict."""
-        limit = log1p(threshold)
-        if p_adjusted < ALPHA and abs(self.mean) > limit:
+        low, high = 1 / (1 + threshold), 1 + threshold
+        if p_adjusted < ALPHA and not low <= self._ratio(self.mean) <= high:
             return "slower" if self.mean > 0 else "faster"
-        return "same" if abs(self.mean) + self.margin(ALPHA) <= limit else "inconclusive"
+        interval = self.interval
+        return "same" if interval and low <= interval[0] and interval[1] <= high else "inconclusive"
 
-    def detectable(self, tests: int, threshold: float) -> float:
-        """The smallest lone change, as a fraction, that would have been given a verdict."""
-        return max(exp(min(self.margin(ALPHA / tests), 100)) - 1, threshold)
+    def detectable(self, tests: float, threshold: float) -> float | None:
+        """The smallest lone change, as a fraction, that would have been given a verdict at ALPHA / tests."""
+        smallest = self._ratio(self.margin(ALPHA / tests)) - 1
+        return None if smallest == inf else max(smallest, threshold)
+
+    def rounds_needed(self, runs: int, tests: float, threshold: float) -> int | None:
+        """How many runs as noisy as these `runs` would show the change seen, or else one of `threshold`.
+
+        It is None if MOST_ROUNDS would not.
+        """
+        change = max(abs(self.mean), self._shift(1 + threshold))
+
+        def enough(more: int) -> bool:
+            error, freedom = self.error * sqrt(runs / more), self.freedom * (more - 1) / (runs - 1)
+            return replace(self, error=error, freedom=freedom).margin(ALPHA / tests) < change
+
+        needed = runs + bisect_left(range(runs, MOST_ROUNDS + 1), True, key=enough)
+        return needed if needed <= MOST_ROUNDS else None
+
+    def _ratio(self, shift: float) -> float:
+        """The ratio that a difference on the test's own scale stands for."""
+        return exp(min(shift, 100))
+
+    def _shift(self, ratio: float) -> float:
+        return log(ratio)
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    """A difference between mean times, for a row that takes no time in some runs."""
+
+    baseline: float  # its mean
+    baseline_variance: float  # of that mean
+    shared_variance: float  # the covariance of that mean and the difference
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Fieller's interval, which is unbounded if the baseline's mean may be 0."""
+        t_squared = (self.margin(ALPHA) / self.error) ** 2
+        a = self.baseline**2 - t_squared * self.baseline_variance
+        if a <= 0:
+            return None
+        b = self.mean * self.baseline - t_squared * self.shared_variance
+        c = self.mean**2 - t_squared * self.error**2
+        reach = sqrt(max(b**2 - a * c, 0))
+        return max(1 + (b - reach) / a, 0), 1 + (b + reach) / a
+
+    def _ratio(self, shift: float) -> float:
+        return 1 + shift / self.baseline if self.baseline else inf
+
+    def _shift(self, ratio: float) -> float:
+        return (ratio - 1) * self.baseline
 
 
 def paired(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
     """No spread is taken to be below `resolution`, so that equal values do not mean certainty."""
-    ratios = [log(b / a) for a, b in zip(before, after, strict=True)]
-    return Estimate(fmean(ratios), sqrt(_variance_of_mean(ratios, resolution)), len(ratios) - 1)
+    return _paired(list(map(log, before)), list(map(log, after)), resolution)
 
 
 def welch(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
-    first, second = list(map(log, before)), list(map(log, after))
+    return _welch(list(map(log, before)), list(map(log, after)), resolution)
+
+
+def difference(
+    before: Sequence[float], after: Sequence[float], resolution: float, *, in_pairs: bool
+) -> Difference:
+    """The same tests on plain times. `resolution` is a fraction of the longest."""
+    test = (_paired if in_pairs else _welch)(before, after, resolution * max(*before, *after))
+    variance = _variance_of_mean(before, 0)
+    together = covariance(before, after) / len(before) if in_pairs else 0
+    return Difference(test.mean, test.error, test.freedom, fmean(before), variance, together - variance)
+
+
+def _paired(first: Sequence[float], second: Sequence[float], resolution: float) -> Estimate:
+    steps = [b - a for a, b in zip(first, second, strict=True)]
+    return Estimate(fmean(steps), sqrt(_variance_of_mean(steps, resolution)), len(steps) - 1)
+
+
+def _welch(first: Sequence[float], second: Sequence[float], resolution: float) -> Estimate:
     a, b = _variance_of_mean(first, resolution), _variance_of_mean(second, resolution)
     freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1))
     return Estimate(fmean(second) - fmean(first), sqrt(a + b), freedom)
@@ -69,16 +143,32 @@ def _variance_of_mean(values: Sequence[float], resolution: float) -> float:
     return max(variance, resolution**2) / len(values)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust p-values so that the chance of any false alarm among them stays at the chosen level."""
-    adjusted, highest = list(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+def weights(gated: Sequence[bool]) -> list[float]:
+    """Each test's weight in `holm`: 1 if it can fail the gate, and UNGATED_SHARE at most for all the rest."""
+    counting, others = sum(gated), len(gated) - sum(gated)
+    if not (counting and others):
+        return [1.0] * len(gated)
+    light = min(counting * UNGATED_SHARE / (1 - UNGATED_SHARE) / others, 1.0)
+    return [1.0 if each else light for each in gated]
+
+
+def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> list[float]:
+    """Adjust p-values so that the chance of any false alarm among them stays at the chosen level.
+
+    This is Holm's weighted procedure: each test still open has its weight's share of the level.
+    """
+    weights = weights or [1.0] * len(p_values)
+    scaled = [p / weight for p, weight in zip(p_values, weights, strict=True)]
+    adjusted, highest, still_open = list(p_values), 0.0, fsum(weights)
+    for index in sorted(range(len(scaled)), key=scaled.__getitem__):
+        adjusted[index] = highest = max(highest, min(1.0, scaled[index] * still_open))
+        still_open -= weights[index]
     return adjusted
 
 
 def outliers(values: Mapping[int, float]) -> dict[int, float]:
     """The rounds that lie far from the rest, each with its ratio to the median."""
+    values = {round: value for round, value in values.items() if value}
     if len(values) < 5:
         return {}
     middle = median(values.values())

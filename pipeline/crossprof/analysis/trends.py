@@ -76,12 +76,12 @@ def tracks(manifests: Sequence[Manifest], digests: pl.DataFrame, patterns: Seque
 
 def _points(manifest: Manifest) -> Iterator[Point]:
     cells = {(cell.board, cell.build): cell for cell in manifest.cells if cell.status == "ok"}
-    first = next(iter(manifest.builds), "")
+    baselines = {build: group[0] for group in manifest.groups() for build in group}
     for (board, build), cell in cells.items():
         if manifest.command != "nightly" or len(manifest.builds) == 1:
             yield Point(manifest, cell, None)
-        elif build != first and (board, first) in cells:
-            yield Point(manifest, cell, cells[board, first])
+        elif build != baselines[build] and (baseline := cells.get((board, baselines[build]))):
+            yield Point(manifest, cell, baseline)
 
 
 class _Times:

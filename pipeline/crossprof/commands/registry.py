@@ -84,7 +84,10 @@ def load(name: str) -> Command:
         Parameter("output", "Write the result to this file."),
         Parameter("debug", "Show tracebacks.", type=bool, default=False),
     )
-    return Command(name, inspect.getdoc(function) or "", function, (*map(_describe, own), *shared))
+    # A task's caller may pass these by position, so an option added later is keyword-only and comes last.
+    early = [_describe(each) for each in own if each.kind is not each.KEYWORD_ONLY]
+    late = [_describe(each) for each in own if each.kind is each.KEYWORD_ONLY]
+    return Command(name, inspect.getdoc(function) or "", function, (*early, *shared, *late))
 
 
 def _describe(parameter: inspect.Parameter) -> Parameter:

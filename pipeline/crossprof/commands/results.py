@@ -40,11 +40,15 @@ def experiment_document(
     from crossprof.analysis import caveats, judgement, pairs
     from crossprof.analysis.gate import failure
     from crossprof.analysis.samples import samples_of
+    from crossprof.commands.lookup import is_reserved
     from crossprof.report import outline, records, views
 
     manifest = experiment.manifest
     samples = samples_of(experiment)
     findings, statuses = list(manifest.findings), [failure(sample) for sample in samples]
+    if manifest.label and is_reserved(manifest.label):
+        message = f"The label {manifest.label!r} will not find this experiment: that name goes by age."
+        findings.append(Finding("ambiguous-source", "warning", message, "Use its id, or another --label."))
     suspect = store.find(manifest.confirms) if manifest.confirms else None
     judge = partial(judgement.judge, samples, pairs.within(samples), manifest.compare, suspect=suspect)
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,17 +11,19 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from crossprof.analysis import forms
 from crossprof.analysis.samples import Sample, samples_of
+from crossprof.commands.folders import form_of, read_folder
 from crossprof.findings import Finding, Status, UsageError, has_errors
 from crossprof.profilers.read import read
 from crossprof.profilers.reading import Reading
 from crossprof.table import Kind, label_run
 
 if TYPE_CHECKING:  # files are summarised without loading pydantic
-    from crossprof.store import Experiment, Store
+    from crossprof.commands.lookup import Lookup
+    from crossprof.store import Experiment
 
-MOST_FILES = 1000
-_EXPORTED = (".nsys-rep", ".qdrep")
+_NO_RUN = ("unknown-format", "unreadable-file")
 
 
 @dataclass(frozen=True)
@@ -52,44 +53,61 @@ class Loader:
             )
 
     def load(self, text: str) -> Source:
+        """A path comes before a label of the same name, with a warning, unless it holds no run."""
         path = Path(text)
         if not os.path.exists(text):  # noqa: PTH110 - unlike Path's, it takes names too long for a file
-            return self._stored(text, *self._find(text))
+            return self._named(text)
         if (path / "manifest.json").is_file():
             from crossprof.store import Experiment
 
             return self._stored(text, Experiment(path), "")
-        return self._files(text, path)
+        try:
+            source = self._files(text, path)
+        except UsageError as error:
+            if error.finding.code in _NO_RUN and self._also_named(text):
+                return self._named(text)
+            raise
+        # A profiler's file is not looked up, since opening the store would double the time that it takes.
+        if (path.is_dir() or not path.suffix) and (hidden := self._also_named(text)):
+            from crossprof.commands.lookup import ambiguous
+
+            return replace(source, findings=[*source.findings, ambiguous(text, f"./{text}", hidden)])
+        return source
 
     def suspect(self, sample: Sample) -> Experiment | None:
         """The experiment that the sample's own is a repeat of, if the store has it."""
-        confirms = sample.manifest.confirms if sample.manifest else None
-        return self._store.find(confirms) if confirms and (self._store.folder / confirms).is_dir() else None
+        if not (sample.manifest and (confirms := sample.manifest.confirms)):
+            return None
+        store = self._lookup.store
+        return store.find(confirms) if (store.folder / confirms).is_dir() else None
 
     @cached_property
-    def _store(self) -> Store:
+    def _lookup(self) -> Lookup:
+        from crossprof.commands.lookup import Lookup
         from crossprof.config import load
         from crossprof.store import Store
 
-        return Store(self.store_folder or load(self.config, required=False).store_folder())
+        return Lookup(Store(self.store_folder or load(self.config, required=False).store_folder()))
 
-    def _find(self, text: str) -> tuple[Experiment, str]:
-        """The experiment, and the rest of the text. A label may itself hold a colon or an at sign."""
-        for cut in (*(found.start() for found in re.finditer("[:@]", text)), len(text)):
-            try:
-                return self._store.find(text[:cut]), text[cut:]
-            except UsageError as error:
-                if error.finding.code != "unknown-experiment":
-                    raise
-        raise UsageError(
-            "unknown-source",
-            f"{text!r} is not a file or a folder, nor an experiment in {self._store.folder}.",
-            "Check the path. `crossprof history` lists the experiments, and --store names another store.",
-            stage="read",
-            related=self._store.findings,
-        )
+    def _named(self, text: str) -> Source:
+        match, doubts = self._lookup.find(text)
+        source = self._stored(text, match.experiment, match.choice)
+        return replace(source, findings=[*self._lookup.store.findings, *doubts, *source.findings])
+
+    def _also_named(self, text: str) -> Experiment | None:
+        """The experiment that a path's text would name by a label or as `latest`."""
+        from crossprof.commands.lookup import is_reserved
+
+        try:
+            match, _ = self._lookup.find(text)
+        except UsageError:
+            return None
+        name = text.removesuffix(match.choice)
+        return match.experiment if is_reserved(name) or name == match.experiment.heading.label else None
 
     def _stored(self, text: str, experiment: Experiment, choice: str) -> Source:
+        from crossprof.commands.lookup import chooses
+
         manifest = experiment.manifest
         if self.frame and (self.frame, self.skip) != (manifest.frame, manifest.skip):
             raise UsageError(
@@ -98,8 +116,7 @@ class Loader:
                 "Use `compare --per NAME`, or give the profiler's own files under its raw/ folder.",
                 stage="read",
             )
-        every = samples_of(experiment)
-        samples = [s for s in every if choice in ("", f":{s.build}", f"@{s.board}", f":{s.build}@{s.board}")]
+        samples = [each for each in samples_of(experiment) if chooses(choice, each.build, each.board)]
         if not samples:
             raise UsageError(
                 "unknown-source",
@@ -107,73 +124,40 @@ class Loader:
                 f"Builds: {', '.join(manifest.builds)}. Boards: {', '.join(manifest.boards)}.",
                 stage="read",
             )
-        findings = [*(self._store.findings if "_store" in vars(self) else ()), *_remembered(samples)]
-        if self.kinds:
-            samples = [replace(s, table=s.table.filter(pl.col("kind").is_in(self.kinds))) for s in samples]
-        return Source(text.removesuffix(choice), samples, findings)
+        return Source(text.removesuffix(choice), list(map(self._wanted, samples)), list(_remembered(samples)))
 
     def _files(self, text: str, path: Path) -> Source:
-        readings, findings = self._read_folder(path) if path.is_dir() else ({path: self._read(path)}, [])
-        first_path, first = next(iter(readings.items()))
-        findings += [finding for reading in readings.values() for finding in reading.findings]
+        if path.is_dir():
+            readings, findings = read_folder(path, kinds=self.kinds, frame=self.frame, skip=self.skip)
+        else:
+            readings, findings = [read(path, kinds=self.kinds, frame=self.frame, skip=self.skip)], []
+        first = readings[0]
+        findings += [finding for reading in readings for finding in reading.findings]
         if first.gpu_work is False:
-            findings.append(_no_gpu_work(text, ranges=not read(first_path, kinds=["nvtx"]).table.is_empty()))
+            findings.append(_no_gpu_work(text, ranges=self._has_ranges(path, first)))
+        form = forms.shared([form_of(reading) for reading in readings])
+        if any(form_of(reading) != form for reading in readings):
+            held = forms.described(form)
+            message = f"The runs were saved in different forms, so only what all hold is used: {held}."
+            fix = "Save every run in one form, such as the SQLite export."
+            findings.append(Finding("forms-differ", "note", message, fix, "read", path=text))
         label = path.resolve().name if path.name in ("", "..") else path.name
-        runs = enumerate(readings.values(), 1)
         table = pl.concat(
-            label_run(each.table, board=None, build=label, round=number) for number, each in runs
+            forms.narrowed(label_run(each.table, board=None, build=label, round=number), form_of(each), form)
+            for number, each in enumerate(readings, 1)
         )
-        sample = Sample(label, table, first.profiler, first.counters, first.device)
-        return Source(text, [sample], list(dict.fromkeys(findings)))
+        sample = Sample(label, table, first.profiler, first.counters, first.device, form=form)
+        return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
-    def _read(self, path: Path) -> Reading:
-        return read(path, kinds=self.kinds, frame=self.frame, skip=self.skip)
+    def _has_ranges(self, path: Path, reading: Reading) -> bool:
+        if self.kinds and "nvtx" not in self.kinds:  # they were not read
+            reading = read_folder(path, kinds=["nvtx"])[0][0] if path.is_dir() else read(path, kinds=["nvtx"])
+        return "nvtx" in reading.table["kind"]
 
-    def _read_folder(self, folder: Path) -> tuple[dict[Path, Reading], list[Finding]]:
-        readings, failures = {}, []
-        for path in _run_files(folder):
-            try:
-                readings[path] = self._read(path)
-            except UsageError as error:
-                failures.append(error)
-        if not readings:
-            raise failures[0]
-        skipped = [replace(error.finding, code="skipped-file", severity="warning") for error in failures]
-        if any(reading.gpu_work for reading in readings.values()):
-            for path in [path for path, reading in readings.items() if not reading.gpu_work]:
-                del readings[path]
-                message = "It holds no kernels, unlike the other runs, so it is left out."
-                skipped.append(Finding("skipped-file", "warning", message, None, "read", path=str(path)))
-        _check_alike(folder, readings.values())
-        return readings, skipped
-
-
-def _run_files(folder: Path) -> list[Path]:
-    files = {path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
-    # A report and its export are one run.
-    runs = [path for path in files if not (path.suffix in _EXPORTED and path.with_suffix(".sqlite") in files)]
-    if not 0 < len(runs) <= MOST_FILES:
-        raise UsageError(
-            "unreadable-file",
-            f"{folder} holds {len(runs)} files, and a folder of runs holds from 1 to {MOST_FILES}.",
-            "Give a folder with one profiler's file for each run of one build.",
-            stage="read",
-            path=folder,
-        )
-    return sorted(runs, key=lambda path: (len(path.name), path.name))  # run9 before run10
-
-
-def _check_alike(folder: Path, readings: Collection[Reading]) -> None:
-    tools = {reading.profiler + " metrics" * reading.counters for reading in readings}
-    devices = {reading.device for reading in readings if reading.device}
-    if mixed := next((sorted(kinds) for kinds in (tools, devices) if len(kinds) > 1), None):
-        raise UsageError(
-            "mixed-runs",
-            f"{folder} mixes runs from {' and '.join(mixed)}.",
-            "Keep each board's and each profiler's runs in a folder of their own.",
-            stage="read",
-            path=folder,
-        )
+    def _wanted(self, sample: Sample) -> Sample:
+        if not self.kinds:
+            return sample
+        return replace(sample, table=sample.table.filter(pl.col("kind").is_in(self.kinds)))
 
 
 def _no_gpu_work(name: str, *, ranges: bool) -> Finding:

@@ -31,7 +31,7 @@ class Scale:
 
     def at(self, value: float) -> float:
         if self.logarithmic:
-            fraction = log(value / self.low) / log(self.high / self.low)
+            fraction = log(max(value / self.low, 1)) / log(self.high / self.low)
         else:
             fraction = (value - self.low) / (self.high - self.low)
         return round(100 * max(min(fraction, 1), 0), 2)

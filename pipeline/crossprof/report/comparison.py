@@ -5,13 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 from crossprof.analysis import names
 from crossprof.analysis.comparison import PER_CALL, Change, Comparison
-from crossprof.analysis.outcome import Place
+from crossprof.analysis.ranking import Ranking
 from crossprof.analysis.rows import FRAME, WALL, Row
 from crossprof.analysis.samples import Sample
+from crossprof.analysis.significance import MOST_ROUNDS
 from crossprof.report import figures
 from crossprof.report.sheets import Line, Section, Sheet
 
 _MOST_ROWS = 20
+_WIDEST = 100  # an interval that reaches this factor beyond its ratio says nothing
+_LARGEST_TOLD = 10  # nor does a smallest visible change of this factor
 _LAUNCH_SETTINGS = {
     "grid": "grid",
     "block": "block",
@@ -21,9 +24,9 @@ _LAUNCH_SETTINGS = {
 
 
 def section(comparison: Comparison, *, fold: bool = True) -> Section:
-    shown = [change for change in comparison.changes if not fold or stands_out(change)]
+    shown = [change for change in comparison.distinct if not fold or stands_out(change)]
     shown = shown[: len(comparison.totals) + _MOST_ROWS] if fold else shown
-    rest = set(comparison.changes) - set(shown)
+    rest = set(comparison.distinct) - set(shown)
     tested = any(change.estimate for change in comparison.changes)
     columns = ("baseline", "candidate", "ratio", *["95% interval"] * tested, "verdict")
     lines = [_line(comparison, change, tested=tested) for change in shown]
@@ -82,23 +85,40 @@ def _untested(ratio: float) -> str:
 
 
 def interval(change: Change) -> str:
-    return "-".join(map(figures.ratio, change.estimate.interval)) if change.estimate else figures.UNKNOWN
+    if not change.estimate:
+        return figures.UNKNOWN
+    ends = change.interval
+    return (
+        "-".join(map(figures.ratio, ends))
+        if ends and ends[1] < _WIDEST * (change.ratio or 1)
+        else "very wide"
+    )
 
 
-def ranking(places: Sequence[Place]) -> Section:
-    first = places[0]
+def ranking(ranked: Ranking) -> Section:
     lines = [
         Line(
-            f"{place.rank}. {place.sample.label}",
+            f"{rank}. {place.sample.label}",
             [figures.duration(place.ns), figures.ratio(place.ratio), place.verdict or "baseline"],
             tone=place.verdict,
         )
-        for place in places
+        for rank, place in sorted(zip(ranked.ranks, ranked.places, strict=True), key=lambda each: each[0])
     ]
+    first, leader = ranked.places[0], ranked.leader
     where = f" on {first.sample.board}" if first.sample.board else ""
-    remark = "Each verdict is against the baseline. Close neighbours may be in either order."
-    sheet = Sheet("Build", (first.name, "ratio", "verdict"), lines)
-    return Section(f"Ranking by {first.name}{where}: {first.sample.label} leads", [remark], [sheet])
+    if ranked.own_baselines:
+        by, against = f"change in {ranked.name}", "the build's own baseline"
+        lead = f"{leader.label} gains most" if leader else "no build clearly gains most"
+    else:
+        by, against = ranked.name, first.baseline.label
+        lead = f"{leader.label} leads" if leader else "no build is clearly ahead"
+    remarks = [f"Each ratio and verdict is against {against}. Close neighbours may be in either order."]
+    if len(set(ranked.ranks)) == 1:
+        lead = "the builds are identical"
+    elif len(set(ranked.ranks)) < len(lines):
+        remarks.append("Identical builds share a rank.")
+    sheet = Sheet("Build", (ranked.name, "ratio", "verdict"), lines)
+    return Section(f"Ranking by {by}{where}: {lead}", remarks, [sheet])
 
 
 def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) -> Section | None:
@@ -126,7 +146,7 @@ def stands_out(change: Change) -> bool:
     if kind == "total" or change.verdict in ("slower", "faster"):
         return True
     if change.verdict == "inconclusive":
-        return change.gated and not change.minor and abs((change.ratio or 1) - 1) > change.threshold
+        return change.gated and not change.minor and change.beyond_threshold
     return change.verdict != "same" and kind != "api"
 
 
@@ -149,11 +169,37 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
         yield f"per {per}"
     if change.before and change.after and change.key[0] != "total":
         yield from _what_else(comparison, change.before, change.after, change.threshold)
+    twin = comparison.frame_range
+    if change.key == FRAME and twin and twin.before and twin.after:
+        yield from _what_else(comparison, twin.before, twin.after, twin.threshold)
     if change.renamed:
         yield "signature changed"
-    if change.verdict == "inconclusive" and change.detectable:
-        why = "too noisy to show" if change.detectable > change.threshold else "no verdict for"
-        yield f"{why} a change below {figures.size(1 + change.detectable)}"
+    if comparison.per != PER_CALL or change.key[0] == "total":
+        yield from _absences(change)
+    if change.verdict == "inconclusive" and change.estimate:
+        yield from _why_inconclusive(change)
+
+
+def _absences(change: Change) -> Iterator[str]:
+    for side, values in (("baseline", change.before_values), ("candidate", change.after_values)):
+        if 0 < (zeros := list(values.values()).count(0)) < len(values):
+            yield f"0 in {zeros} of the {side}'s {len(values)} runs"
+
+
+def _why_inconclusive(change: Change) -> Iterator[str]:
+    smallest, needed = change.detectable, change.rounds_needed
+    if smallest and smallest <= change.threshold:
+        yield f"no verdict for a change below {figures.size(1 + smallest)}"
+        return
+    if smallest and 1 + smallest < _LARGEST_TOLD:
+        yield f"too noisy to show a change below {figures.size(1 + smallest)}"
+    else:
+        yield f"too noisy for {change.runs} runs"
+    wanted = "this change" if change.beyond_threshold else f"a change of {change.threshold * 100:g}%"
+    if needed is None:
+        yield f"over {MOST_ROUNDS} rounds are needed to show {wanted}"
+    elif needed > change.runs:
+        yield f"about {needed} rounds are needed to show {wanted}"
 
 
 def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float) -> Iterator[str]:
@@ -186,7 +232,7 @@ def _method(comparison: Comparison) -> str:
     runs = figures.plural(min(a, b), "interleaved round") if comparison.interleaved else f"{a} and {b} runs"
     if a == b == 1:
         runs = "one run of each"
-    rows = Counter(change.verdict for change in comparison.changes if change.key[0] != "total")
+    rows = Counter(change.verdict for change in comparison.distinct)
     tally = ", ".join(
         f"{rows[verdict]} {verdict}" for verdict in ("slower", "faster", "added", "removed") if rows[verdict]
     )

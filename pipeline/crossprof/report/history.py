@@ -12,7 +12,7 @@ from crossprof.analysis.trends import Point, Track, Trend
 from crossprof.manifest import Cell, Manifest
 from crossprof.report import figures
 from crossprof.report.records import Record
-from crossprof.report.sheets import BARS, Line, Section, Sheet
+from crossprof.report.sheets import BARS, Line, Section, Sheet, without_repeated_frame
 
 _MOST_EXPERIMENTS = 15
 _MOST_TRACKS = 6
@@ -190,6 +190,7 @@ def _track_section(track: Track) -> Section:
         )
         for trend in track.trends[:_MOST_ROWS]
     ]
+    lines = without_repeated_frame(lines)
     rest = track.trends[_MOST_ROWS:]
     moved = sum(bool(trend.shifts) for trend in rest)
     footer = f"And {len(rest)} more, {moved or 'none'} with a step or drift. --row chooses." if rest else None

@@ -17,6 +17,7 @@ from crossprof.findings import Finding
 from crossprof.manifest import Manifest
 from crossprof.report import comparison, figures, outline, summary
 from crossprof.report.charts import Band, Chart, Curve, Dot, Scale
+from crossprof.report.findings import without_repeated_fixes
 from crossprof.report.sheets import printable
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def outcome_page(outcome: Outcome) -> str:
         "outcome.html",
         headline=_headline(outcome),
         outcome=outcome,
-        findings=outcome.findings,
+        findings=without_repeated_fixes(outcome.findings),
         colours=colours,
         overview=[*outline.overview(outcome), *outline.failures(outcome)],
         gate=next(outline.gate(outcome), None),
@@ -99,10 +100,10 @@ def _render(template: str, **values: object) -> str:
 def _comparison(compared: Comparison) -> dict[str, Any]:
     section = comparison.section(compared, fold=False)
     (sheet,) = section.sheets
-    changes = compared.changes[:MOST_ROWS]
+    changes = compared.distinct[:MOST_ROWS]
     folded = [not comparison.stands_out(change) and (change.minor or len(changes) > 12) for change in changes]
     telling = [change for change, hidden in zip(changes, folded, strict=True) if not hidden]
-    ends = [end for change in telling if change.estimate for end in change.estimate.interval]
+    ends = [end for change in telling for end in change.interval or ()]
     ratios = [change.ratio for change in telling if change.ratio]
     # An interval from very few runs can be so wide that it would squeeze the rest into a point.
     low, high = min(ratios, default=1) / 2, max(ratios, default=1) * 2
@@ -115,7 +116,7 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
         ],
         "rows": list(zip(changes, sheet.lines, sheet.labels(64), folded, strict=False)),
         "folded": sum(folded),
-        "left_out": len(compared.changes) - len(changes),
+        "left_out": len(compared.distinct) - len(changes),
         "scale": Scale.of_ratios([*ratios, *(end for end in ends if low < end < high)]),
     }
 

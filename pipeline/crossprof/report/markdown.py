@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from crossprof.findings import Finding
+from crossprof.report.findings import without_repeated_fixes
 from crossprof.report.sheets import Section, Sheet, printable
 
 _NAME_WIDTH = 80
@@ -17,7 +18,7 @@ def markdown(sections: Sequence[Section], findings: Sequence[Finding]) -> str:
         for sheet in section.sheets:
             blocks += ["\n".join(_table(sheet)), _text(sheet.footer or "")]
     if findings:
-        blocks += ["### Findings", "\n".join(map(_finding, findings))]
+        blocks += ["### Findings", "\n".join(map(_finding, without_repeated_fixes(findings)))]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -63,8 +63,7 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
             "baseline_ns": _tidy(change.baseline_ns),
             "candidate_ns": _tidy(change.candidate_ns),
             "ratio": change.ratio,
-            "ci_low": change.estimate and change.estimate.interval[0],
-            "ci_high": change.estimate and change.estimate.interval[1],
+            **dict(zip(("ci_low", "ci_high"), change.interval or (None, None), strict=True)),
             "p_adjusted": change.p_adjusted,
             "verdict": change.verdict,
             "detectable": change.detectable,
@@ -79,9 +78,15 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
 
 def ranking(outcome: Outcome) -> list[Record]:
     return [
-        {"board": place.sample.board, "build": place.sample.label, "rank": place.rank, "ratio": place.ratio}
-        for places in outcome.rankings
-        for place in places
+        {
+            "board": place.sample.board,
+            "build": place.sample.label,
+            "rank": rank,
+            "ratio": place.ratio,
+            "baseline": place.baseline.label,
+        }
+        for ranking in outcome.rankings
+        for rank, place in zip(ranking.ranks, ranking.places, strict=True)
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossprof.analysis.names import labels
-from crossprof.analysis.rows import Key
+from crossprof.analysis.rows import FRAME, Key
 
 _WORD_COLUMNS = ("verdict", "status", "commit", "what", "trend")
 BARS = "▁▂▃▄▅▆▇█"
@@ -60,6 +60,15 @@ class Section:
     @property
     def headline(self) -> str:
         return f"{self.title}: {self.answer}" if self.answer else self.title
+
+
+def without_repeated_frame(lines: Sequence[Line]) -> list[Line]:
+    """Leave out the line of the NVTX range that marks the frames, if it only repeats the frame time's."""
+    frame = next(((line.cells, line.notes) for line in lines if line.name == FRAME), None)
+    repeat = next(
+        (each for each in lines if each.name[0] == "nvtx" and (each.cells, each.notes) == frame), None
+    )
+    return [line for line in lines if line is not repeat]
 
 
 def printable(text: str) -> str:

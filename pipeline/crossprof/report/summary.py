@@ -9,19 +9,12 @@ from typing import TYPE_CHECKING
 from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
 from crossprof.analysis.samples import Sample
 from crossprof.report import figures
-from crossprof.report.sheets import Line, Section, Sheet
-from crossprof.table import Kind
+from crossprof.report.sheets import Line, Section, Sheet, without_repeated_frame
+from crossprof.table import ROW_KINDS
 
 if TYPE_CHECKING:
     from crossprof.analysis.comparison import Comparison
 
-_HEADINGS: dict[str, tuple[Kind, ...]] = {
-    "Totals": ("total",),
-    "NVTX ranges": ("nvtx",),
-    "Kernels": ("kernel", "graph"),
-    "Copies": ("memcpy", "memset"),
-    "API calls": ("api",),
-}
 _METRIC_HEADINGS = {
     "compute_throughput": "compute",
     "memory_throughput": "memory",
@@ -36,7 +29,8 @@ def summary(sample: Sample, since: Comparison | None = None, *, limit: int | Non
     changes = {change.key: change.ratio for change in since.changes} if since else None
     only_calls = all(row.kind in ("api", "total") for row in sample.rows.values())
     sheets = []
-    for heading, kinds in _HEADINGS.items():
+    for heading in dict.fromkeys(each.heading for each in ROW_KINDS.values()):
+        kinds = [kind for kind, each in ROW_KINDS.items() if each.heading == heading]
         rows = [row for row in sample.rows.values() if row.kind in kinds]
         if not rows or (limit and "api" in kinds and not only_calls):
             continue
@@ -69,6 +63,7 @@ def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
 
     costliest = sorted(keys, key=place)
     lines = [Line(key, [figures.duration(value(each, key)) for each in samples]) for key in costliest[:limit]]
+    lines = without_repeated_frame(lines)
     sheet = Sheet(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
     return Section("Boards side by side", ["Verdicts hold only within one board."], [sheet])
 

@@ -1,0 +1,60 @@
+"""The forms in which a run is saved, and how to make runs of different forms comparable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, KINDS, Kind
+
+_KIND, _NAME = pl.col("kind"), pl.col("name")
+_TIMES = ("total_ns", "median_ns", "p95_ns", "min_ns", "max_ns")
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a sort of file can tell. The default is a profiler's whole database."""
+
+    kinds: frozenset[Kind] = frozenset(KINDS)
+    summed: bool = False  # GPU busy is the sum of the rows, and a frame is only its range
+
+    @property
+    def gpu_kinds(self) -> frozenset[Kind]:
+        return self.kinds.intersection(GPU_KINDS)
+
+
+def shared(forms: Sequence[Form]) -> Form:
+    """What all of them can tell. Leaving out a kind of GPU work makes GPU busy a sum."""
+    summed = any(form.summed or form.gpu_kinds != forms[0].gpu_kinds for form in forms)
+    return Form(frozenset.intersection(*(form.kinds for form in forms)), summed)
+
+
+def narrowed(table: pl.DataFrame, own: Form, wanted: Form) -> pl.DataFrame:
+    """Labelled runs of their `own` form, as a form that tells less would have them."""
+    if own == wanted:
+        return table
+    table = table.filter(_KIND.is_in(wanted.kinds))
+    if wanted.summed and not own.summed:
+        # The frames are still counted, but their time means something else in a summary.
+        is_frame = (_KIND == "total") & (_NAME == FRAME_TIME)
+        table = table.with_columns(pl.when(~is_frame).then(pl.col(_TIMES)))
+    return with_summed_busy(table) if wanted.summed else table
+
+
+def with_summed_busy(table: pl.DataFrame) -> pl.DataFrame:
+    """Labelled runs, with each one's GPU busy replaced by the sum of its GPU rows."""
+    busy = (
+        table.filter(_KIND.is_in(GPU_KINDS), pl.col("total_ns").is_not_null())
+        .group_by("board", "build", "round")
+        .agg(pl.col("total_ns").sum())
+        .with_columns(kind=pl.lit("total"), name=pl.lit(GPU_BUSY), count=pl.lit(1, pl.Int64))
+    )
+    return pl.concat([table.remove((_KIND == "total") & (_NAME == GPU_BUSY)), busy], how="diagonal")
+
+
+def described(form: Form) -> str:
+    """What is compared in this form, for a note."""
+    kinds = [kind for kind in KINDS if kind in form.kinds and kind != "total"]
+    if not kinds:
+        return "no kind of row"
+    return f"{', '.join(kinds)} rows" + (", with GPU busy as a sum" if form.summed and form.gpu_kinds else "")

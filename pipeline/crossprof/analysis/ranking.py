@@ -1,0 +1,101 @@
+"""Puts the builds of a batch in order, and says whether the first is really ahead."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from crossprof.analysis.samples import Sample
+
+if TYPE_CHECKING:  # files are summarised without loading pydantic
+    from crossprof.analysis.comparison import Change, Comparison
+
+
+@dataclass(frozen=True)
+class Place:
+    """A build in a ranking. A baseline has no change."""
+
+    sample: Sample
+    baseline: Sample
+    ns: float
+    ratio: float
+    change: Change | None
+
+    @property
+    def verdict(self) -> str | None:
+        return self.change.verdict if self.change else None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    name: str  # of the total that decides
+    places: Sequence[Place]  # by ratio
+
+    @property
+    def ranks(self) -> list[int]:
+        """Identical builds share a rank, since only noise puts one ahead of another."""
+        first: dict[object, int] = {}
+        return [
+            first.setdefault((place.sample.identity, place.baseline.identity), rank)
+            for rank, place in enumerate(self.places, 1)
+        ]
+
+    @property
+    def own_baselines(self) -> bool:
+        """Each build has a baseline of its own, so the first gained most and need not be the fastest."""
+        return len({place.baseline for place in self.places}) > 1
+
+    @property
+    def leader(self) -> Sample | None:
+        """The first build, if the runs set it apart from all the others."""
+        first, *rest = self.places
+        if self.ranks.count(1) > 1 or (first.change and first.verdict != "faster"):
+            return None
+        return first.sample if all(_is_ahead(first, other) for other in rest) else None
+
+
+def rankings(comparisons: Sequence[Comparison]) -> list[Ranking]:
+    """One for each baseline with several candidates, and one for a board's lone candidates in a matrix."""
+    by_baseline, lone = defaultdict(list), defaultdict(list)
+    for each in comparisons:
+        by_baseline[each.baseline].append(each)
+    for baseline, (only, *others) in by_baseline.items():
+        if only.interleaved and not others:
+            lone[baseline.experiment, baseline.board].append(only)
+    shared = (_rank(group, with_baseline=True) for group in by_baseline.values())
+    apart = (_rank(group, with_baseline=False) for group in lone.values())
+    return [ranking for ranking in (*shared, *apart) if ranking]
+
+
+def _rank(comparisons: Sequence[Comparison], *, with_baseline: bool) -> Ranking | None:
+    sound = [comparison for comparison in comparisons if not comparison.work_vanished]
+    lead = next((each.headline for each in sound if each.headline and each.headline.estimate), None)
+    if not (lead and lead.baseline_ns):
+        return None
+    places = list(_candidates(sound, lead))
+    if len(places) < 2:
+        return None
+    if with_baseline:
+        baseline = sound[0].baseline
+        places.insert(0, Place(baseline, baseline, lead.baseline_ns, 1, None))
+    return Ranking(lead.key[1], sorted(places, key=lambda place: place.ratio))
+
+
+def _candidates(comparisons: Sequence[Comparison], lead: Change) -> Iterator[Place]:
+    for comparison in comparisons:
+        change = comparison.change(lead.key)
+        if change and change.estimate and change.ratio and change.candidate_ns:
+            yield Place(comparison.candidate, comparison.baseline, change.candidate_ns, change.ratio, change)
+
+
+def _is_ahead(first: Place, other: Place) -> bool:
+    """A verdict sets a build apart from the baseline. Two candidates need intervals that do not meet."""
+    if first.change is None:
+        return other.verdict == "slower"
+    if other.change is None:
+        return first.verdict == "faster"
+    own, others = first.change.interval, other.change.interval
+    far_enough = other.ratio / first.ratio > 1 + first.change.threshold
+    return bool(far_enough and own and others and own[1] < others[0])
