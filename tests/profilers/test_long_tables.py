@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from crossprof.profilers.parsing.csv_table import BLOCK_SIZE
 from crossprof.profilers.read import read
-from crossprof.profilers.sheets import BLOCK_SIZE
 from support.captures import BLUR, PAGES, refusal, rows
 
 HEADER = "Start (us);Duration (us);GrdX;GrdY;GrdZ;BlkX;BlkY;BlkZ;Reg/Trd;Name\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.profilers.counters import limiter
+from crossprof.profilers.kernel_metrics import limiter
 from crossprof.profilers.read import read
 from support.captures import BLUR, PAGES, SOBEL, metrics, rows, three_frames
 

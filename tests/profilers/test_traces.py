@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossprof.findings import UsageError
-from crossprof.profilers import database
-from crossprof.profilers.events import Trace
-from crossprof.profilers.nvprof import export as nvprof_export
+from crossprof.profilers.aggregate.launches import Trace
+from crossprof.profilers.aggregate.trace_rows import tabulate
+from crossprof.profilers.nvprof import read_sqlite as nvprof_export
+from crossprof.profilers.parsing import sqlite as database
 from crossprof.profilers.read import read
 from crossprof.profilers.reading import Request
-from crossprof.profilers.trace import tabulate
 from support.captures import (
     BLUR,
     HTOD,

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from crossprof.findings import UsageError
 from crossprof.profilers import text as text_files
-from crossprof.profilers.nsys import report
+from crossprof.profilers.nsys import read_report as report
 from crossprof.profilers.read import read
 from support.captures import BLUR, PAGES, refusal, rows, three_frames
 from support.cli import crossprof

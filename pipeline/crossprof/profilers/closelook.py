@@ -1,29 +1,5 @@
-"""Which launches a close look takes, whether ncu or nvprof does the looking."""
+"""This module has moved to `kernel_selection`."""
 
-import re
+from crossprof.profilers.kernel_selection import launch_filter, no_kernels, unused_window
 
-from crossprof import config
-from crossprof.findings import Finding
-from crossprof.profilers.names import function_name
-from crossprof.profilers.reading import Unreadable
-
-
-def launch_filter(settings: config.Profile) -> tuple[str, str]:
-    """Regular expressions for the chosen kernels' names, and for the first few launches of each."""
-    names = "|".join(re.escape(function_name(kernel)) for kernel in settings.kernels) or ".*"
-    return f"({names})", f"^({'|'.join(str(number + 1) for number in range(settings.launches))})$"
-
-
-def unused_window(settings: config.Profile) -> list[Finding]:
-    if not (settings.delay or settings.trigger):
-        return []
-    message = "A close look takes each kernel's first launches, whatever `delay` or `trigger` say."
-    return [Finding("window-unused", "note", message, stage="configure")]
-
-
-def no_kernels(settings: config.Profile) -> Unreadable:
-    return Unreadable(
-        f"holds no launch of {', '.join(settings.kernels) or 'any kernel'}",
-        "Take the kernels' names from a plain `profile`. If they are right, see what was printed.",
-        "no-report",
-    )
+__all__ = ["launch_filter", "no_kernels", "unused_window"]

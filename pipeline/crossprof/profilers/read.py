@@ -7,11 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.findings import UsageError
-from crossprof.profilers import database, text
-from crossprof.profilers.ncu import report as ncu_report
-from crossprof.profilers.nsys import export as nsys_export
-from crossprof.profilers.nsys import report as nsys_report
-from crossprof.profilers.nvprof import export as nvprof_export
+from crossprof.profilers import text
+from crossprof.profilers.ncu import read_report as ncu_report
+from crossprof.profilers.nsys import read_report as nsys_report
+from crossprof.profilers.nsys import read_sqlite as nsys_export
+from crossprof.profilers.nvprof import read_sqlite as nvprof_export
+from crossprof.profilers.parsing import sqlite as database
 from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.table import KINDS, Kind
 

@@ -4,19 +4,19 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from crossprof.profilers.layouts import Layout, lost_column
-from crossprof.profilers.ncu import pages as ncu
-from crossprof.profilers.ncu.report import EXPORT as NCU_EXPORT
-from crossprof.profilers.nsys import stats as nsys
-from crossprof.profilers.nvprof import pages as nvprof
+from crossprof.profilers.ncu import read_csv as ncu
+from crossprof.profilers.ncu.read_report import EXPORT as NCU_EXPORT
+from crossprof.profilers.nsys import read_csv as nsys
+from crossprof.profilers.nvprof import read_csv as nvprof
+from crossprof.profilers.parsing.csv_layout import Layout, lost_column
+from crossprof.profilers.parsing.csv_table import CsvTable, find_tables
 from crossprof.profilers.reading import Reading, Request, Unreadable
-from crossprof.profilers.sheets import Sheet, sheets
 from crossprof.table import run_table
 
 MAX_BYTES = 64 << 20
 
 # Where a file has several sorts of table, the first here is the one read.
-_READERS: list[tuple[Layout, Callable[[Sequence[Sheet], Request], Reading]]] = [
+_READERS: list[tuple[Layout, Callable[[Sequence[CsvTable], Request], Reading]]] = [
     (ncu.DETAILS, ncu.read),
     (ncu.PER_KERNEL, ncu.read),
     (ncu.RAW, ncu.read),
@@ -53,12 +53,12 @@ _LFS_POINTER = re.compile(r"version https://\S*git-lfs\S*\s+oid ")
 _NOTHING_RAN = re.compile(r"(==WARNING== )?No kernels were profiled")
 
 
-def _is_known(sheet: Sheet) -> bool:
-    return any(layout.fits(sheet) for layout, _ in _READERS)
+def _is_known(table: CsvTable) -> bool:
+    return any(layout.fits(table) for layout, _ in _READERS)
 
 
-def _lists_events(sheet: Sheet) -> bool:
-    return any(layout.lists_events and layout.fits(sheet) for layout, _ in _READERS)
+def _lists_events(table: CsvTable) -> bool:
+    return any(layout.lists_events and layout.fits(table) for layout, _ in _READERS)
 
 
 def read(path: Path, request: Request) -> Reading:
@@ -76,7 +76,7 @@ def read(path: Path, request: Request) -> Reading:
         )
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     text = _UNPRINTED.sub("", text).replace("\0", "").replace("\xa0", " ")
-    tables = nvprof.text_summary(text) or sheets(text, _is_known, _lists_events)
+    tables = nvprof.text_summary(text) or find_tables(text, _is_known, _lists_events)
     for layout, reader in _READERS:
         if found := [table for table in tables if layout.fits(table)]:
             return reader(found, request)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from crossprof.profilers.counters import Metrics, Sample, with_metrics
+from crossprof.profilers.kernel_metrics import KernelSample, Metrics, with_metrics
 from crossprof.profilers.names import demangled
 from crossprof.profilers.reading import Reading, Request
 
@@ -67,7 +67,7 @@ def _is_tegra(launch: Launch) -> bool:
     return launch.capability in _TEGRA or launch.numbers(f"{_ATTRIBUTE}integrated") == (1,)
 
 
-def _sample(launch: Launch, blind_to_dram: bool) -> Sample:
+def _sample(launch: Launch, blind_to_dram: bool) -> KernelSample:
     metrics = {
         name: (None if blind_to_dram and _DRAM.search(name) else value, unit)
         for name, (value, unit) in launch.metrics.items()
@@ -89,7 +89,7 @@ def _sample(launch: Launch, blind_to_dram: bool) -> Sample:
         "registers": None if registers is None else round(registers),
         "shared_bytes": round(sum(shared)) if shared else None,
     }
-    return Sample(row, metrics, [launch.value(names, "%") for names in _HEADLINE])
+    return KernelSample(row, metrics, [launch.value(names, "%") for names in _HEADLINE])
 
 
 def _shape(launch: Launch, part: str) -> str | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from crossprof.profilers.numbers import decimal_marks, in_base_unit, meanings
+from crossprof.profilers.parsing.numbers import decimal_marks, in_base_unit, meanings
 from crossprof.profilers.reading import Unreadable
 
 SEPARATORS = ",;\t"
@@ -27,7 +27,7 @@ def heading(cell: str) -> tuple[str, str]:
 
 
 @dataclass
-class Sheet:
+class CsvTable:
     """One table. Cells are found by the folded name of their column."""
 
     header: Sequence[str]
@@ -35,7 +35,7 @@ class Sheet:
     remarks: Sequence[str] = ()  # the lines between the table before and this one
     separator: str = ","
     units: dict[str, str] = field(default_factory=dict)
-    rows: list["Row"] = field(default_factory=list)
+    rows: list["CsvRow"] = field(default_factory=list)
     # A table of events has no `rows`. Its text is kept for Polars, in runs of lines with the first's number.
     blocks: list[tuple[int, str]] = field(default_factory=list)
     columns: dict[str, int] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Sheet:
         return not (self.rows or self.blocks)
 
     def add(self, line: int, cells: Sequence[str]) -> None:
-        self.rows.append(Row(self, line, cells))
+        self.rows.append(CsvRow(self, line, cells))
 
     def decimal_marks(self) -> set[str]:
         if self.marks is None:
@@ -66,14 +66,14 @@ class Sheet:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
-    sheet: Sheet
+class CsvRow:
+    table: CsvTable
     line: int
     cells: Sequence[str]
 
     def text(self, *columns: str) -> str:
         """The cell in the first of these columns that the table has."""
-        index = self.sheet.columns.get(self._column(columns), len(self.cells))
+        index = self.table.columns.get(self._column(columns), len(self.cells))
         return self.cells[index] if index < len(self.cells) else ""
 
     def required(self, *columns: str) -> str:
@@ -87,7 +87,7 @@ class Row:
         values, own_unit = meanings(text)
         value = self._choose(text, values) if values else None
         scaled, base = in_base_unit(
-            value or 0.0, own_unit or self.sheet.units.get(self._column(columns)) or unit
+            value or 0.0, own_unit or self.table.units.get(self._column(columns)) or unit
         )
         return None if value is None else scaled, base
 
@@ -116,19 +116,19 @@ class Row:
         return Unreadable(f"{cause} on line {self.line}", _AS_WRITTEN)
 
     def _bad_cell(self, columns: Sequence[str], cause: str) -> Unreadable:
-        if self.sheet.has(self._column(columns)):
+        if self.table.has(self._column(columns)):
             return self.fault(cause)
-        return missing_column(self.sheet, columns[0])
+        return missing_column(self.table, columns[0])
 
     def _column(self, names: Sequence[str]) -> str:
-        return next((name for name in names if name in self.sheet.columns), names[0])
+        return next((name for name in names if name in self.table.columns), names[0])
 
     def _choose(self, text: str, values: dict[str, float]) -> float:
         if len(set(values.values())) == 1:
             return min(values.values())
-        marks = self.sheet.decimal_marks()
+        marks = self.table.decimal_marks()
         # No profiler prints three decimals after a comma in a file that commas separate.
-        if not marks and self.sheet.separator == "," and "," in text:
+        if not marks and self.table.separator == "," and "," in text:
             marks = {"."}
         if len(marks) == 1:
             return values[min(marks)]
@@ -139,8 +139,8 @@ class Row:
         )
 
 
-def missing_column(sheet: Sheet, column: str, description: str = "a profiler's CSV") -> Unreadable:
-    cause = f"looks like {description}, but its header on line {sheet.line} has no column {column!r}"
+def missing_column(table: CsvTable, column: str, description: str = "a profiler's CSV") -> Unreadable:
+    cause = f"looks like {description}, but its header on line {table.line} has no column {column!r}"
     return Unreadable(cause, "Give the file with all the columns that the profiler wrote.", "missing-column")
 
 
@@ -154,16 +154,16 @@ def second_run(line: int) -> Unreadable:
     return Unreadable(f"holds more than one run: another starts on line {line}", fix, "several-runs")
 
 
-def sheets(
-    text: str, is_known: Callable[[Sheet], bool], lists_events: Callable[[Sheet], bool]
-) -> list[Sheet]:
+def find_tables(
+    text: str, is_known: Callable[[CsvTable], bool], lists_events: Callable[[CsvTable], bool]
+) -> list[CsvTable]:
     """Every table from the first known header on, which decides the separator. Programs print tables too."""
     lines = _Lines(text)
     remarks: list[str] = []
     for line in lines:
         for separator in SEPARATORS:
             cells = [cell.strip(' "') for cell in line.split(separator)]
-            if _is_header(cells) and is_known(Sheet(cells, lines.number)):
+            if _is_header(cells) and is_known(CsvTable(cells, lines.number)):
                 lines.step_back()
                 return _tables(lines, separator, remarks, lists_events)
         remarks.append(line)
@@ -216,19 +216,19 @@ def _is_header(cells: Sequence[str]) -> bool:
     return _is_words(cells) and any(cell.casefold() in _LABELS for cell in cells)
 
 
-def _is_units(cells: Sequence[str], sheet: Sheet) -> bool:
+def _is_units(cells: Sequence[str], table: CsvTable) -> bool:
     """A row of units may follow the header. ncu's is the one with no ID, and may hold a unit like 1/cycle."""
-    if not sheet.is_empty:
+    if not table.is_empty:
         return False
-    if sheet.has("id"):
-        return not Row(sheet, 0, cells).text("id")
+    if table.has("id"):
+        return not CsvRow(table, 0, cells).text("id")
     return not _has_numbers(cells) and (sum(map(bool, cells)) > 1 or not cells[0])
 
 
 def _tables(
-    lines: _Lines, separator: str, remarks: list[str], lists_events: Callable[[Sheet], bool]
-) -> list[Sheet]:
-    found: list[Sheet] = []
+    lines: _Lines, separator: str, remarks: list[str], lists_events: Callable[[CsvTable], bool]
+) -> list[CsvTable]:
+    found: list[CsvTable] = []
     is_long = False
     try:
         for raw in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
@@ -238,7 +238,7 @@ def _tables(
                 continue
             # After a remark, a row of words heads a table even if we do not know its columns.
             if _is_header(cells) or (remarks and not found[-1].is_empty and _is_words(cells)):
-                found.append(Sheet(cells, lines.number, remarks, separator))
+                found.append(CsvTable(cells, lines.number, remarks, separator))
                 remarks, is_long = [], lists_events(found[-1])
             elif _is_units(cells, found[-1]):
                 units = {name: cells[at] for name, at in found[-1].columns.items() if at < len(cells)}

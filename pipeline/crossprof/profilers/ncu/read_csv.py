@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from crossprof.profilers.layouts import Layout
 from crossprof.profilers.ncu import launches
 from crossprof.profilers.ncu.launches import DURATION, Launch
-from crossprof.profilers.numbers import meanings
+from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
+from crossprof.profilers.parsing.numbers import meanings
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.sheets import Row, Sheet, second_run
 
 _IDENTITY = ("id", "process id", "kernel name", "block size", "grid size", "device")
 _METRIC = re.compile(r"\w+__.*")  # in lower case, though a group's name before it need not be
@@ -28,26 +28,26 @@ RAW = Layout(
     "ncu's raw page",
     required=("ID", "Kernel Name"),
     typical=("Process ID", "gpu__time_duration.sum"),
-    accepts=lambda sheet: any("__" in column for column in sheet.columns),
+    accepts=lambda table: any("__" in column for column in table.columns),
 )
 
 
-def read(sheets: Sequence[Sheet], request: Request) -> Reading:
-    sheet, *others = sheets
+def read(tables: Sequence[CsvTable], request: Request) -> Reading:
+    table, *others = tables
     if others:  # ncu prints one table for all the processes of a run
         raise second_run(others[0].line)
-    found = _by_metric(sheet) if sheet.has("metric name") else _by_launch(sheet)
-    devices = (row.text("device__attribute_display_name") for row in sheet.rows)
+    found = _by_metric(table) if table.has("metric name") else _by_launch(table)
+    devices = (row.text("device__attribute_display_name") for row in table.rows)
     return launches.read(found, next(filter(None, devices), None), request)
 
 
-def _launch(row: Row) -> Launch:
+def _launch(row: CsvRow) -> Launch:
     def numbers(column: str) -> list[str]:
         return re.findall(r"\d+", row.text(column))
 
     return Launch(
         row.required("kernel name"),
-        count=row.count("invocations") if row.sheet.has("invocations") else 1,
+        count=row.count("invocations") if row.table.has("invocations") else 1,
         grid="x".join(numbers("grid size")) or None,
         block="x".join(numbers("block size")) or None,
         capability=tuple(map(int, [*numbers("cc"), "0"][:2])),  # a spreadsheet saves 11.0 as 11
@@ -59,45 +59,45 @@ def _is_metric(text: str) -> bool:
     return bool(meanings(text)[0]) or text.casefold() in _UNCOLLECTED
 
 
-def _by_launch(sheet: Sheet) -> list[Launch]:
+def _by_launch(table: CsvTable) -> list[Launch]:
     names = {
-        column: _METRIC.sub(lambda name: name[0].lower(), sheet.header[index])
-        for column, index in sheet.columns.items()
+        column: _METRIC.sub(lambda name: name[0].lower(), table.header[index])
+        for column, index in table.columns.items()
         if "__" in column
     }
     found, identities = [], set()
-    for row in sheet.rows:
+    for row in table.rows:
         if row.text("id") in identities:
             raise second_run(row.line)
         identities.add(row.text("id"))
-        if len(row.cells) <= max(sheet.columns[column] for column in names):
+        if len(row.cells) <= max(table.columns[column] for column in names):
             raise row.fault("is cut short")
         launch = _launch(row)
         launch.metrics = {
             name: row.measure(column) for column, name in names.items() if _is_metric(row.text(column))
         }
-        for column in filter(sheet.has, DURATION):
+        for column in filter(table.has, DURATION):
             row.time(column)  # refuses a duration that has lost its unit
         found.append(launch)
     return found
 
 
-def _by_metric(sheet: Sheet) -> list[Launch]:
+def _by_metric(table: CsvTable) -> list[Launch]:
     found: dict[tuple[str, ...], Launch] = {}
     numbers = set()
-    for row in sheet.rows:
-        if len(row.cells) <= sheet.columns.get("metric value", sheet.columns.get("average", 0)):
+    for row in table.rows:
+        if len(row.cells) <= table.columns.get("metric value", table.columns.get("average", 0)):
             raise row.fault("is cut short")
         identity = tuple(map(row.text, _IDENTITY))
         if identity not in found:
-            if sheet.has("id") and row.text("id") in numbers:
+            if table.has("id") and row.text("id") in numbers:
                 raise second_run(row.line)
             numbers.add(row.text("id"))
             found[identity] = _launch(row)
         launch, label, unit = found[identity], row.text("metric name"), row.text("metric unit")
         if label in DURATION:
             row.time("metric value", "average", unit=unit)  # refuses what is not a time
-            if sheet.has("invocations"):
+            if table.has("invocations"):
                 launch.extremes = row.time("minimum", unit=unit), row.time("maximum", unit=unit)
         if label and _is_metric(row.text("metric value", "average")):  # the rows of rules have no label
             value = row.measure("metric value", "average", unit=unit)

@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.database import Database, named, open_database
-from crossprof.profilers.events import Trace
+from crossprof.profilers.aggregate.launches import Trace
+from crossprof.profilers.aggregate.trace_rows import CUPTI_SHAPE, shapes, tabulate
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
+from crossprof.profilers.parsing.sqlite import Database, named, open_database
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.trace import CUPTI_SHAPE, shapes, tabulate
 from crossprof.table import Kind
 
 SIGNATURE = "StringIds"

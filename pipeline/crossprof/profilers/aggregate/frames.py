@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from crossprof.profilers.events import DURATION, END, ISSUED, START, Trace, between, linked_work
-from crossprof.profilers.marker import marker
+from crossprof.profilers.aggregate.frame_marker import marker
+from crossprof.profilers.aggregate.launches import DURATION, END, ISSUED, START, Trace, between, linked_work
 from crossprof.profilers.reading import Unreadable
 from crossprof.table import GPU_KINDS, Kind
 

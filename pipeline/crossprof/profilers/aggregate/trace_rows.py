@@ -6,8 +6,16 @@ from dataclasses import replace
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.events import DURATION, END, START, Trace, between, link_launches, linked_work
-from crossprof.profilers.frames import Frames, split_frames
+from crossprof.profilers.aggregate.frames import Frames, split_frames
+from crossprof.profilers.aggregate.launches import (
+    DURATION,
+    END,
+    START,
+    Trace,
+    between,
+    link_launches,
+    linked_work,
+)
 from crossprof.profilers.reading import Request
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from math import isclose
 from typing import Any
 
-from crossprof.profilers.gpu_trace import TraceColumns, load_gpu_trace
-from crossprof.profilers.layouts import Layout
+from crossprof.profilers.aggregate.summary_rows import missing_rows, refuse_second_list, summarised
+from crossprof.profilers.aggregate.trace_rows import tabulate
 from crossprof.profilers.names import api_name, demangled, operation
+from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
+from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.reading import Reading, Request
-from crossprof.profilers.sheets import Row, Sheet, second_run
-from crossprof.profilers.summary import missing_rows, refuse_second_list, summarised
-from crossprof.profilers.trace import tabulate
 from crossprof.table import Kind
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
@@ -18,10 +18,10 @@ _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 _TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", (), "ns")
 
 
-def _is_cuda_summary(sheet: Sheet) -> bool:
-    if sheet.has("num calls"):  # the OS runtime's and the graphics APIs' summaries have the same columns
-        return not sheet.rows or any(row.text("name").startswith("cu") for row in sheet.rows)
-    return not sheet.has("nvtx range")
+def _is_cuda_summary(table: CsvTable) -> bool:
+    if table.has("num calls"):  # the OS runtime's and the graphics APIs' summaries have the same columns
+        return not table.rows or any(row.text("name").startswith("cu") for row in table.rows)
+    return not table.has("nvtx range")
 
 
 SUMMARY = Layout(
@@ -38,56 +38,56 @@ TRACE = Layout(
 )
 
 
-def read_trace(sheets: Sequence[Sheet], request: Request) -> Reading:
-    if len(sheets) > 1:
-        raise second_run(sheets[1].line)
-    trace, device = load_gpu_trace(sheets, _TRACE_COLUMNS)
-    table, findings = tabulate(trace, request)
+def read_trace(tables: Sequence[CsvTable], request: Request) -> Reading:
+    if len(tables) > 1:
+        raise second_run(tables[1].line)
+    trace, device = load_gpu_trace(tables, _TRACE_COLUMNS)
+    run, findings = tabulate(trace, request)
     gpu_work = trace.events["kernel"]["duration"].count() > 0
     holds = frozenset[Kind](["total", "kernel", "memcpy", "memset"])
-    return Reading(table, "nsys", gpu_work=gpu_work, device=device, findings=findings, holds=holds)
+    return Reading(run, "nsys", gpu_work=gpu_work, device=device, findings=findings, holds=holds)
 
 
-def read_summary(sheets: Sequence[Sheet], request: Request) -> Reading:
-    rows = _rows_of_one_run(sheets)
-    holds_kernels = any(sheet.has("instances") and not sheet.has("range") for sheet in sheets)
+def read_summary(tables: Sequence[CsvTable], request: Request) -> Reading:
+    rows = _rows_of_one_run(tables)
+    holds_kernels = any(table.has("instances") and not table.has("range") for table in tables)
     gpu_work = any(row["kind"] == "kernel" for row in rows) if holds_kernels else None
-    findings = missing_rows(sheet.rows for sheet in sheets)
-    holds = frozenset[Kind](["total"]).union(*map(_kinds, sheets))
-    table = summarised(rows, request)
-    return Reading(table, "nsys", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
+    findings = missing_rows(table.rows for table in tables)
+    holds = frozenset[Kind](["total"]).union(*map(_kinds, tables))
+    run = summarised(rows, request)
+    return Reading(run, "nsys", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
 
 
-def _rows_of_one_run(sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
+def _rows_of_one_run(tables: Sequence[CsvTable]) -> list[dict[str, Any]]:
     """Several reports of one capture may cover the same kind, but none comes twice, and they agree."""
     rows: list[dict[str, Any]] = []
     reports = set()
-    for sheet in sheets:
-        refuse_second_list(sheet.rows, ("name", "operation", "range"))
-        new = list(_summary(sheet))
-        if new and tuple(sheet.columns) in reports and not sheet.has("range"):
-            raise second_run(sheet.line)
+    for table in tables:
+        refuse_second_list(table.rows, ("name", "operation", "range"))
+        new = list(_summary(table))
+        if new and tuple(table.columns) in reports and not table.has("range"):
+            raise second_run(table.line)
         if new:
-            reports.add(tuple(sheet.columns))
+            reports.add(tuple(table.columns))
         for kind in dict.fromkeys(row["kind"] for row in new):
             before, now = ([row for row in each if row["kind"] == kind] for each in (rows, new))
             if kind == "nvtx":  # push/pop and start/end ranges have a report each, with the same columns
-                rows += _other_ranges(before, now, sheet)
+                rows += _other_ranges(before, now, table)
             elif not before:
                 rows += now
             elif not isclose(_total(before), _total(now), rel_tol=0.01):
-                raise second_run(sheet.line)
+                raise second_run(table.line)
     return rows
 
 
 def _other_ranges(
-    before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]], sheet: Sheet
+    before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]], table: CsvTable
 ) -> list[dict[str, Any]]:
     """Return the ranges that no earlier report had. One that it had must have the same time again."""
     known = {row["name"] for row in before}
     times = {(row["name"], row["total_ns"]) for row in before}
     if any(row["name"] in known and (row["name"], row["total_ns"]) not in times for row in now):
-        raise second_run(sheet.line)
+        raise second_run(table.line)
     return [row for row in now if row["name"] not in known]
 
 
@@ -95,29 +95,29 @@ def _total(rows: Sequence[dict[str, Any]]) -> float:
     return float(sum(row["total_ns"] or 0 for row in rows))
 
 
-def _kinds(sheet: Sheet) -> set[Kind]:
+def _kinds(table: CsvTable) -> set[Kind]:
     """Return the kinds of row that a report covers, whether or not the run had any."""
-    if sheet.has("range"):
+    if table.has("range"):
         return {"nvtx"}
-    if sheet.has("num calls"):
+    if table.has("num calls"):
         return {"api"}
-    if sheet.has("category"):  # cuda_api_gpu_sum has the columns of cuda_gpu_sum, but never lacks calls
-        calls = any(row.text("category") == "CUDA_API" for row in sheet.rows)
+    if table.has("category"):  # cuda_api_gpu_sum has the columns of cuda_gpu_sum, but never lacks calls
+        calls = any(row.text("category") == "CUDA_API" for row in table.rows)
         return {"kernel", "memcpy", "memset", "api"} if calls else {"kernel", "memcpy", "memset"}
-    return {"memcpy", "memset"} if sheet.has("operation") else {"kernel"}
+    return {"memcpy", "memset"} if table.has("operation") else {"kernel"}
 
 
-def _identity(row: Row) -> tuple[str, str] | None:
-    if row.sheet.has("range"):
+def _identity(row: CsvRow) -> tuple[str, str] | None:
+    if row.table.has("range"):
         return "nvtx", row.required("range").removeprefix(":")
     label = row.required("name", "operation")
-    if row.sheet.has("num calls") or row.text("category") == "CUDA_API":
+    if row.table.has("num calls") or row.text("category") == "CUDA_API":
         return "api", api_name(label)
     return ("kernel", demangled(label)) if row.text("category") == "CUDA_KERNEL" else operation(label)
 
 
-def _summary(sheet: Sheet) -> Iterator[dict[str, Any]]:
-    for row in sheet.rows:
+def _summary(table: CsvTable) -> Iterator[dict[str, Any]]:
+    for row in table.rows:
         if identity := _identity(row):
             row.required("total time")
             # Before 2021.4 the headings were longer and had no unit.

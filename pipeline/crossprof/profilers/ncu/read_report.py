@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from crossprof.profilers.ncu import launches
-from crossprof.profilers.numbers import in_base_unit
+from crossprof.profilers.parsing.numbers import in_base_unit
 from crossprof.profilers.reading import Reading, Request, Unreadable
 
 MAGIC = b"NVR\0"

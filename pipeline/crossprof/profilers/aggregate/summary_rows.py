@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.marker import marker
+from crossprof.profilers.aggregate.frame_marker import marker
+from crossprof.profilers.aggregate.trace_rows import commonest_shapes
+from crossprof.profilers.parsing.csv_table import CsvRow, second_run
 from crossprof.profilers.reading import Request, Unreadable
-from crossprof.profilers.sheets import Row, second_run
-from crossprof.profilers.trace import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
 
@@ -22,7 +22,7 @@ def summarised(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFr
     return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds))
 
 
-def missing_rows(lists: Iterable[Sequence[Row]]) -> tuple[Finding, ...]:
+def missing_rows(lists: Iterable[Sequence[CsvRow]]) -> tuple[Finding, ...]:
     """The shares in each list of a summary come to 100%, give or take their rounding, unless it was cut."""
     for rows in lists:
         shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
@@ -33,7 +33,7 @@ def missing_rows(lists: Iterable[Sequence[Row]]) -> tuple[Finding, ...]:
     return ()
 
 
-def refuse_second_list(rows: Sequence[Row], name_columns: Sequence[str]) -> None:
+def refuse_second_list(rows: Sequence[CsvRow], name_columns: Sequence[str]) -> None:
     """Refuse a list whose names start again after its shares have come to 100%, as without a new header."""
     shares = [row.measure("time %")[0] or 0 for row in rows]
     if sum(shares) < 150:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossprof.profilers.columns import amounts, counts, read_columns, require
-from crossprof.profilers.events import Trace
+from crossprof.profilers.aggregate.launches import Trace
 from crossprof.profilers.names import operation
-from crossprof.profilers.sheets import Sheet
+from crossprof.profilers.parsing.csv_columns import amounts, counts, read_columns, require
+from crossprof.profilers.parsing.csv_table import CsvTable
 from crossprof.table import GPU_KINDS
 
 _CALL_NUMBER = r" \[\d+\]$"  # old releases of nvprof append it to a kernel's name
@@ -26,11 +26,11 @@ class TraceColumns:
     time_unit: str = ""  # it serves where the file names none
 
 
-def load_gpu_trace(sheets: Sequence[Sheet], columns: TraceColumns) -> tuple[Trace, str | None]:
+def load_gpu_trace(tables: Sequence[CsvTable], columns: TraceColumns) -> tuple[Trace, str | None]:
     """Return the trace in these tables, and the name of the GPU."""
     shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
     wanted = ["name", "start", "duration", "device", *shape]
-    parts = [_work(sheet, cells, columns) for sheet in sheets for cells in read_columns(sheet, wanted)]
+    parts = [_work(table, cells, columns) for table in tables for cells in read_columns(table, wanted)]
     work = pl.concat(events for events, _ in parts)
     events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
     devices = (
@@ -39,23 +39,23 @@ def load_gpu_trace(sheets: Sequence[Sheet], columns: TraceColumns) -> tuple[Trac
     return Trace(events, pl.concat(shapes for _, shapes in parts)), next(iter(devices), None)
 
 
-def _work(sheet: Sheet, cells: pl.DataFrame, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _work(table: CsvTable, cells: pl.DataFrame, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the GPU work in some rows of a table, and the shapes of its launches."""
-    require(sheet, cells, "name")
+    require(table, cells, "name")
     cells = _identified(cells)
     # nsys gives a record that was never completed a negative duration.
     cells = cells.with_columns(pl.col("duration").str.replace(r"^-\d.*", ""))
     start, duration = (
-        amounts(sheet, cells, column, unit=columns.time_unit, of="ns").round().cast(pl.Int64)
+        amounts(table, cells, column, unit=columns.time_unit, of="ns").round().cast(pl.Int64)
         for column in ("start", "duration")
     )
-    require(sheet, cells, "start", empty=start.is_null() & duration.is_not_null())
+    require(table, cells, "start", empty=start.is_null() & duration.is_not_null())
     # A category frees the text of the batch, which a string would keep in memory.
     work = cells.with_columns(
         pl.col("kind", "name", "device").cast(pl.Categorical), start=start, duration=duration
     )
     launches = work.filter(pl.col(columns.grid[0]) != "", kind="kernel")
-    return work.select("kind", "name", "start", "duration", "device"), _shapes(sheet, launches, columns)
+    return work.select("kind", "name", "start", "duration", "device"), _shapes(table, launches, columns)
 
 
 def _identified(cells: pl.DataFrame) -> pl.DataFrame:
@@ -66,17 +66,17 @@ def _identified(cells: pl.DataFrame) -> pl.DataFrame:
     return cells.join(names, on="label", maintain_order="left")
 
 
-def _shapes(sheet: Sheet, launches: pl.DataFrame, columns: TraceColumns) -> pl.DataFrame:
+def _shapes(table: CsvTable, launches: pl.DataFrame, columns: TraceColumns) -> pl.DataFrame:
     def size(axes: Sequence[str]) -> pl.Expr:
-        return pl.concat_str([pl.lit(counts(sheet, launches, axis)) for axis in axes], separator="x")
+        return pl.concat_str([pl.lit(counts(table, launches, axis)) for axis in axes], separator="x")
 
-    shared = [amounts(sheet, launches, column, of="byte") for column in columns.shared_memory]
-    is_told = bool(shared) and sheet.has(*columns.shared_memory)
+    shared = [amounts(table, launches, column, of="byte") for column in columns.shared_memory]
+    is_told = bool(shared) and table.has(*columns.shared_memory)
     return launches.select(
         "name",
         "start",
         grid=size(columns.grid),
         block=size(columns.block),
-        registers=counts(sheet, launches, columns.registers),
+        registers=counts(table, launches, columns.registers),
         shared_bytes=(pl.sum_horizontal(shared).round() if is_told else pl.lit(None)).cast(pl.Int64),
     )

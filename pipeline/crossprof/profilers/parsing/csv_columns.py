@@ -1,6 +1,6 @@
 """Polars reads the CSV tables that have a row for each event, since they are too long to read row by row.
 
-Cells that are not plain numbers go to `Row`, so a long table accepts and refuses what a short one does.
+Cells that are not plain numbers go to `CsvRow`, so a long table accepts and refuses what a short one does.
 """
 
 import re
@@ -8,31 +8,31 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from crossprof.profilers.numbers import NUMBER_FORMS, SPACING, base_unit
+from crossprof.profilers.parsing.csv_table import ABSENT, BLOCK_SIZE, CsvRow, CsvTable, invalid_csv
+from crossprof.profilers.parsing.numbers import NUMBER_FORMS, SPACING, base_unit
 from crossprof.profilers.reading import Unreadable
-from crossprof.profilers.sheets import ABSENT, BLOCK_SIZE, Row, Sheet, invalid_csv
 
 # A whole number, or one with nvprof's six decimals. Neither can be read two ways.
 _AS_PROFILERS_WRITE = r"^[0-9]{1,18}(\.[0-9]{6})?$"
 
 
-def read_columns(sheet: Sheet, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+def read_columns(table: CsvTable, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
     """Yield the rows in batches, with their `line` and their text in these columns, or "" for one absent."""
-    present = {column: sheet.columns[column] for column in columns if sheet.has(column)}
+    present = {column: table.columns[column] for column in columns if table.has(column)}
     absent = {column: pl.lit("") for column in columns if column not in present}
-    for batch in _batches(sheet):
-        yield _parse(sheet, batch, present).with_columns(**absent)
+    for batch in _batches(table):
+        yield _parse(table, batch, present).with_columns(**absent)
 
 
-def require(sheet: Sheet, cells: pl.DataFrame, column: str, *, empty: pl.Series | None = None) -> None:
+def require(table: CsvTable, cells: pl.DataFrame, column: str, *, empty: pl.Series | None = None) -> None:
     """Refuse the first row that has nothing in this column, or the first that `empty` marks."""
     for line in cells.filter(cells[column] == "" if empty is None else empty)["line"].head(1):
-        _row(sheet, line, column, "").required(column)
+        _row(table, line, column, "").required(column)
 
 
-def amounts(sheet: Sheet, cells: pl.DataFrame, column: str, *, unit: str = "", of: str = "") -> pl.Series:
-    """Do for a whole column what `Row.amount` does for a cell."""
-    factor, base = base_unit(sheet.units.get(column) or unit)
+def amounts(table: CsvTable, cells: pl.DataFrame, column: str, *, unit: str = "", of: str = "") -> pl.Series:
+    """Do for a whole column what `CsvRow.amount` does for a cell."""
+    factor, base = base_unit(table.units.get(column) or unit)
     if base == of and cells[column].str.contains(_AS_PROFILERS_WRITE).all():
         values = cells[column].cast(pl.Float64) * factor
         if (values < 2.0**63).all():
@@ -52,26 +52,26 @@ def amounts(sheet: Sheet, cells: pl.DataFrame, column: str, *, unit: str = "", o
     )
     values = distinct["value"]
     if others.height:
-        if sheet.marks is None:
-            sheet.marks = _decimal_marks(sheet)
-        rows = (_row(sheet, line, column, text) for line, text in others["line", "text"].iter_rows())
+        if table.marks is None:
+            table.marks = _decimal_marks(table)
+        rows = (_row(table, line, column, text) for line, text in others["line", "text"].iter_rows())
         values = values.scatter(others["index"], [row.amount(column, unit=unit, of=of) for row in rows])
     return cells[column].replace_strict(distinct["text"], values, return_dtype=pl.Float64).cast(pl.Float64)
 
 
-def counts(sheet: Sheet, cells: pl.DataFrame, column: str) -> pl.Series:
-    """Do for a whole column what `Row.count` does for a cell."""
-    values = amounts(sheet, cells, column)
+def counts(table: CsvTable, cells: pl.DataFrame, column: str) -> pl.Series:
+    """Do for a whole column what `CsvRow.count` does for a cell."""
+    values = amounts(table, cells, column)
     for line, text in cells.filter((values % 1 != 0).fill_null(True))["line", column].head(1).iter_rows():
-        _row(sheet, line, column, text).count(column)
+        _row(table, line, column, text).count(column)
     return values.cast(pl.Int64)
 
 
-def _batches(sheet: Sheet) -> Iterator[list[tuple[int, str]]]:
+def _batches(table: CsvTable) -> Iterator[list[tuple[int, str]]]:
     """Gather small blocks, as in a file with empty rows. A table with no rows gives one empty batch."""
     batch: list[tuple[int, str]] = []
     size = 0
-    for line, text in sheet.blocks:
+    for line, text in table.blocks:
         if size >= BLOCK_SIZE:
             yield batch
             batch, size = [], 0
@@ -80,32 +80,32 @@ def _batches(sheet: Sheet) -> Iterator[list[tuple[int, str]]]:
     yield batch
 
 
-def _parse(sheet: Sheet, blocks: Sequence[tuple[int, str]], columns: Mapping[str, int]) -> pl.DataFrame:
-    schema = {str(index): pl.String for index in range(len(sheet.header))}
+def _parse(table: CsvTable, blocks: Sequence[tuple[int, str]], columns: Mapping[str, int]) -> pl.DataFrame:
+    schema = {str(index): pl.String for index in range(len(table.header))}
     # Polars counts the columns in the first line, and a row may have fewer.
-    header = sheet.separator.join(schema) + "\n"
+    header = table.separator.join(schema) + "\n"
     text = "".join([header, *(text for _, text in blocks)])
-    if f'{sheet.separator} "' in text:  # Polars takes a quote after a space for part of the cell
-        text = re.sub(f'{sheet.separator} +"', f'{sheet.separator}"', text)
-    table = pl.scan_csv(text.encode(), separator=sheet.separator, schema=schema, truncate_ragged_lines=True)
+    if f'{table.separator} "' in text:  # Polars takes a quote after a space for part of the cell
+        text = re.sub(f'{table.separator} +"', f'{table.separator}"', text)
+    scan = pl.scan_csv(text.encode(), separator=table.separator, schema=schema, truncate_ragged_lines=True)
     wanted = {name: pl.col(str(index)).str.strip_chars().fill_null("") for name, index in columns.items()}
     try:
-        cells = table.select(**wanted).collect()
+        cells = scan.select(**wanted).collect()
     except pl.exceptions.PolarsError as error:
-        raise _invalid(sheet, str(error).splitlines()[0]) from error
+        raise _invalid(table, str(error).splitlines()[0]) from error
     lines = [line for first, block in blocks for line in range(first, first + block.count("\n"))]
     if text.count('"') % 2 or len(lines) != cells.height:
-        raise _invalid(sheet, "a quote is not closed")
+        raise _invalid(table, "a quote is not closed")
     return cells.with_columns(line=pl.Series(lines, dtype=pl.Int64))
 
 
-def _invalid(sheet: Sheet, cause: str) -> Unreadable:
+def _invalid(table: CsvTable, cause: str) -> Unreadable:
     """Name the first line with an odd number of quotes, since Polars names none."""
-    for first, block in sheet.blocks:
+    for first, block in table.blocks:
         for number, line in enumerate(block.split("\n"), first):
             if line.count('"') % 2:
                 return invalid_csv(f"on line {number}", "a quote is not closed")
-    return invalid_csv(f"below line {sheet.line}", cause)
+    return invalid_csv(f"below line {table.line}", cause)
 
 
 def _values(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
@@ -120,10 +120,10 @@ def _values(text: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     return value(".", ","), value(",", ".")
 
 
-def _decimal_marks(sheet: Sheet) -> set[str]:
+def _decimal_marks(table: CsvTable) -> set[str]:
     """Return the marks that any cell of the table shows beyond doubt to be decimal."""
-    every_column = {str(index): index for index in range(len(sheet.header))}
-    batches = (_parse(sheet, batch, every_column).drop("line") for batch in _batches(sheet))
+    every_column = {str(index): index for index in range(len(table.header))}
+    batches = (_parse(table, batch, every_column).drop("line") for batch in _batches(table))
     texts = pl.concat(column.unique().rename("text") for cells in batches for column in cells).to_frame()
     by_point, by_comma = _values(pl.col("text"))
     point, comma = texts.select(
@@ -133,5 +133,5 @@ def _decimal_marks(sheet: Sheet) -> set[str]:
     return {mark for mark, shown in ((".", point), (",", comma)) if shown}
 
 
-def _row(sheet: Sheet, line: int, column: str, text: str) -> Row:
-    return Row(sheet, line, [""] * sheet.columns.get(column, 0) + [text])
+def _row(table: CsvTable, line: int, column: str, text: str) -> CsvRow:
+    return CsvRow(table, line, [""] * table.columns.get(column, 0) + [text])

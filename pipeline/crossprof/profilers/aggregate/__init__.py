@@ -1,0 +1,1 @@
+"""These modules derive the rows of one run from what a reader has loaded."""
