@@ -2,14 +2,18 @@
 
 import csv
 import io
+import os
 import re
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
 
-from crossprof.profilers.read import read
-from support.captures import BLUR, FIELD, PAGES, metrics, needs_field, refusal, rows, three_frames
+from crossprof.profilers.nsys import read_report as report
+from crossprof.profilers.parsing.input_file import MAX_TEXT_BYTES
+from support.captures import FIELD, PAGES, needs_field, refusal, three_frames
+from support.cli import crossprof
 
 TEXTS = sorted(path.name for path in PAGES.glob("n*"))
 
@@ -35,26 +39,6 @@ def test_a_run_appended_without_its_header_is_refused(saved, name):
     text = (PAGES / name).read_text()
     again = "".join(line for line in text.splitlines(keepends=True) if re.search("blur|sobel", line))
     assert f"starts on line {len(text.splitlines()) + 1}." in refusal(saved(text + again))
-
-
-def test_two_reports_of_nsys_count_once_if_they_agree_and_are_two_runs_if_not(saved):
-    text = "Total Time (ns),Instances,Name\n50,2,blur\nTotal Time (ns),Instances,Category,Operation\n"
-    assert rows(read(saved(f"{text}50,2,CUDA_KERNEL,blur\n")), "kernel", "total_ns") == {"blur": 50}
-    assert "starts on line 3" in refusal(saved(f"{text}70,2,CUDA_KERNEL,blur\n"))
-
-
-@pytest.mark.parametrize("name", ["nvprof-summary.txt", "nvprof-summary.csv", "nvprof-trace.csv"])
-def test_processes_that_nvprof_followed_together_are_one_run(saved, name):
-    announcement, result = (PAGES / name).read_text().split("\n", 1)
-    text = f"{announcement}\n{announcement.replace('7', '8')}\n{result}{result.replace('==7==', '==8==')}"
-    assert rows(read(saved(text)), "kernel", "count", "total_ns")[BLUR] == (6, 18e6)
-
-
-def test_an_old_nvprof_s_table_of_calls_is_no_second_run(saved):
-    header = '"Time(%)","Time","Calls","Name"\n%,ms,,\n'
-    found = read(saved(f"{header}100,1,1,blur\n==7== API calls:\n{header}100,9,1,cudaMalloc\n"))
-    assert rows(found, "total", "total_ns") == {"GPU busy": 1e6}
-    assert rows(found, "api", "total_ns") == {"cudaMalloc": 9e6}
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
@@ -106,19 +90,6 @@ def test_the_column_that_a_database_lacks_is_named(tmp_path, tool, table, column
     assert re.match(f"missing-column: .* its table {table} has no column '{column}'", refusal(path))
 
 
-def test_ncu_s_units_are_in_the_row_with_no_id(saved):
-    header = '"ID","Kernel Name","gpu__time_duration.sum","l1tex__rate.avg"\n"","","us","1/cycle"\n'
-    found = read(saved(f'{header}"0","blur","2.5","0.75"\n'))
-    assert rows(found, "kernel", "count", "total_ns") == {"blur": (1, 2500)}
-    assert metrics(found, "blur")["l1tex__rate.avg"] == 0.75
-
-
-@needs_field
-def test_a_thor_s_page_with_a_unit_of_1_per_cycle():
-    found = read(FIELD / "ncu/jetson-thor_smem_stride32_unit-1-per-cycle_raw.csv")
-    assert list(rows(found, "kernel", "count", "total_ns").values()) == [(1, 21_645_280)]
-
-
 @needs_field
 @pytest.mark.parametrize(
     ("name", "words"),
@@ -130,3 +101,49 @@ def test_a_thor_s_page_with_a_unit_of_1_per_cycle():
 )
 def test_files_from_the_field(name, words):
     assert re.match(words, refusal(FIELD / name))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "unknown-format: .* is empty"),
+        (b"\x7fELF" + bytes(range(256)), "unknown-format: .* not the output of nsys"),
+        (b"name,age,town\nAda,36,London\n", "unknown-format"),
+        (b" Time (%)  Total Time (ns)  Instances  Name\n", "needs-export: (?s:.*)nsys export --type sqlite"),
+        (b"    Section: Occupancy\n", "needs-export: (?s:.*)ncu --import REPORT --csv"),
+        (b"   Start  Duration   Grid Size\n", "needs-export: (?s:.*)nvprof --csv --print-gpu-trace"),
+        (b"Invocations    Metric Name\n", "needs-export: (?s:.*)nvprof --csv --metrics"),
+        (b"NVR\0" + bytes(range(99)), "Nsight Compute(?s:.*)ncu --import"),
+        (b"NVIDIA Tegra Profiler Report 1@", "needs-export: .* no nsys on this machine"),
+        (b"\1NVIDIA Nsight Systems Stream 2022.5.2", "no-importer: .* nsys 2022.5.2"),
+    ],
+)
+def test_other_files_are_refused_with_the_way_to_a_readable_one(saved, monkeypatch, content, words):
+    monkeypatch.setattr(report, "local_copies", list)
+    assert re.search(words, refusal(saved(content)))
+
+
+def test_ncu_s_report_without_the_extra_names_the_extra(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ncu_report", None)
+    assert "crossprof[ncu]" in refusal(saved(b"NVR\0"))
+
+
+def test_another_database_and_what_is_no_file_are_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "other")) as database:
+        database.execute("CREATE TABLE people (name)")
+    os.mkfifo(tmp_path / "pipe")
+    assert "not one of nsys or nvprof" in refusal(tmp_path / "other")
+    assert "not a regular file" in refusal(tmp_path / "pipe")
+    assert "No such file" in refusal(tmp_path / "absent")
+
+
+def test_text_over_the_limit_is_refused_unread(saved):
+    os.truncate(path := saved(""), MAX_TEXT_BYTES + 1)
+    assert re.match("file-too-large: .* 64 MiB", refusal(path))
+
+
+def test_the_command_exits_2_for_a_bad_file_and_7_for_a_run_without_kernels(saved):
+    bad = crossprof("summarize", saved(""), "--format", "json")
+    assert (bad.status, bad.codes) == (2, {"unknown-format"})
+    idle = crossprof("summarize", saved("==WARNING== No kernels were profiled.\n"), "--format", "json")
+    assert (idle.status, idle.codes) == (7, {"no-gpu-work"})

@@ -143,6 +143,12 @@ def _write(path, tables):
     return path
 
 
+def altered(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path
+
+
 def rows(reading, kind, *columns):
     """{name: value} for one column, or {name: values} for several."""
     found = reading.table.filter(kind=kind).select("name", *columns).rows()

@@ -1,1 +1,4 @@
-"""nsys, nvprof and ncu: their command lines, and their output read into the one table."""
+"""This package runs nsys, nvprof and ncu, and reads their files into the one table.
+
+`formats.py` lists the readers. A reader loads a file's contents, and `aggregate/` derives rows from them.
+"""

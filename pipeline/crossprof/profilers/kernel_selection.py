@@ -1,4 +1,4 @@
-"""Which launches a close look takes, whether ncu or nvprof does the looking."""
+"""These functions choose the launches whose kernel metrics are measured, for both ncu and nvprof."""
 
 import re
 
@@ -9,7 +9,7 @@ from crossprof.profilers.reading import Unreadable
 
 
 def launch_filter(settings: config.Profile) -> tuple[str, str]:
-    """Regular expressions for the chosen kernels' names, and for the first few launches of each."""
+    """Return regular expressions for the chosen kernels' names, and for the first few launches of each."""
     names = "|".join(re.escape(function_name(kernel)) for kernel in settings.kernels) or ".*"
     return f"({names})", f"^({'|'.join(str(number + 1) for number in range(settings.launches))})$"
 

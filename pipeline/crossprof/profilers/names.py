@@ -1,4 +1,4 @@
-"""One name for a kernel or a copy, whichever tool wrote it."""
+"""These functions give a kernel, copy, call or range one name, whichever tool wrote it."""
 
 import re
 
@@ -26,7 +26,7 @@ _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 
 
 def demangled(symbol: str) -> str:
-    """Each of NVIDIA's tools spells C++ its own way, so a mangled name is always decoded here."""
+    """Decode a mangled name. It is always done here, since each of NVIDIA's tools spells C++ its own way."""
     try:
         return pycxxfilt.itanium_demangle(symbol) or symbol if symbol.startswith("_Z") else symbol
     except ValueError:  # cut short by the profiler
@@ -34,7 +34,7 @@ def demangled(symbol: str) -> str:
 
 
 def function_name(kernel: str) -> str:
-    """`blur`, of `void image::blur<float>(float*, int)`: what people call it and what ncu filters by."""
+    """Return `blur` for `void image::blur<float>(float*, int)`. People and ncu's filters use that name."""
     bare, removed = kernel, 1
     while removed:
         bare, removed = _INNERMOST_BRACKETS.subn("", bare)
@@ -42,14 +42,14 @@ def function_name(kernel: str) -> str:
 
 
 def copy_name(label: str) -> str:
-    """`HtoD`, of `[CUDA memcpy Host-to-Device]` and its other spellings."""
+    """Return `HtoD` for `[CUDA memcpy Host-to-Device]` and its other spellings."""
     direction = _DIRECTION.search(label)
     name = f"{direction[1]}to{direction[2]}" if direction else "other"
     return f"unified {name}" if "unified" in label.lower() else name
 
 
 def operation(label: str) -> tuple[str, str] | None:
-    """The kind and name behind a label in a list of GPU work. None for page faults and their like."""
+    """Return the kind and name behind a label in a list of GPU work, or None for a page fault."""
     if not label.startswith("["):
         return "kernel", demangled(label)
     if "memcpy" in label.lower():
@@ -58,7 +58,7 @@ def operation(label: str) -> tuple[str, str] | None:
 
 
 def api_name(function: str) -> str:
-    """Without the version that CUPTI appends, as in `cudaMalloc_v3020`."""
+    """Remove the version that CUPTI appends, as in `cudaMalloc_v3020`."""
     return re.sub(r"_v\d{4,}$", "", function)
 
 

@@ -1,57 +1,58 @@
-"""Any profiler's file into the one table. Files are told apart by their contents, never by their names."""
+"""These functions read any profiler's file. Files are told apart by their contents, never by their names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from crossprof.findings import UsageError
-from crossprof.profilers import text
-from crossprof.profilers.ncu import read_report as ncu_report
-from crossprof.profilers.nsys import read_report as nsys_report
-from crossprof.profilers.nsys import read_sqlite as nsys_export
-from crossprof.profilers.nvprof import read_sqlite as nvprof_export
-from crossprof.profilers.parsing import sqlite as database
+from crossprof.profilers.aggregate.run import aggregate
+from crossprof.profilers.contents import Contents
+from crossprof.profilers.formats import FORMATS
+from crossprof.profilers.parsing.input_file import InputFile
 from crossprof.profilers.reading import Reading, Request, Unreadable
+from crossprof.profilers.refusals import refusal
 from crossprof.table import KINDS, Kind
+
+
+def load(path: Path) -> Contents:
+    """Return all that a file holds: a `Trace` if it lists events, or else its statistics or metrics."""
+    with _naming(path):
+        return _load(path, Request(timeline=True))
 
 
 def read(
     path: Path, *, kinds: Collection[Kind] | None = None, frame: str | None = None, skip: int = 0
 ) -> Reading:
-    """The rows of these kinds (by default all), longest first within each kind."""
-    try:
+    """Return a file's rows of these kinds (by default all), the longest first within each kind."""
+    with _naming(path):
         reading = read_file(path, Request(frozenset(kinds or KINDS), frame, skip))
-    except Unreadable as error:
-        raise UsageError(error.code, f"{path} {error}.", error.fix, stage="read", path=path) from error
-    except OSError as error:
-        message = f"Cannot read {path}: {error.strerror}."
-        raise UsageError("unreadable-file", message, "Check the path.", stage="read", path=path) from error
     order = (pl.col("kind").cast(pl.Enum(KINDS)), -pl.col("total_ns"), "name")
     return replace(reading, table=reading.table.sort(order, nulls_last=True))
 
 
 def read_file(path: Path, request: Request) -> Reading:
-    if path.exists() and not path.is_file():
-        raise Unreadable("is not a regular file", "Save the profiler's output to a file, and give its path.")
-    with path.open("rb") as file:
-        start = file.read(100)
-    if start.startswith(database.MAGIC):
-        return _read_database(path, request)
-    if start.startswith(nsys_report.REPORT_MAGIC) or nsys_report.STREAM_MAGIC.search(start):
-        return nsys_report.read(path, request)
-    if start.startswith(ncu_report.MAGIC):
-        return ncu_report.read(path, request)
-    return text.read(path, request)
+    """Return a file's rows in no order. It raises `Unreadable`, so that the caller can name the source."""
+    return aggregate(_load(path, request), request)
 
 
-def _read_database(path: Path, request: Request) -> Reading:
-    with database.open_database(path) as opened:
-        tables = opened.tables
-    if nsys_export.SIGNATURE in tables:
-        return nsys_export.read(path, request)
-    if nvprof_export.SIGNATURE in tables:
-        return nvprof_export.read([path], request)
-    fix = "Give the output of `nsys export --type sqlite` or of `nvprof --export-profile`."
-    raise Unreadable("is an SQLite database, but not one of nsys or nvprof", fix, "unknown-format")
+def _load(path: Path, request: Request) -> Contents:
+    file = InputFile(path, [each.layout for each in FORMATS if each.layout])
+    for file_format in FORMATS:
+        if file_format.matches(file):
+            return file_format.load(file, request)
+    raise refusal(file, [each.tool for each in FORMATS])
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Turn a failure to read into an error for the user, which names the file."""
+    try:
+        yield
+    except Unreadable as error:
+        raise UsageError(error.code, f"{path} {error}.", error.fix, stage="read", path=path) from error
+    except OSError as error:
+        message = f"Cannot read {path}: {error.strerror}."
+        raise UsageError("unreadable-file", message, "Check the path.", stage="read", path=path) from error

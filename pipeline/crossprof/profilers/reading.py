@@ -1,4 +1,4 @@
-"""What goes into a reader and what comes out."""
+"""A `Request` says which rows of a file are wanted, and a `Reading` holds them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,33 +13,40 @@ Tool = Literal["nsys", "nvprof", "ncu"]
 
 @dataclass(frozen=True)
 class Request:
-    """The part of a source that is wanted."""
+    """A request names the part of a file that is wanted, so that a reader can skip the rest."""
 
     kinds: frozenset[Kind] = frozenset(KINDS)
     frame: str | None = None
     skip: int = 0
+    timeline: bool = False  # the events themselves are wanted, with their streams and calls
 
     @property
     def links_launches(self) -> bool:
         """Whether GPU work has to be traced back to the calls that launched it."""
-        return self.frame is not None or "nvtx" in self.kinds
+        return self.timeline or self.frame is not None or "nvtx" in self.kinds
 
     def needs(self, kind: Kind) -> bool:
         """Whether events of this kind go into the wanted rows."""
         return kind in self.kinds or self.links_launches or (kind in GPU_KINDS and "total" in self.kinds)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """One run, as one profiler saw it."""
+@dataclass(frozen=True, kw_only=True)
+class RunFacts:
+    """These are what a file says of its run, apart from the timings."""
 
-    table: pl.DataFrame
-    profiler: Tool
-    counters: bool = False  # kernels were replayed for metrics, so their durations are not a trace's
-    gpu_work: bool | None = None  # of the whole source; None if it is of a sort that never holds kernels
+    profiler: str
+    counters: bool = False  # the run measured kernel metrics, so its durations are not a trace's
+    gpu_work: bool | None = None  # of the whole file; None if its format never holds kernels
     device: str | None = None
     findings: tuple[Finding, ...] = ()
     holds: frozenset[Kind] = frozenset(KINDS)  # the kinds that a file of its format can have, found or not
+
+
+@dataclass(frozen=True)
+class Reading(RunFacts):
+    """A reading has the rows of one run, as one profiler saw it."""
+
+    table: pl.DataFrame
     summed: bool = False  # it is a summary: GPU busy is the sum of its rows, and a frame is only its range
 
 

@@ -8,8 +8,8 @@ from crossprof.profilers.reading import Unreadable
 from crossprof.table import Kind
 
 
-def marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tuple[Kind, str]:
-    """The row that `frame` names. A range may go without its domain, and a kernel by its bare name."""
+def find_marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tuple[Kind, str]:
+    """Return the row that `frame` names. A range needs no domain, and a kernel only its bare name."""
     candidates: list[tuple[Kind, list[str]]] = [
         ("nvtx", [name for name in ranges if name == frame]),
         ("kernel", [name for name in kernels if name == frame]),
@@ -35,6 +35,6 @@ def marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tup
 
 
 def _goes_by(kernel: str, name: str) -> bool:
-    """As `blur`, `image::blur`, or the whole name with the spaces that another tool prints."""
+    """A kernel goes by `blur`, `image::blur`, or its whole name with the spaces of another tool."""
     wanted = name.replace(" ", "")
     return function_name(kernel) == function_name(name) and wanted in kernel.replace(" ", "")

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from crossprof.profilers.aggregate.frame_marker import marker
-from crossprof.profilers.aggregate.launches import DURATION, END, ISSUED, START, Trace, between, linked_work
+from crossprof.profilers.aggregate.frame_marker import find_marker
+from crossprof.profilers.aggregate.launches import DURATION, END, ISSUED, START, between, linked_work
+from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Unreadable
 from crossprof.table import GPU_KINDS, Kind
 
@@ -15,7 +16,7 @@ _FOR_EVER = 2**63 - 1
 
 @dataclass(frozen=True)
 class Frames:
-    """The frames of a run that are measured."""
+    """These are the frames of a run that are measured."""
 
     trace: Trace  # without the skipped frames, and without a last frame that was cut short
     count: int
@@ -24,7 +25,7 @@ class Frames:
 
 def split_frames(trace: Trace, frame: str, skip: int) -> Frames:
     """Find the frames of a linked trace by the range or kernel that `frame` names."""
-    kind, name = marker(frame, _finished_names(trace, "nvtx"), _finished_names(trace, "kernel"))
+    kind, name = find_marker(frame, _finished_names(trace, "nvtx"), _finished_names(trace, "kernel"))
     is_marker = pl.col("name") == name
     markers = trace.events[kind].filter(is_marker).sort("start")
     if kind == "nvtx":

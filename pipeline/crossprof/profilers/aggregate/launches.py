@@ -1,28 +1,14 @@
-"""A trace holds the single events of one run. Every file that lists events is read into one."""
+"""These functions tie GPU work to the call that launched it, since it may run long after that call."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import polars as pl
 
-from crossprof.table import GPU_KINDS, Kind
+from crossprof.profilers.contents import Trace
+from crossprof.table import GPU_KINDS
 
 START, DURATION, ISSUED = pl.col("start"), pl.col("duration"), pl.col("issued")
 END = START + DURATION
-
-
-@dataclass(frozen=True)
-class Trace:
-    """The events of a run, by kind. Each has a `name`, and a `start` and `duration` in nanoseconds.
-
-    Where the source links GPU work to the API call that launched it, both have the same number
-    in `call`, and calls and ranges have a `thread`. An event that never ended has no duration, or a
-    negative one. `start` may be left out where no wanted row depends on it.
-    """
-
-    events: Mapping[Kind, pl.DataFrame]
-    shapes: pl.DataFrame | None  # the name, start and SHAPE of launches: all, or a sample of each kernel's
-    span: tuple[int, int] | None = None  # when the capture began and ended
 
 
 def link_launches(trace: Trace) -> Trace:

@@ -1,54 +1,27 @@
-"""From a profiler's own summary, which has no single events, to the rows of one run."""
+"""`summary_rows` derives the rows of one run from a profiler's own statistics."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
-from crossprof.findings import Finding
-from crossprof.profilers.aggregate.frame_marker import marker
-from crossprof.profilers.aggregate.trace_rows import commonest_shapes
-from crossprof.profilers.parsing.csv_table import CsvRow, second_run
+from crossprof.profilers.aggregate.frame_marker import find_marker
 from crossprof.profilers.reading import Request, Unreadable
+from crossprof.profilers.shapes import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
 
-def summarised(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFrame:
+def summary_rows(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFrame:
     table = _merged(run_table(rows))
     work = table.filter(pl.col("kind").is_in(GPU_KINDS))["total_ns"].drop_nulls()
     totals = [{"kind": "total", "name": GPU_BUSY, "count": 1, "total_ns": work.sum()}] if len(work) else []
-    if request.frame is not None:
+    if request.frame is not None and table.height:  # a run of nothing has a worse fault than no frames
         totals.append(_frame_time(table, request.frame, request.skip))
     return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds))
 
 
-def missing_rows(lists: Iterable[Sequence[CsvRow]]) -> tuple[Finding, ...]:
-    """The shares in each list of a summary come to 100%, give or take their rounding, unless it was cut."""
-    for rows in lists:
-        shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
-        if shares and sum(shares) < 99.9 - 0.05 * len(shares):
-            message = f"The rows from line {rows[0].line} on cover only {sum(shares):.0f}% of their time."
-            fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
-            return (Finding("rows-missing", "warning", message, fix, "read"),)
-    return ()
-
-
-def refuse_second_list(rows: Sequence[CsvRow], name_columns: Sequence[str]) -> None:
-    """Refuse a list whose names start again after its shares have come to 100%, as without a new header."""
-    shares = [row.measure("time %")[0] or 0 for row in rows]
-    if sum(shares) < 150:
-        return
-    seen, covered = set(), 0.0
-    for row, share in zip(rows, shares, strict=True):
-        name = row.text(*name_columns)
-        if name in seen and covered > 99:
-            raise second_run(row.line)
-        seen.add(name)
-        covered += share
-
-
 def _merged(rows: pl.DataFrame) -> pl.DataFrame:
-    """One row for each name, where a summary has one for each process, thread or launch shape."""
+    """Give each name one row, where a summary has one for each process, thread or launch shape."""
 
     def whole(column: str) -> pl.Expr:
         return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum())
@@ -79,7 +52,7 @@ def _frame_time(table: pl.DataFrame, frame: str, skip: int) -> dict[str, Any]:
             "needs-trace",
         )
     ranges, kernels = (table.filter(kind=kind)["name"].to_list() for kind in ("nvtx", "kernel"))
-    kind, name = marker(frame, ranges, kernels)
+    kind, name = find_marker(frame, ranges, kernels)
     row = table.filter(kind=kind, name=name).row(0, named=True)
     # A kernel gives the number of frames, but not the time between them.
     known = row if kind == "nvtx" else {"count": row["count"]}

@@ -1,4 +1,4 @@
-"""From single events to the rows of one run. Every source that lists events comes through here."""
+"""`trace_rows` derives the rows of one run from its single events."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,23 +11,16 @@ from crossprof.profilers.aggregate.launches import (
     DURATION,
     END,
     START,
-    Trace,
     between,
     link_launches,
     linked_work,
 )
+from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Request
+from crossprof.profilers.shapes import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
 
-SHAPE = ("grid", "block", "registers", "shared_bytes")
-# The columns behind a launch's shape, as nsys's and nvprof's databases both have them.
-CUPTI_SHAPE = {
-    **{f"{part}{axis}": f"{part}{axis}" for part in ("grid", "block") for axis in "XYZ"},
-    "registers": "registersPerThread",
-    "shared_bytes": "staticSharedMemory + dynamicSharedMemory",
-}
-
-STATISTICS = (
+_STATISTICS = (
     pl.len().alias("count"),
     DURATION.sum().alias("total_ns"),
     DURATION.median().alias("median_ns"),
@@ -37,10 +30,11 @@ STATISTICS = (
 )
 
 
-def tabulate(trace: Trace, request: Request, delay: float = 0) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
-    """The wanted rows, leaving out the first `delay` seconds."""
+def trace_rows(trace: Trace, request: Request, delay: float = 0) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
+    """Return the wanted rows, without the first `delay` seconds, and notes on what was left out."""
     trace, findings = _without_incomplete_records(trace)
-    if request.links_launches or delay:
+    has_ranges = "nvtx" in request.kinds and "nvtx" in trace.events
+    if has_ranges or request.frame is not None or delay:
         trace = link_launches(trace)
     if delay and trace.span:
         trace = between(trace, min(trace.span[0] + round(delay * 1e9), trace.span[1]), None)
@@ -57,21 +51,8 @@ def tabulate(trace: Trace, request: Request, delay: float = 0) -> tuple[pl.DataF
     return pl.concat([run_table([]), *rows]), findings
 
 
-def commonest_shapes(launches: pl.DataFrame) -> pl.DataFrame:
-    """For each name, the SHAPE of the most launches. A row stands for `count` of them."""
-    counted = launches.group_by("name", *SHAPE, maintain_order=True).agg(pl.col("count").sum())
-    ranked = counted.sort("count", descending=True, maintain_order=True)
-    return ranked.unique("name", keep="first").drop("count").cast({"name": pl.String})
-
-
-def shapes(launches: pl.DataFrame) -> pl.DataFrame:
-    """A trace's shapes, from launches that have the columns of CUPTI_SHAPE."""
-    sizes = {part: pl.concat_str(pl.col(f"^{part}[XYZ]$"), separator="x") for part in ("grid", "block")}
-    return launches.with_columns(**sizes).select("name", "start", *SHAPE)
-
-
 def _rows(trace: Trace, kind: Kind) -> pl.DataFrame:
-    events, statistics = trace.events[kind], list(STATISTICS)
+    events, statistics = trace.events[kind], list(_STATISTICS)
     if kind == "nvtx":
         events = events.drop_nulls("duration")
         if (launches := linked_work(trace)) is not None:
@@ -99,7 +80,7 @@ def _totals(trace: Trace) -> pl.DataFrame:
 
 
 def _with_gpu_time(ranges: pl.DataFrame, launches: pl.DataFrame) -> pl.DataFrame:
-    """A range launched what its thread had launched by its end, less what it had by its start."""
+    """Add each range's `gpu_ns`: what its thread had launched by its end, less what it had by its start."""
     if ranges.is_empty():
         return ranges.with_columns(gpu_ns=0)
     running = launches.sort("issued").select("thread", "issued", so_far=DURATION.cum_sum().over("thread"))
@@ -114,7 +95,7 @@ def _with_gpu_time(ranges: pl.DataFrame, launches: pl.DataFrame) -> pl.DataFrame
 
 
 def _frame_time(frames: Frames) -> pl.DataFrame:
-    times = frames.durations.to_frame("duration").select(STATISTICS)
+    times = frames.durations.to_frame("duration").select(_STATISTICS)
     if len(frames.durations) < frames.count:  # the last frame, which has no period, counts as an average one
         mean = pl.lit(frames.durations.mean(), pl.Float64)
         times = times.with_columns(count=frames.count, total_ns=mean * frames.count)

@@ -1,1 +1,1 @@
-"""Nsight Compute: the hardware counters of a few launches."""
+"""Nsight Compute measures the kernel metrics of a few launches."""

@@ -1,12 +1,11 @@
-"""From ncu's metrics to rows. A metric has one name on the raw page, and labels that drift on the others."""
+"""These functions sort ncu's metrics into samples. A metric's label drifts between pages and versions."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from crossprof.profilers.kernel_metrics import KernelSample, Metrics, with_metrics
+from crossprof.profilers.contents import KernelMetrics, KernelSample, Metrics
 from crossprof.profilers.names import demangled
-from crossprof.profilers.reading import Reading, Request
 
 DURATION = ("gpu__time_duration.sum", "Duration", "gpu__time_duration.avg")
 
@@ -35,7 +34,7 @@ _ATTRIBUTE = "device__attribute_"
 
 @dataclass
 class Launch:
-    """One launch or, on the per-kernel page, the mean of `count` alike."""
+    """This is one launch or, on the per-kernel page, the mean of `count` alike."""
 
     name: str
     count: int = 1
@@ -50,17 +49,17 @@ class Launch:
         return next((value for value, its in found if value is not None and unit in (None, its)), None)
 
     def numbers(self, *names: str) -> tuple[int, ...]:
-        """These metrics, or nothing unless the launch has them all."""
+        """Return these metrics, or nothing unless the launch has them all."""
         values = [value for name in names if (value := self.value([name])) is not None]
         return tuple(map(round, values)) if len(values) == len(names) else ()
 
 
-def read(launches: Sequence[Launch], device: str | None, request: Request) -> Reading:
+def kernel_metrics(launches: Sequence[Launch], device: str | None) -> KernelMetrics:
     # A Jetson has no DRAM counters, yet ncu reports some of them, as zero.
     dram = [value for it in launches for name, (value, _) in it.metrics.items() if _DRAM.search(name)]
     blind = not any(dram) and any(map(_is_tegra, launches))
-    table = with_metrics([_sample(launch, blind) for launch in launches], request)
-    return Reading(table, "ncu", counters=True, gpu_work=bool(launches), device=device)
+    samples = [_sample(launch, blind) for launch in launches]
+    return KernelMetrics(samples, profiler="ncu", counters=True, gpu_work=bool(launches), device=device)
 
 
 def _is_tegra(launch: Launch) -> bool:

@@ -1,44 +1,27 @@
-"""ncu's CSV. The details and per-kernel pages have a row for each metric; the raw page, for each launch."""
+"""This reader loads ncu's CSV. The raw page has a row for each launch, and the others for each metric."""
 
 import re
 from collections.abc import Sequence
 
-from crossprof.profilers.ncu import launches
-from crossprof.profilers.ncu.launches import DURATION, Launch
+from crossprof.profilers.contents import KernelMetrics, Summary
+from crossprof.profilers.ncu.launches import DURATION, Launch, kernel_metrics
 from crossprof.profilers.parsing.csv_layout import Layout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
+from crossprof.profilers.parsing.input_file import Format, csv_format
 from crossprof.profilers.parsing.numbers import meanings
-from crossprof.profilers.reading import Reading, Request
 
 _IDENTITY = ("id", "process id", "kernel name", "block size", "grid size", "device")
 _METRIC = re.compile(r"\w+__.*")  # in lower case, though a group's name before it need not be
 _UNCOLLECTED = {"n/a", "nan", "(!) n/a", "(!) nan"}
 
-DETAILS = Layout(
-    "ncu's details page",
-    required=("ID", "Kernel Name", "Metric Name", "Metric Value"),
-    typical=("Section Name", "Metric Unit", "Metric Value"),
-)
-PER_KERNEL = Layout(
-    "ncu's per-kernel summary",
-    required=("Kernel Name", "Metric Name", "Invocations", "Average"),
-    typical=("Section Name", "Metric Unit", "Minimum", "Maximum"),
-)
-RAW = Layout(
-    "ncu's raw page",
-    required=("ID", "Kernel Name"),
-    typical=("Process ID", "gpu__time_duration.sum"),
-    accepts=lambda table: any("__" in column for column in table.columns),
-)
 
-
-def read(tables: Sequence[CsvTable], request: Request) -> Reading:
+def _load(tables: Sequence[CsvTable]) -> KernelMetrics:
     table, *others = tables
     if others:  # ncu prints one table for all the processes of a run
         raise second_run(others[0].line)
     found = _by_metric(table) if table.has("metric name") else _by_launch(table)
     devices = (row.text("device__attribute_display_name") for row in table.rows)
-    return launches.read(found, next(filter(None, devices), None), request)
+    return kernel_metrics(found, next(filter(None, devices), None))
 
 
 def _launch(row: CsvRow) -> Launch:
@@ -55,7 +38,7 @@ def _launch(row: CsvRow) -> Launch:
 
 
 def _is_metric(text: str) -> bool:
-    """Some cells hold settings, such as CachePreferNone."""
+    """Say whether a cell holds a metric. Some hold settings, such as CachePreferNone."""
     return bool(meanings(text)[0]) or text.casefold() in _UNCOLLECTED
 
 
@@ -106,3 +89,38 @@ def _by_metric(table: CsvTable) -> list[Launch]:
                 label = f"{row.text('section name')}: {label}"
             launch.metrics.setdefault(label, value)
     return list(found.values())
+
+
+DETAILS = csv_format(
+    "ncu",
+    _load,
+    Layout(
+        "ncu's details page",
+        required=("ID", "Kernel Name", "Metric Name", "Metric Value"),
+        typical=("Section Name", "Metric Unit", "Metric Value"),
+    ),
+)
+PER_KERNEL = csv_format(
+    "ncu",
+    _load,
+    Layout(
+        "ncu's per-kernel summary",
+        required=("Kernel Name", "Metric Name", "Invocations", "Average"),
+        typical=("Section Name", "Metric Unit", "Minimum", "Maximum"),
+    ),
+)
+RAW = csv_format(
+    "ncu",
+    _load,
+    Layout(
+        "ncu's raw page",
+        required=("ID", "Kernel Name"),
+        typical=("Process ID", "gpu__time_duration.sum"),
+        accepts=lambda table: any("__" in column for column in table.columns),
+    ),
+)
+NO_KERNELS = Format(
+    "ncu",
+    matches=lambda file: "==WARNING== No kernels were profiled" in file.text,
+    load=lambda *_: Summary([], profiler="ncu", gpu_work=False),
+)

@@ -1,18 +1,19 @@
-"""ncu's own report (.ncu-rep), through NVIDIA's reader if it is installed."""
+"""This reader loads ncu's own report (.ncu-rep) through NVIDIA's library, if that is installed."""
 
 import math
 from pathlib import Path
 from typing import Any
 
+from crossprof.profilers.contents import KernelMetrics
 from crossprof.profilers.ncu import launches
+from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.numbers import in_base_unit
-from crossprof.profilers.reading import Reading, Request, Unreadable
+from crossprof.profilers.reading import Unreadable
 
-MAGIC = b"NVR\0"
 EXPORT = "  ncu --import REPORT --csv --page raw --print-units base > report.csv"
 
 
-def read(path: Path, request: Request) -> Reading:
+def _load(path: Path) -> KernelMetrics:
     try:
         import ncu_report
     except ImportError:
@@ -29,7 +30,7 @@ def read(path: Path, request: Request) -> Reading:
     if not actions:  # ncu writes no report for nothing, and its reader takes a damaged one for empty
         raise _damaged()
     device = actions[0].metric_by_name("device__attribute_display_name")
-    return launches.read([_launch(action) for action in actions], device and device.value(), request)
+    return launches.kernel_metrics([_launch(action) for action in actions], device and device.value())
 
 
 def _launch(action: Any) -> launches.Launch:
@@ -44,3 +45,8 @@ def _launch(action: Any) -> launches.Launch:
 def _damaged() -> Unreadable:
     fix = f"Copy it again. If it is whole, read the output of the ncu that wrote it:\n{EXPORT}"
     return Unreadable("is a report of Nsight Compute that is damaged, or too new for its reader", fix)
+
+
+REPORT = Format(
+    "ncu", matches=lambda file: file.head.startswith(b"NVR\0"), load=lambda file, _: _load(file.path)
+)

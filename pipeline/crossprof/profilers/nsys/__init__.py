@@ -1,1 +1,1 @@
-"""Nsight Systems: the timeline of kernels, copies, API calls and NVTX ranges."""
+"""Nsight Systems traces kernels, copies, API calls and NVTX ranges."""

@@ -1,21 +1,21 @@
-"""The CSV reports of `nsys stats`."""
+"""This reader loads the CSV reports of `nsys stats`: the summaries and the GPU trace."""
 
 from collections.abc import Iterator, Sequence
 from math import isclose
 from typing import Any
 
-from crossprof.profilers.aggregate.summary_rows import missing_rows, refuse_second_list, summarised
-from crossprof.profilers.aggregate.trace_rows import tabulate
+from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.parsing.csv_layout import Layout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
-from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.parsing.input_file import csv_format
+from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
 from crossprof.table import Kind
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 # Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.
-_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", (), "ns")
+_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", "strm", (), "ns")
 
 
 def _is_cuda_summary(table: CsvTable) -> bool:
@@ -24,42 +24,26 @@ def _is_cuda_summary(table: CsvTable) -> bool:
     return not table.has("nvtx range")
 
 
-SUMMARY = Layout(
-    "a summary of `nsys stats`",
-    required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
-    typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
-    accepts=_is_cuda_summary,
-)
-TRACE = Layout(
-    "a GPU trace of `nsys stats`",
-    required=("Start", "Duration", "GrdX", "Name"),
-    typical=("GrdY", "BlkX", "Strm"),
-    lists_events=True,
-)
-
-
-def read_trace(tables: Sequence[CsvTable], request: Request) -> Reading:
+def _load_trace(tables: Sequence[CsvTable]) -> Trace:
     if len(tables) > 1:
         raise second_run(tables[1].line)
-    trace, device = load_gpu_trace(tables, _TRACE_COLUMNS)
-    run, findings = tabulate(trace, request)
-    gpu_work = trace.events["kernel"]["duration"].count() > 0
-    holds = frozenset[Kind](["total", "kernel", "memcpy", "memset"])
-    return Reading(run, "nsys", gpu_work=gpu_work, device=device, findings=findings, holds=holds)
+    return load_gpu_trace(tables, _TRACE_COLUMNS, "nsys", frozenset(["total", "kernel", "memcpy", "memset"]))
 
 
-def read_summary(tables: Sequence[CsvTable], request: Request) -> Reading:
+def _load_summary(tables: Sequence[CsvTable]) -> Summary:
     rows = _rows_of_one_run(tables)
     holds_kernels = any(table.has("instances") and not table.has("range") for table in tables)
-    gpu_work = any(row["kind"] == "kernel" for row in rows) if holds_kernels else None
-    findings = missing_rows(table.rows for table in tables)
-    holds = frozenset[Kind](["total"]).union(*map(_kinds, tables))
-    run = summarised(rows, request)
-    return Reading(run, "nsys", gpu_work=gpu_work, findings=findings, holds=holds, summed=True)
+    return Summary(
+        rows,
+        profiler="nsys",
+        gpu_work=any(row["kind"] == "kernel" for row in rows) if holds_kernels else None,
+        findings=missing_rows(table.rows for table in tables),
+        holds=frozenset[Kind](["total"]).union(*map(_kinds, tables)),
+    )
 
 
 def _rows_of_one_run(tables: Sequence[CsvTable]) -> list[dict[str, Any]]:
-    """Several reports of one capture may cover the same kind, but none comes twice, and they agree."""
+    """Merge the reports of one capture. Several may cover a kind, but they agree, and none comes twice."""
     rows: list[dict[str, Any]] = []
     reports = set()
     for table in tables:
@@ -132,3 +116,25 @@ def _summary(table: CsvTable) -> Iterator[dict[str, Any]]:
                 "grid": "x".join(row.text("gridxyz").split()) or None,
                 "block": "x".join(row.text("blockxyz").split()) or None,
             }
+
+
+SUMMARY = csv_format(
+    "nsys",
+    _load_summary,
+    Layout(
+        "a summary of `nsys stats`",
+        required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
+        typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
+        accepts=_is_cuda_summary,
+    ),
+)
+TRACE = csv_format(
+    "nsys",
+    _load_trace,
+    Layout(
+        "a GPU trace of `nsys stats`",
+        required=("Start", "Duration", "GrdX", "Name"),
+        typical=("GrdY", "BlkX", "Strm"),
+        lists_events=True,
+    ),
+)

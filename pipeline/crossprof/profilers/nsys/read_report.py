@@ -1,4 +1,4 @@
-"""nsys's own reports and raw streams. They are undocumented, so NVIDIA's tools here must convert them."""
+"""This reader loads nsys's reports and raw streams. They are undocumented, so NVIDIA's tools convert them."""
 
 import os
 import re
@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from crossprof.profilers.nsys import read_sqlite as export
-from crossprof.profilers.reading import Reading, Request, Unreadable
+from crossprof.profilers.contents import Trace
+from crossprof.profilers.nsys import read_sqlite
+from crossprof.profilers.parsing.input_file import Format, InputFile
+from crossprof.profilers.reading import Request, Unreadable
 
-REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
-STREAM_MAGIC = re.compile(rb"NVIDIA Nsight Systems Stream (\d+(?:\.\d+)*)")
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+_STREAM_MAGIC = re.compile(rb"NVIDIA Nsight Systems Stream (\d+(?:\.\d+)*)")
 IMPORTER_FIX = (
     "Install the whole nsight-systems package on the board, or the same version of Nsight Systems on this "
     "machine with its nsys on the PATH."
@@ -22,27 +24,30 @@ _INSTALLED = "opt/nvidia/nsight-systems*/*/bin/nsys"
 _TIMEOUT_S = 1800
 
 
-def read(path: Path, request: Request) -> Reading:
-    with path.open("rb") as file:
-        stream = STREAM_MAGIC.search(file.read(100))
+def _matches(file: InputFile) -> bool:
+    return file.head.startswith(_REPORT_MAGIC) or bool(_STREAM_MAGIC.search(file.head))
+
+
+def _load(file: InputFile, request: Request) -> Trace:
+    stream = _STREAM_MAGIC.search(file.head)
     # The tools write beside their input and go by its extension, so they are given a link to it.
     with TemporaryDirectory(prefix="crossprof-") as scratch:
         report = Path(scratch, "report.qdstrm" if stream else "report.nsys-rep")
-        report.symlink_to(path.resolve())
+        report.symlink_to(file.path.resolve())
         if stream:
             report = _import(report, stream[1].decode())
-        return export.read(_export(report), request)
+        return read_sqlite.load(_export(report), request)
 
 
-def _local_copies() -> list[Path]:
-    """The PATH's nsys, then the installed ones, newest first: a newer nsys reads an older report."""
+def local_copies() -> list[Path]:
+    """List the PATH's nsys, then the installed ones. The newest comes first, as it reads older reports."""
     found = [shutil.which("nsys"), *sorted(Path("/").glob(_INSTALLED), reverse=True)]
     return list(dict.fromkeys(Path(nsys).resolve() for nsys in found if nsys))
 
 
 def _import(stream: Path, version: str) -> Path:
     report = stream.with_suffix(".nsys-rep")
-    for nsys in _local_copies():
+    for nsys in local_copies():
         for importer in nsys.parents[1].glob("*/QdstrmImporter"):
             if _run([importer, "--input-file", stream, "--output-file", report], report) is None:
                 return report
@@ -56,7 +61,7 @@ def _import(stream: Path, version: str) -> Path:
 def _export(report: Path) -> Path:
     database = report.with_suffix(".sqlite")
     cause = "there is no nsys on this machine to export it"
-    for nsys in _local_copies():
+    for nsys in local_copies():
         database.unlink(missing_ok=True)
         problem = _run([nsys, "export", "--type", "sqlite", "--output", database, report], database)
         if problem is None:
@@ -71,7 +76,7 @@ def _export(report: Path) -> Path:
 
 
 def _run(command: Sequence[str | Path], output: Path) -> str | None:
-    """What went wrong, if anything did."""
+    """Run a converter, and return what went wrong if anything did."""
     try:
         done = subprocess.run(
             command,
@@ -86,3 +91,6 @@ def _run(command: Sequence[str | Path], output: Path) -> str | None:
     if done.returncode == 0 and output.exists():
         return None
     return " ".join((done.stderr or done.stdout).split())[-300:].rstrip(".") or f"status {done.returncode}"
+
+
+REPORT = Format("nsys", _matches, _load)

@@ -1,4 +1,4 @@
-"""The SQLite export of nsys 2020 to 2025. Tables come and go with the version and with what happened."""
+"""This reader loads the SQLite export of nsys 2020 to 2025, whose tables vary by version and run."""
 
 import json
 from collections.abc import Iterator
@@ -8,14 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.aggregate.launches import Trace
-from crossprof.profilers.aggregate.trace_rows import CUPTI_SHAPE, shapes, tabulate
+from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
+from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
-from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.reading import Request
+from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 from crossprof.table import Kind
-
-SIGNATURE = "StringIds"
 
 _TABLES: dict[Kind, str] = {
     "kernel": "CUPTI_ACTIVITY_KIND_KERNEL",
@@ -35,12 +34,12 @@ _DOMAINS = "eventType = 75"
 SHAPES_PER_KERNEL = 1000
 
 
-def read(path: Path, request: Request) -> Reading:
+def load(path: Path, request: Request) -> Trace:
     with open_database(path) as database:
-        return _read(database, request)
+        return _trace(database, request)
 
 
-def _read(database: Database, request: Request) -> Reading:
+def _trace(database: Database, request: Request) -> Trace:
     if not database.has_rows(_TABLES["nvtx"]):  # then nothing needs the costly link from call to launch
         request = replace(request, kinds=request.kinds - {"nvtx"})
     events = {
@@ -50,14 +49,15 @@ def _read(database: Database, request: Request) -> Reading:
     }
     span = _span(database) if "total" in request.kinds else None
     launches = _shapes(database, events["kernel"]) if "kernel" in request.kinds & events.keys() else None
-    table, findings = tabulate(Trace(events, launches, span), request)
     gpu_work = any(database.has_rows(table, "end > 0") for table in (_TABLES["kernel"], _TABLES["graph"]))
-    return Reading(
-        table,
-        "nsys",
+    return Trace(
+        events,
+        launches,
+        span,
+        profiler="nsys",
         gpu_work=gpu_work,
         device=_device(database),
-        findings=(*findings, *_blind_spots(database, gpu_work)),
+        findings=tuple(_blind_spots(database, gpu_work)),
     )
 
 
@@ -78,6 +78,8 @@ def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
         columns |= {"call": _CALL.format("globalPid")}
     elif "total" not in request.kinds:
         del columns["start"]
+    if request.timeline:
+        columns |= {"stream": database.column_or_null(table, "streamId")}
     if kind == "kernel":
         mangled = "mangledName" in database.columns(table)
         columns |= {"name": "coalesce(mangledName, demangledName)" if mangled else "demangledName"}
@@ -102,7 +104,7 @@ def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
         json.dumps(drawn["row"].to_list()),
     )
     found = pl.DataFrame(rows, schema=dict.fromkeys(["row", "start", *CUPTI_SHAPE], pl.Int64), orient="row")
-    return shapes(drawn.select("row", "name").join(found, on="row").sort("row"))
+    return cupti_shapes(drawn.select("row", "name").join(found, on="row").sort("row"))
 
 
 def _calls(database: Database, request: Request) -> pl.DataFrame:
@@ -112,10 +114,9 @@ def _calls(database: Database, request: Request) -> pl.DataFrame:
 
 
 def _ranges(database: Database) -> pl.DataFrame:
-    present = database.columns("NVTX_EVENTS")
-    registered = "(SELECT value FROM StringIds WHERE id = textId)" if "textId" in present else "NULL"
-    label = f"coalesce({registered}, text)"
-    domain = f"globalTid {_PROCESS}, {'domainId' if 'domainId' in present else 'NULL'}"
+    registered = database.column_or_null("NVTX_EVENTS", "textId")
+    label = f"coalesce((SELECT value FROM StringIds WHERE id = {registered}), text)"
+    domain = f"globalTid {_PROCESS}, {database.column_or_null('NVTX_EVENTS', 'domainId')}"
     domains = {
         (process, number): name
         for process, number, name in database.rows(
@@ -131,7 +132,7 @@ def _ranges(database: Database) -> pl.DataFrame:
 
 
 def _duration(database: Database) -> int | None:
-    """How long the capture ran. Exports before 2022 do not say."""
+    """Return how long the capture ran. Exports before 2022 do not say."""
     if "duration" not in database.columns("ANALYSIS_DETAILS"):
         return None
     ((duration,),) = database.rows("SELECT CAST(max(duration) AS INTEGER) FROM ANALYSIS_DETAILS")
@@ -167,3 +168,10 @@ def _blind_spots(database: Database, gpu_work: bool) -> Iterator[Finding]:
         )
         for (text,) in warnings:
             yield Finding("profiler-warning", "note", f"nsys recorded: {' '.join(text.split())}")
+
+
+EXPORT = Format(
+    "nsys",
+    matches=lambda file: "StringIds" in file.database_tables,
+    load=lambda file, request: load(file.path, request),
+)

@@ -1,1 +1,1 @@
-"""nvprof: the timeline and the metrics of JetPack 4."""
+"""nvprof gives both traces and kernel metrics on JetPack 4."""

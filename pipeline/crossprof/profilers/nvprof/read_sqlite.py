@@ -1,4 +1,4 @@
-"""nvprof's database (.nvvp, .nvprof): CUPTI's records as they came, timed in nanoseconds since 1970."""
+"""This reader loads nvprof's database (.nvvp, .nvprof). Its times are nanoseconds since 1970."""
 
 import struct
 import tomllib
@@ -12,14 +12,14 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.findings import Finding
-from crossprof.profilers.aggregate.launches import Trace
-from crossprof.profilers.aggregate.trace_rows import CUPTI_SHAPE, shapes, tabulate
+from crossprof.profilers.aggregate.run import aggregate
+from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, demangled, range_name
+from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
 from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 from crossprof.table import Kind
-
-SIGNATURE = "StringTable"
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _KERNELS = [_CUPTI + table for table in ("CONCURRENT_KERNEL", "KERNEL", "CDP_KERNEL")]
@@ -31,8 +31,12 @@ _TIMED = "start > 0 AND end >= start"  # a record that did not fit the device's 
 _OPENS, _CLOSES = 2, 4
 
 
-def read(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
-    """One run, which has a database for each of its processes."""
+def read_processes(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
+    """Return the rows of one run, which left a database for each of its processes."""
+    return aggregate(_load(paths, request), request, delay)
+
+
+def _load(paths: Sequence[Path], request: Request) -> Trace:
     with ExitStack() as stack:
         databases = [stack.enter_context(open_database(path)) for path in paths]
         pieces = defaultdict(list)
@@ -46,13 +50,21 @@ def read(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
 
     joined = {kind: pl.concat(parts) for kind, parts in pieces.items()}
     span = (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
-    trace = Trace(joined, shapes(joined["kernel"]) if "kernel" in joined else None, span)
-    table, findings = tabulate(trace, request, delay)
+    findings: tuple[Finding, ...] = ()
     if counters:
         message = "This database also holds metrics, which only nvprof can decode."
         fix = "Read the output of:\n  nvprof --import-profile FILE --csv --log-file metrics.csv"
-        findings += (Finding("metrics-not-read", "note", message, fix),)
-    return Reading(table, "nvprof", counters, gpu_work, device, findings)
+        findings = (Finding("metrics-not-read", "note", message, fix),)
+    return Trace(
+        joined,
+        cupti_shapes(joined["kernel"]) if "kernel" in joined else None,
+        span,
+        profiler="nvprof",
+        counters=counters,
+        gpu_work=gpu_work,
+        device=device,
+        findings=findings,
+    )
 
 
 def _events(database: Database, process: int, request: Request) -> Iterator[tuple[Kind, pl.DataFrame]]:
@@ -63,6 +75,8 @@ def _events(database: Database, process: int, request: Request) -> Iterator[tupl
             "call": f"{process << 32} | {correlation}",
             **more,
         }
+        if request.timeline and table not in _CALLS:
+            columns["stream"] = database.column_or_null(table, "streamId")
         return database.integers(table, columns, where)
 
     strings = dict(database.rows("SELECT _id_, value FROM StringTable"))
@@ -91,7 +105,7 @@ def _events(database: Database, process: int, request: Request) -> Iterator[tupl
 
 
 def _ranges(database: Database, strings: dict[int, str]) -> pl.DataFrame:
-    """A range is two markers with one id. The first has its name and its thread."""
+    """Pair the markers that share an id into a range. The first has its name and its thread."""
     ends = dict(database.rows(f"SELECT id, timestamp FROM {_MARKERS} WHERE flags & {_CLOSES}"))
     domain = "domain" if "domain" in database.columns(_MARKERS) else "0"
     ranges = []
@@ -121,3 +135,10 @@ def _function(api: str, number: int) -> str:
 def _functions() -> dict[str, list[str]]:
     listed = tomllib.loads((files(__package__) / "functions.toml").read_text(encoding="utf-8"))
     return {api: names.split() for api, names in listed.items()}
+
+
+DATABASE = Format(
+    "nvprof",
+    matches=lambda file: "StringTable" in file.database_tables,
+    load=lambda file, request: _load([file.path], request),
+)

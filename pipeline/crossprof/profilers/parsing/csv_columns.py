@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from crossprof.profilers.parsing.csv_table import ABSENT, BLOCK_SIZE, CsvRow, CsvTable, invalid_csv
+from crossprof.profilers.parsing.csv_split import BLOCK_SIZE
+from crossprof.profilers.parsing.csv_table import ABSENT, CsvRow, CsvTable, invalid_csv
 from crossprof.profilers.parsing.numbers import NUMBER_FORMS, SPACING, base_unit
 from crossprof.profilers.reading import Unreadable
 

@@ -1,26 +1,21 @@
-"""The tables in a CSV file, among a program's own output and after a spreadsheet has saved it again."""
+"""A `CsvTable` holds one table of a CSV file, and its rows turn cells into checked numbers."""
 
-import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from crossprof.profilers.parsing.numbers import decimal_marks, in_base_unit, meanings
 from crossprof.profilers.reading import Unreadable
 
 SEPARATORS = ",;\t"
-# A long table is parsed about this many characters at a time, so that its cells never fill the memory.
-BLOCK_SIZE = 1 << 20
 
 _HEADING = re.compile(r"(.*?)\s*(?:[(:]([^():]*)\)?)?")
-# Every table of the three profilers has one of these columns, including those that we do not read.
-_LABELS = {"name", "range", "operation", "kernel", "kernel name", "count", "nvtx range"}
 ABSENT = {"", "-", "n/a", "na", "nan", "null"}
 _AS_WRITTEN = "Give the file as the profiler wrote it, with LC_ALL=C set."
 
 
 def heading(cell: str) -> tuple[str, str]:
-    """A column's name, folded, and its unit: `total time` and `ns`, of `Total Time (ns)`."""
+    """Return a column's name in lower case and its unit: `total time` and `ns`, for `Total Time (ns)`."""
     match = _HEADING.fullmatch(" ".join(cell.split()))
     assert match
     return match[1].casefold(), match[2] or ""
@@ -28,7 +23,7 @@ def heading(cell: str) -> tuple[str, str]:
 
 @dataclass
 class CsvTable:
-    """One table. Cells are found by the folded name of their column."""
+    """A table finds cells by their column's name in lower case, since columns move between versions."""
 
     header: Sequence[str]
     line: int  # of the header
@@ -72,7 +67,7 @@ class CsvRow:
     cells: Sequence[str]
 
     def text(self, *columns: str) -> str:
-        """The cell in the first of these columns that the table has."""
+        """Return the cell in the first of these columns that the table has."""
         index = self.table.columns.get(self._column(columns), len(self.cells))
         return self.cells[index] if index < len(self.cells) else ""
 
@@ -82,7 +77,7 @@ class CsvRow:
         return text
 
     def measure(self, *columns: str, unit: str = "") -> tuple[float | None, str]:
-        """A number in its base unit, or None if the cell holds none. `unit` serves if the file names none."""
+        """Return a cell's number, or None, and its base unit. `unit` serves if the file names none."""
         text = self.text(*columns)
         values, own_unit = meanings(text)
         value = self._choose(text, values) if values else None
@@ -92,7 +87,7 @@ class CsvRow:
         return None if value is None else scaled, base
 
     def amount(self, *columns: str, unit: str = "", of: str = "") -> float | None:
-        """As `measure`, where a cell must be empty or hold an amount `of` this base unit."""
+        """Return a cell's number, or None if it is empty. All but an amount `of` this unit is refused."""
         if (text := self.text(*columns)).casefold() in ABSENT:
             return None
         value, base = self.measure(*columns, unit=unit)
@@ -152,103 +147,3 @@ def second_run(line: int) -> Unreadable:
     """Return the refusal for runs that were appended to one file. Their sum would pass for one run."""
     fix = "Put each run in a file of its own, and give the folder that holds them."
     return Unreadable(f"holds more than one run: another starts on line {line}", fix, "several-runs")
-
-
-def find_tables(
-    text: str, is_known: Callable[[CsvTable], bool], lists_events: Callable[[CsvTable], bool]
-) -> list[CsvTable]:
-    """Every table from the first known header on, which decides the separator. Programs print tables too."""
-    lines = _Lines(text)
-    remarks: list[str] = []
-    for line in lines:
-        for separator in SEPARATORS:
-            cells = [cell.strip(' "') for cell in line.split(separator)]
-            if _is_header(cells) and is_known(CsvTable(cells, lines.number)):
-                lines.step_back()
-                return _tables(lines, separator, remarks, lists_events)
-        remarks.append(line)
-    return []
-
-
-class _Lines:
-    """The lines of a text, one at a time or many at once."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text if text.endswith("\n") else text + "\n"
-        self._start = self._end = 0  # of the line that was given last
-        self.number = 0
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        if self._end == len(self._text):
-            raise StopIteration
-        self._start, self._end = self._end, self._text.index("\n", self._end) + 1
-        self.number += 1
-        return self._text[self._start : self._end - 1]
-
-    def step_back(self) -> None:
-        self._end = self._start
-        self.number -= 1
-
-    def block(self, separator: str) -> tuple[int, str]:
-        """Return the number of the last line, and that line with the rows of numbers that follow it."""
-        row = rf'(?![ "]*(?:==|# )).*?{separator}[ "]*\d.*?{separator}'
-        limit = self._text.find("\n", self._end + BLOCK_SIZE) + 1 or len(self._text)
-        last_newline = re.compile(rf"\n(?!{row})").search(self._text, self._end - 1, limit)
-        assert last_newline
-        first = self.number
-        self.number += self._text.count("\n", self._end, last_newline.end())
-        self._end = last_newline.end()
-        return first, self._text[self._start : self._end]
-
-
-def _has_numbers(cells: Sequence[str]) -> bool:
-    return any(cell[:1].isdigit() for cell in cells)
-
-
-def _is_words(cells: Sequence[str]) -> bool:
-    return sum(map(bool, cells)) > 2 and not _has_numbers(cells) and not cells[0].startswith("==")
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return _is_words(cells) and any(cell.casefold() in _LABELS for cell in cells)
-
-
-def _is_units(cells: Sequence[str], table: CsvTable) -> bool:
-    """A row of units may follow the header. ncu's is the one with no ID, and may hold a unit like 1/cycle."""
-    if not table.is_empty:
-        return False
-    if table.has("id"):
-        return not CsvRow(table, 0, cells).text("id")
-    return not _has_numbers(cells) and (sum(map(bool, cells)) > 1 or not cells[0])
-
-
-def _tables(
-    lines: _Lines, separator: str, remarks: list[str], lists_events: Callable[[CsvTable], bool]
-) -> list[CsvTable]:
-    found: list[CsvTable] = []
-    is_long = False
-    try:
-        for raw in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            cells = [cell.strip() for cell in raw]
-            filled = [cell for cell in cells if cell]
-            if not filled:
-                continue
-            # After a remark, a row of words heads a table even if we do not know its columns.
-            if _is_header(cells) or (remarks and not found[-1].is_empty and _is_words(cells)):
-                found.append(CsvTable(cells, lines.number, remarks, separator))
-                remarks, is_long = [], lists_events(found[-1])
-            elif _is_units(cells, found[-1]):
-                units = {name: cells[at] for name, at in found[-1].columns.items() if at < len(cells)}
-                found[-1].units |= {name: unit for name, unit in units.items() if unit}
-            elif len(filled) == 1 or filled[0].startswith(("==", "# ")) or not _has_numbers(cells):
-                remarks.append(separator.join(filled))
-            elif is_long:
-                found[-1].blocks.append(lines.block(separator))
-            else:
-                found[-1].add(lines.number, cells)
-    except csv.Error as error:
-        raise invalid_csv(f"on line {lines.number}", error) from error
-    return found

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossprof.profilers.aggregate.launches import Trace
+from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import operation
 from crossprof.profilers.parsing.csv_columns import amounts, counts, read_columns, require
 from crossprof.profilers.parsing.csv_table import CsvTable
-from crossprof.table import GPU_KINDS
+from crossprof.table import GPU_KINDS, Kind
 
 _CALL_NUMBER = r" \[\d+\]$"  # old releases of nvprof append it to a kernel's name
 _DEVICE_NUMBER = r" \(\d+\)$"
@@ -17,26 +17,37 @@ _DEVICE_NUMBER = r" \(\d+\)$"
 
 @dataclass(frozen=True)
 class TraceColumns:
-    """What one tool calls the columns that the other calls something else."""
+    """These are the columns that the two tools name differently."""
 
     grid: Sequence[str]
     block: Sequence[str]
     registers: str
+    stream: str
     shared_memory: Sequence[str]
     time_unit: str = ""  # it serves where the file names none
 
 
-def load_gpu_trace(tables: Sequence[CsvTable], columns: TraceColumns) -> tuple[Trace, str | None]:
-    """Return the trace in these tables, and the name of the GPU."""
+def load_gpu_trace(
+    tables: Sequence[CsvTable], columns: TraceColumns, profiler: str, holds: frozenset[Kind]
+) -> Trace:
     shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
-    wanted = ["name", "start", "duration", "device", *shape]
+    wanted = ["name", "start", "duration", "device", columns.stream, *shape]
     parts = [_work(table, cells, columns) for table in tables for cells in read_columns(table, wanted)]
     work = pl.concat(events for events, _ in parts)
-    events = {kind: work.filter(kind=kind).select("name", "start", "duration") for kind in GPU_KINDS}
+    events = {
+        kind: work.filter(kind=kind).select("name", "start", "duration", "stream") for kind in GPU_KINDS
+    }
     devices = (
         work["device"].filter(work["device"] != "").head(1).cast(pl.String).str.replace(_DEVICE_NUMBER, "")
     )
-    return Trace(events, pl.concat(shapes for _, shapes in parts)), next(iter(devices), None)
+    return Trace(
+        events,
+        pl.concat(shapes for _, shapes in parts),
+        profiler=profiler,
+        gpu_work=events["kernel"]["duration"].count() > 0,
+        device=next(iter(devices), None),
+        holds=holds,
+    )
 
 
 def _work(table: CsvTable, cells: pl.DataFrame, columns: TraceColumns) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -55,7 +66,10 @@ def _work(table: CsvTable, cells: pl.DataFrame, columns: TraceColumns) -> tuple[
         pl.col("kind", "name", "device").cast(pl.Categorical), start=start, duration=duration
     )
     launches = work.filter(pl.col(columns.grid[0]) != "", kind="kernel")
-    return work.select("kind", "name", "start", "duration", "device"), _shapes(table, launches, columns)
+    stream = pl.col(columns.stream).cast(pl.Int64, strict=False)
+    return work.select("kind", "name", "start", "duration", "device", stream=stream), _shapes(
+        table, launches, columns
+    )
 
 
 def _identified(cells: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Numbers as profilers and spreadsheets write them: in any locale, and in any unit."""
+"""These functions parse numbers as profilers and spreadsheets write them, in any locale and unit."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 _NUMBER_AND_UNIT = re.compile(r"(-?\d[\d.,]*)([eE][-+]?\d+)?([^\d.,]*)")
 SPACING = re.compile(r"[\s'’]")
-# By decimal mark. Some locales group digits by four, and India's by two.
+# A number has one form for each decimal mark. Some locales group digits by four, and India's by two.
 NUMBER_FORMS = {
     ".": re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3}|[1-9]\d{0,3}(,\d{4})+)(\.\d+)?"),
     ",": re.compile(r"-?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
@@ -25,7 +25,7 @@ _UNITS = {
 
 @lru_cache(maxsize=1 << 16)
 def meanings(text: str) -> tuple[dict[str, float], str]:
-    """The number in a cell under each decimal mark that fits it, and the unit that follows it."""
+    """Return the number in a cell under each decimal mark that fits it, and the unit that follows it."""
     match = _NUMBER_AND_UNIT.fullmatch(SPACING.sub("", text))
     if not match:
         return {}, ""
@@ -39,13 +39,13 @@ def meanings(text: str) -> tuple[dict[str, float], str]:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that these cells show beyond doubt to be decimal."""
+    """Return the marks that these cells show beyond doubt to be decimal."""
     found = (meanings(cell)[0] for cell in cells if "." in cell or "," in cell)
     return {mark for values in found if len(values) == 1 for mark in values}
 
 
 def in_base_unit(value: float, unit: str) -> tuple[float, str]:
-    """In nanoseconds, bytes, hertz and rates per second. Other units stay as they are."""
+    """Convert to nanoseconds, bytes, hertz or a rate per second. Other units stay as they are."""
     factor, base = base_unit(unit)
     # Twelve digits keep all that a profiler prints, without the noise of the multiplication.
     return (value if factor == 1 else float(f"{value * factor:.12g}")), base

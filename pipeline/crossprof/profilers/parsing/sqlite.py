@@ -1,4 +1,4 @@
-"""A profiler's SQLite file, opened so that nothing is written to it or beside it."""
+"""`open_database` opens a profiler's SQLite file so that nothing is written to it or beside it."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from crossprof.profilers.reading import Unreadable
 
 MAGIC = b"SQLite format 3\0"
 
-_ROWS_PER_PIECE = 250_000
+ROWS_PER_PIECE = 250_000
 
 
 class Database:
@@ -46,11 +46,15 @@ class Database:
     def columns(self, table: str) -> set[str]:
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
 
+    def column_or_null(self, table: str, column: str) -> str:
+        """Return an expression for a column that some versions lack."""
+        return column if column in self.columns(table) else "NULL"
+
     def has_rows(self, table: str, where: str = "1") -> bool:
         return table in self.tables and bool(self.rows(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1"))
 
     def span(self, tables: Iterable[str]) -> tuple[int, int] | None:
-        """From the first start to the last end of the events in these tables."""
+        """Return the first start and the last end of the events in these tables."""
         queries = (
             f"SELECT min(start), max(end) FROM {table} WHERE end > 0" for table in self.tables & {*tables}
         )
@@ -58,7 +62,7 @@ class Database:
         return (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
 
     def integers(self, table: str, columns: Mapping[str, str], where: str = "1") -> pl.DataFrame:
-        """Integer expressions over a table of any size. A table that is absent has no rows."""
+        """Select integer expressions from a table of any size. A table that is absent has no rows."""
         schema = dict.fromkeys(columns, pl.Int64)
         if not self.has_rows(table):
             return pl.DataFrame(schema=schema)
@@ -66,7 +70,7 @@ class Database:
         self.rows(f"SELECT {selection} FROM {table} WHERE {where} LIMIT 0")  # this names a missing column
         ((first, last),) = self.rows(f"SELECT (SELECT min(rowid) FROM {table}), max(rowid) FROM {table}")
         # SQLite scans on one core, so the table is read in pieces, a connection to each.
-        step = max(_ROWS_PER_PIECE, (last - first) // 256)
+        step = max(ROWS_PER_PIECE, (last - first) // 256)
         queries = [
             f"SELECT {selection} FROM {table} WHERE rowid BETWEEN {low} AND {low + step - 1} AND ({where})"
             for low in range(first, last + 1, step)
@@ -81,7 +85,7 @@ class Database:
             adbc.AdbcConnection(database) as connection,
             adbc.AdbcStatement(connection) as statement,
         ):
-            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_ROWS_PER_PIECE)})
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(ROWS_PER_PIECE)})
             statement.set_sql_query(query)
             stream, _ = statement.execute_query()
             return pl.DataFrame(stream)

@@ -2,19 +2,14 @@
 
 import csv
 import io
-import os
 import re
-import sqlite3
-import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossprof.findings import UsageError
-from crossprof.profilers import text as text_files
-from crossprof.profilers.nsys import read_report as report
 from crossprof.profilers.read import read
 from support.captures import BLUR, PAGES, refusal, rows, three_frames
 from support.cli import crossprof
@@ -117,45 +112,6 @@ def test_a_database_that_was_cut_short_is_refused(saved, tmp_path, tool, missing
     assert "damaged or incomplete" in refusal(saved(whole[: int(len(whole) * (1 - missing))]))
 
 
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        (b"", "unknown-format: .* is empty"),
-        (b"\x7fELF" + bytes(range(256)), "unknown-format: .* not the output of nsys"),
-        (b"name,age,town\nAda,36,London\n", "unknown-format"),
-        (b" Time (%)  Total Time (ns)  Instances  Name\n", "needs-export: (?s:.*)nsys export --type sqlite"),
-        (b"    Section: Occupancy\n", "needs-export: (?s:.*)ncu --import REPORT --csv"),
-        (b"   Start  Duration   Grid Size\n", "needs-export: (?s:.*)nvprof --csv --print-gpu-trace"),
-        (b"Invocations    Metric Name\n", "needs-export: (?s:.*)nvprof --csv --metrics"),
-        (b"NVR\0" + bytes(range(99)), "Nsight Compute(?s:.*)ncu --import"),
-        (b"NVIDIA Tegra Profiler Report 1@", "needs-export: .* no nsys on this machine"),
-        (b"\1NVIDIA Nsight Systems Stream 2022.5.2", "no-importer: .* nsys 2022.5.2"),
-    ],
-)
-def test_other_files_are_refused_with_the_way_to_a_readable_one(saved, monkeypatch, content, words):
-    monkeypatch.setattr(report, "_local_copies", list)
-    assert re.search(words, refusal(saved(content)))
-
-
-def test_ncu_s_report_without_the_extra_names_the_extra(saved, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ncu_report", None)
-    assert "crossprof[ncu]" in refusal(saved(b"NVR\0"))
-
-
-def test_another_database_and_what_is_no_file_are_refused(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "other")) as database:
-        database.execute("CREATE TABLE people (name)")
-    os.mkfifo(tmp_path / "pipe")
-    assert "not one of nsys or nvprof" in refusal(tmp_path / "other")
-    assert "not a regular file" in refusal(tmp_path / "pipe")
-    assert "No such file" in refusal(tmp_path / "absent")
-
-
-def test_text_over_the_limit_is_refused_unread(saved):
-    os.truncate(path := saved(""), text_files.MAX_BYTES + 1)
-    assert re.match("file-too-large: .* 64 MiB", refusal(path))
-
-
 @settings(max_examples=150)
 @given(st.sampled_from([*TEXTS, "nsys", "nvprof"]), st.randoms(use_true_random=True))
 def test_damage_anywhere_gives_rows_or_a_refusal_and_never_a_crash(tmp_path_factory, name, random):
@@ -166,10 +122,3 @@ def test_damage_anywhere_gives_rows_or_a_refusal_and_never_a_crash(tmp_path_fact
     path.write_bytes(data)
     with suppress(UsageError):
         assert read(path, frame=random.choice([None, "sobel"])).table["name"].null_count() == 0
-
-
-def test_the_command_exits_2_for_a_bad_file_and_7_for_a_run_without_kernels(saved):
-    bad = crossprof("summarize", saved(""), "--format", "json")
-    assert (bad.status, bad.codes) == (2, {"unknown-format"})
-    idle = crossprof("summarize", saved("==WARNING== No kernels were profiled.\n"), "--format", "json")
-    assert (idle.status, idle.codes) == (7, {"no-gpu-work"})

@@ -2,9 +2,12 @@
 
 import pytest
 
+from crossprof.profilers.contents import Summary
+from crossprof.profilers.formats import FORMATS
 from crossprof.profilers.kernel_metrics import limiter
-from crossprof.profilers.read import read
-from support.captures import BLUR, PAGES, SOBEL, metrics, rows, three_frames
+from crossprof.profilers.parsing.input_file import Format
+from crossprof.profilers.read import load, read
+from support.captures import BLUR, PAGES, SOBEL, altered, metrics, refusal, rows, three_frames
 
 MS = 1_000_000
 TRACES = ["nsys", "nvprof", "nsys-trace.csv", "nvprof-trace.csv"]
@@ -106,7 +109,7 @@ def test_a_reading_says_which_kinds_its_format_holds(name, kinds, summed):
 
 
 @sources(*NCU, "nvprof-metrics.csv")
-def test_a_close_look_has_the_same_headline_from_either_tool(source):
+def test_kernel_metrics_have_the_same_headline_from_either_tool(source):
     reading = read(source)
     assert reading.counters
     assert list(metrics(reading, BLUR).items())[:4] == [
@@ -122,32 +125,33 @@ def test_a_close_look_has_the_same_headline_from_either_tool(source):
     ]
 
 
-@pytest.mark.parametrize(("capability", "value"), [("8.7", None), ("11.0", None), ("8.6", 0)])
-def test_a_jetson_s_dram_counters_are_unavailable_and_another_gpu_s_zero_is_zero(tmp_path, capability, value):
-    (tmp_path / "raw").write_text((PAGES / "ncu-raw.csv").read_text().replace("8.7", capability))
-    found = metrics(read(tmp_path / "raw"), BLUR)
-    assert (found["dram_throughput"], found["dram__bytes_read.sum"]) == (value, value)
-
-
 def test_metrics_without_times_give_null_times():
     assert rows(read(PAGES / "nvprof-metrics.csv"), "kernel", "count", "total_ns")[BLUR] == (3, None)
 
 
-@pytest.mark.parametrize(
-    ("compute", "memory", "occupancy", "waves", "words"),
-    [
-        (70, 65, 90, 8, "both compute (70%) and memory (65%)"),
-        (10, 15, 90, 0.25, "grid is too small"),
-        (10, 15, 20, 8, "latency, at 20% occupancy"),
-        (10, 15, 90, None, "latency: warps wait"),
-    ],
-)
-def test_what_limits_a_kernel(compute, memory, occupancy, waves, words):
-    names = ("compute_throughput", "memory_throughput", "occupancy", "Waves Per SM")
-    values = zip(names, (compute, memory, occupancy, waves), strict=True)
-    assert words in limiter({"metrics": [{"name": name, "value": value} for name, value in values]})
+@sources(*TRACES)
+def test_a_trace_is_loaded_with_its_events_and_their_streams(source):
+    tables = {b"StringIds": "KERNEL", b"StringTable": "CONCURRENT_KERNEL"}
+    for table in (
+        f"CUPTI_ACTIVITY_KIND_{name}" for sign, name in tables.items() if sign in source.read_bytes()
+    ):
+        altered(source, f"ALTER TABLE {table} ADD streamId; UPDATE {table} SET streamId = 7 + (gridX = 8)")
+    kernels = load(source).events["kernel"].sort("start")
+    assert kernels["name", "duration", "stream"].rows()[:2] == [(BLUR, 4 * MS, 7), (SOBEL, MS, 8)]
 
 
-def test_nothing_is_said_to_limit_a_kernel_without_both_throughputs():
-    assert limiter({"metrics": [{"name": "compute_throughput", "value": 90}]}) is None
-    assert limiter({"metrics": None}) is None
+@pytest.fixture
+def stopwatch_format():
+    def load_summary(file, _):
+        row = {"kind": "kernel", "name": "lap", "count": 1, "total_ns": float(file.text.split()[1])}
+        return Summary([row], profiler="stopwatch", gpu_work=True)
+
+    FORMATS.append(Format("stopwatch", lambda file: file.head.startswith(b"LAP "), load_summary))
+    yield
+    FORMATS.pop()
+
+
+def test_a_new_format_needs_only_a_line_in_the_registry(stopwatch_format, saved):
+    reading = read(saved("LAP 250"))
+    assert (reading.profiler, rows(reading, "total", "total_ns")) == ("stopwatch", {"GPU busy": 250})
+    assert "not the output of nsys, nvprof, ncu or stopwatch" in refusal(saved("other"))

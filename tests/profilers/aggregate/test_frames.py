@@ -2,6 +2,7 @@
 
 import pytest
 
+from crossprof.findings import UsageError
 from crossprof.profilers.read import read
 from support.captures import (
     BLUR,
@@ -10,11 +11,15 @@ from support.captures import (
     HTOD,
     MANGLED_BLUR,
     MANGLED_SOBEL,
+    PAGES,
     SOBEL,
     Capture,
     needs_field,
     rows,
+    three_frames,
 )
+
+MS = 1_000_000
 
 
 def frame_time(found):
@@ -107,3 +112,64 @@ def test_a_marker_that_ends_its_frame_gives_the_same_time_in_short_and_long_runs
     found = read(FIELD / "cases/last" / side / "run1.sqlite", frame="sobel", skip=2)
     assert frame_time(found)[0] == frames
     assert rows(found, "kernel", "total_ns")["blur()"] / frames == pytest.approx(1e6, rel=0.005)
+
+
+def test_a_range_marks_frames(reading):
+    found = reading(three_frames(), frame="frame")
+    assert rows(found, "total", "count", "total_ns", "max_ns")["frame time"] == (3, 24 * MS, 9 * MS)
+    assert rows(found, "nvtx", "gpu_ns")["frame"] == 13_500_000
+
+
+@pytest.mark.parametrize("name", ["blur", "image::blur", BLUR, "void image::blur<float>(float *, int)"])
+def test_a_kernel_marks_frames_by_the_time_between_its_launches(reading, name):
+    found = reading(three_frames(), frame=name)
+    assert rows(found, "total", "count", "total_ns")["frame time"] == (3, 30 * MS)
+
+
+@pytest.mark.parametrize("name", ["filter", "app:filter"])
+def test_a_frame_may_be_named_without_its_domain(reading, name):
+    assert rows(reading(three_frames(), frame=name), "total", "total_ns")["frame time"] == 11_250_000
+
+
+def test_skip_sets_aside_all_that_came_before_the_frame(reading):
+    found = reading(three_frames(), frame="frame", skip=1)
+    assert rows(found, "kernel", "count", "total_ns") == {BLUR: (2, 5 * MS), SOBEL: (2, 2 * MS)}
+    assert rows(found, "memset", "count") == {}
+    totals = rows(found, "total", "count", "total_ns")
+    assert (totals["frame time"], totals["GPU busy"]) == ((2, 15 * MS), (1, 6_500_000))
+
+
+def test_work_that_runs_late_stays_with_the_frame_that_launched_it(reading):
+    capture = Capture().range("frame", 0, 100).range("frame", 100, 200)
+    capture.kernel(MANGLED_BLUR, 10, 150, 70).kernel(MANGLED_BLUR, 110, 220, 5)
+    assert rows(reading(capture, frame="frame", skip=1), "kernel", "total_ns") == {BLUR: 5000}
+
+
+def test_a_last_frame_that_was_cut_short_is_left_out(reading):
+    capture = three_frames().range("frame", 32000, None).kernel(MANGLED_BLUR, 32300, 33000, 500)
+    found = reading(capture, frame="frame")
+    assert rows(found, "kernel", "count")[BLUR] == rows(found, "total", "count")["frame time"] == 3
+    assert [finding.code for finding in found.findings] == ["unfinished-range"]
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        ({"frame": "fram"}, "unknown-frame", "nearest here: frame"),
+        ({"frame": "frame", "skip": 3}, "too-few-frames", "has 3 frames"),
+        ({"frame": "blur"}, "ambiguous-frame", "blur<int>"),
+    ],
+)
+def test_frames_that_cannot_be_found(reading, options, code, words):
+    with pytest.raises(UsageError) as raised:
+        reading(three_frames().kernel("_ZN5image4blurIiEEvPT_i", 1, 2, 3), **options)
+    assert raised.value.finding.code == code
+    assert words in raised.value.finding.message + raised.value.finding.fix
+
+
+def test_a_summary_has_frames_but_cannot_skip_any():
+    path = PAGES / "nsys-summaries.csv"
+    assert rows(read(path, frame="frame"), "total", "count", "total_ns")["frame time"] == (3, 24 * MS)
+    assert rows(read(path, frame="blur"), "total", "count", "total_ns")["frame time"] == (3, None)
+    with pytest.raises(UsageError, match="is a summary"):
+        read(path, frame="frame", skip=1)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from crossprof.profilers.parsing.csv_table import BLOCK_SIZE
+from crossprof.profilers.parsing.csv_split import BLOCK_SIZE
 from crossprof.profilers.read import read
 from support.captures import BLUR, PAGES, refusal, rows
 

@@ -1,0 +1,50 @@
+"""`metric_rows` derives the rows of one run from the kernel metrics of its launches."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+
+from crossprof.profilers.aggregate.summary_rows import summary_rows
+from crossprof.profilers.contents import KernelSample
+from crossprof.profilers.kernel_metrics import HEADLINE
+from crossprof.profilers.reading import Request
+from crossprof.table import RUN_SCHEMA
+
+
+def metric_rows(samples: Sequence[KernelSample], request: Request) -> pl.DataFrame:
+    """Return a row for each kernel, with the mean of each metric over its launches."""
+    by_name = defaultdict(list)
+    for sample in samples:
+        by_name[sample.row["name"]].append(sample)
+    headlines = any(value is not None for sample in samples for value in sample.headline)
+    metrics = pl.DataFrame(
+        [
+            {"kind": "kernel", "name": name, "metrics": _means(group, headlines)}
+            for name, group in by_name.items()
+        ],
+        schema={column: RUN_SCHEMA[column] for column in ("kind", "name", "metrics")},
+    )
+    # A few chosen launches have no frames.
+    rows = summary_rows(({"kind": "kernel", **sample.row} for sample in samples), Request(request.kinds))
+    return rows.drop("metrics").join(metrics, on=["kind", "name"], how="left")
+
+
+def _means(samples: Sequence[KernelSample], headlines: bool) -> list[dict[str, Any]]:
+    measured: dict[str, list[tuple[float, int]]] = {}
+    units = {}
+    for sample in samples:
+        first = {
+            name: (value, "%") for name, value in zip(HEADLINE, sample.headline, strict=True) if headlines
+        }
+        for name, (value, unit) in (first | sample.metrics).items():
+            units[name] = unit
+            known = measured.setdefault(name, [])
+            if value is not None:
+                known.append((value, sample.row["count"] or 1))
+    return [
+        {"name": name, "value": fmean(*zip(*known, strict=True)) if known else None, "unit": units[name]}
+        for name, known in measured.items()
+    ]

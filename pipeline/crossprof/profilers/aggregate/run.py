@@ -1,0 +1,25 @@
+"""`aggregate` turns any reader's contents into the rows of one run."""
+
+from dataclasses import fields
+
+from crossprof.findings import Finding
+from crossprof.profilers.aggregate.metric_rows import metric_rows
+from crossprof.profilers.aggregate.summary_rows import summary_rows
+from crossprof.profilers.aggregate.trace_rows import trace_rows
+from crossprof.profilers.contents import Contents, KernelMetrics, Summary, Trace
+from crossprof.profilers.reading import Reading, Request, RunFacts
+
+
+def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading:
+    """Return the rows that the request asks for. The first `delay` seconds of a trace are left out."""
+    findings: tuple[Finding, ...] = ()
+    match contents:
+        case Trace():
+            table, findings = trace_rows(contents, request, delay)
+        case Summary():
+            table = summary_rows(contents.rows, request)
+        case KernelMetrics():
+            table = metric_rows(contents.samples, request)
+    facts = {field.name: getattr(contents, field.name) for field in fields(RunFacts)}
+    facts["findings"] = (*findings, *contents.findings)
+    return Reading(table, summed=isinstance(contents, Summary), **facts)

@@ -1,0 +1,31 @@
+"""The shares in each list of a summary come to 100%, which shows when rows were cut off or appended."""
+
+from collections.abc import Iterable, Sequence
+
+from crossprof.findings import Finding
+from crossprof.profilers.parsing.csv_table import CsvRow, second_run
+
+
+def missing_rows(lists: Iterable[Sequence[CsvRow]]) -> tuple[Finding, ...]:
+    """Warn of the first list whose shares fall short of 100% by more than their rounding."""
+    for rows in lists:
+        shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
+        if shares and sum(shares) < 99.9 - 0.05 * len(shares):
+            message = f"The rows from line {rows[0].line} on cover only {sum(shares):.0f}% of their time."
+            fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
+            return (Finding("rows-missing", "warning", message, fix, "read"),)
+    return ()
+
+
+def refuse_second_list(rows: Sequence[CsvRow], name_columns: Sequence[str]) -> None:
+    """Refuse a list whose names start again after its shares have come to 100%, as without a new header."""
+    shares = [row.measure("time %")[0] or 0 for row in rows]
+    if sum(shares) < 150:
+        return
+    seen, covered = set(), 0.0
+    for row, share in zip(rows, shares, strict=True):
+        name = row.text(*name_columns)
+        if name in seen and covered > 99:
+            raise second_run(row.line)
+        seen.add(name)
+        covered += share
