@@ -40,7 +40,18 @@ def test_init_writes_a_configuration_that_doctor_passes_and_neither_touches_the_
     assert ran.status == 0, ran
     for words in ("Jetson Orin Nano on JetPack 6.2", "2024.5.4 (chosen)", "power mode MAXN", "No problems"):
         assert words in ran.stdout
+    assert ran.stdout.endswith("crossprof demo --host stand-in\n")
     assert board.sh("ls -A /home/nvidia") == ""
+
+
+@pytest.mark.parametrize(("name", "warned"), [("orin-nano-6.2", True), ("agx-orin-5.1", False)])
+def test_doctor_wants_the_render_group_from_jetpack_6(file, name, warned):
+    board = dressed(name)
+    board.sh("groupadd -f render")
+    found = [it for it in doctor(silent, board.host).findings if it.code == "no-gpu-access"]
+    assert [it.severity for it in found if "-aG render nvidia" in it.fix] == (["warning"] if warned else [])
+    board.sh("usermod -aG render nvidia")
+    assert "no-gpu-access" not in codes(doctor(silent, board.host))
 
 
 def test_init_keeps_hostile_names_as_text_and_leaves_clocks_alone_without_sudo(file):
@@ -73,14 +84,14 @@ def test_init_writes_nothing_for_a_board_that_it_cannot_reach(file):
 
 def test_init_says_what_it_could_not_fill_in(file):
     document = init(silent, dressed("agx-xavier-4.1.1").host)
-    assert (document.status, codes(document)) == (0, {"no-build-system", "no-program", "no-toolchain"})
+    assert (document.status, codes(document)) == (0, {"no-build-system", "no-program"})
 
 
 def test_doctor_lists_every_problem_of_every_board(file):
     board = dressed("agx-orin-5.1", sudo="allow-list")
     board.write(
         {"/home/nvidia/ncu": dress.elf_header("x86_64"), dress.TEMPERATURE: "91000\n"},
-        before="usermod -G '' nvidia",
+        before="usermod -G '' nvidia; install -m 600 /dev/null /tmp/crossprof.lock",
     )
     board.network.cut(for_good=True)
     file.write_text(f"""
@@ -89,7 +100,7 @@ def test_doctor_lists_every_problem_of_every_board(file):
         boards.away.host = "{board.far_host}"
     """)
     document = doctor(silent)
-    sick = ("sudo-denied", "no-gpu-access", "wrong-machine", "bad-workdir", "board-hot")
+    sick = ("sudo-denied", "no-gpu-access", "wrong-machine", "bad-workdir", "board-hot", "bad-lock")
     assert {(it.board, it.code) for it in document.findings} == {
         (None, "no-program"),
         (None, "no-matching-files"),

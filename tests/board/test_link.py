@@ -35,6 +35,12 @@ def test_scripts_start_at_home_in_the_c_locale(link):
     assert link.run('[ "$PWD" = "$HOME" ] && echo $LC_ALL').stdout == "C\n"
 
 
+def test_the_logins_variables_reach_no_script(monkeypatch):
+    monkeypatch.setenv("TAR_OPTIONS", "--no-such-option")
+    names = {line.partition("=")[0] for line in connect("local", silent).run("env").stdout.splitlines()}
+    assert names - {"PWD", "OLDPWD", "SHLVL", "_"} == {"HOME", "PATH", "LC_ALL"}
+
+
 def test_any_text_survives_as_a_script(link):
     text = 'it\'s "$HOME" `x` \\n ! é 漢\n' * 20_000  # far past the limit on one argument
     assert link.run(f"cat <<'END'\n{text}END").stdout == text
@@ -95,6 +101,34 @@ def test_a_talkative_login_shell_of_any_kind(shell, start_up):
     board.sh(f"usermod -s {shell} nvidia")
     with closing(board.link()) as link:
         assert link.run('x=$(pwd); echo "$x!"') == Completed(0, "/home/nvidia!\n", "")
+
+
+@docker
+@pytest.mark.parametrize("question", ["read -p 'Which ROS?' a", "read -n 1 a; read -t 9 b; a=$a$b"])
+def test_a_start_up_file_that_asks_gets_no_answer_and_none_of_our_input(question):
+    board = dressed("bare")
+    board.write({"/home/nvidia/.bashrc": f'{question}\nprintf %s "$a" >>/tmp/answers\n'})
+    with closing(board.link()) as link:
+        assert link.run("cat - /tmp/answers", stdin=b"\nsecret\n") == Completed(0, "\nsecret\n", "")
+
+
+@docker
+@pytest.mark.parametrize("waiting", ['until [ -n "$a" ]; do read a || exit; done', "exec sh"])
+def test_a_start_up_file_that_insists_is_named(waiting):
+    board = dressed("bare")
+    board.write({"/home/nvidia/.bashrc": f"echo Which ROS?\n{waiting}\n"})
+    with closing(board.link()) as link, pytest.raises(BoardError, match="Which ROS") as caught:
+        link.run("true", timeout=2)
+    assert caught.value.finding.code == "no-shell" and "~/.bashrc" in caught.value.finding.fix
+
+
+@docker
+def test_we_never_begin_a_change_of_keys(monkeypatch, caplog):
+    monkeypatch.setattr("paramiko.packet.Packetizer.REKEY_BYTES", 2**16)
+    caplog.set_level("DEBUG", "paramiko")
+    with closing(dressed("bare").link()) as link:
+        assert len(link.run("cat", stdin=bytes(2**20)).stdout) == 2**20
+    assert "Rekeying" not in caplog.text
 
 
 @docker

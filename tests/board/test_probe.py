@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,21 @@ def test_identity_follows_the_hardware_and_state_the_libraries():
 
 
 @docker
+def test_what_a_boot_rewrites_is_no_part_of_the_state():
+    rewritten = [
+        "/opt/nvidia/l4t-usb-device-mode/filesystem.img",
+        "/opt/nvidia/l4t-usb-device-mode/mac-addresses",
+        "/usr/lib/aarch64-linux-gnu/tegra/ld.so.conf",
+        "/usr/local/share/mime/mime.cache",
+    ]
+    board = dressed()
+    board.write(dict.fromkeys(rewritten, "before"))
+    before = board.facts().state
+    board.write(dict.fromkeys(rewritten, "after a restart"))
+    assert board.facts().state == before
+
+
+@docker
 def test_every_copy_of_a_profiler_is_found_once_and_judged(monkeypatch):
     monkeypatch.setattr(probe, "PATIENCE_S", 2)
     board, systems = dressed("nano-4.2"), "/opt/nvidia/nsight-systems-cli/2021.5.4"
@@ -162,6 +178,14 @@ def test_sudo_with_nobody_to_ask(mode, seen, code):
         with pytest.raises(BoardError) as caught:
             sudo.password(board.link(), facts, silent)
         assert caught.value.finding.code == code
+
+
+@docker
+def test_a_password_that_was_given_is_tried_whatever_the_probe_made_of_sudo(monkeypatch):
+    monkeypatch.setenv(sudo.PASSWORD_VARIABLE, PASSWORD)
+    board = dressed(sudo="password")
+    with closing(board.link()) as link:
+        assert sudo.password(link, replace(board.facts(), sudo="denied"), silent) == PASSWORD
 
 
 @docker

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from support.network import Relay
 
 pytestmark = pytest.mark.docker
 
-INNER, INNERMOST, CERTIFIED, CHALLENGING, NARROW = range(2201, 2206)  # more servers, behind the published one
+# More servers, behind the published one.
+INNER, INNERMOST, CERTIFIED, CHALLENGING, NARROW, REKEYING = range(2201, 2207)
 
 
 def sign(authority, key, *options):
@@ -129,6 +131,23 @@ def test_proxy_commands(client, board):
     assert client.run("echo ${SSH_CONNECTION##* }") == str(INNER)
     client.configure("ProxyCommand sh -c 'echo the VPN is down >&2'")
     assert "the VPN is down" in client.failure().message
+
+
+def test_a_proxy_command_or_an_ssh_keygen_that_hangs_is_given_up(client, monkeypatch):
+    client.configure("ProxyCommand sleep 999\nConnectTimeout 1")
+    assert "no SSH server answers" in client.failure().message
+    (client.folder / "ssh-keygen").write_text("#!/bin/sh\nexec sleep 999\n")
+    (client.folder / "ssh-keygen").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{client.folder}:{os.environ['PATH']}")
+    monkeypatch.setattr("crossprof.board.ssh_hostkeys.KEYGEN_TIMEOUT_S", 0.2)
+    assert "timed out" in client.configure().failure().message
+
+
+def test_copies_go_on_while_the_server_changes_keys_and_channels_close(client, board):
+    board.start_sshd("RekeyLimit 256K", REKEYING)
+    with client.configure(port=REKEYING).link() as link, ThreadPoolExecutor(4) as pool:
+        sizes = pool.map(lambda _: len(link.run("cat", stdin=bytes(2**19)).stdout), range(12))
+        assert list(sizes) == [2**19] * 12
 
 
 def test_a_server_that_is_absent_or_mute(client, board, capfd):

@@ -82,3 +82,29 @@ def test_a_board_that_always_throttles_measures_nothing(lab):
     lab.board.write({dress.THROTTLE: "1\n"})
     ran = lab.profile()
     assert (ran.status, statuses(ran), ran.json["rows"]) == (7, ["nothing-measured"], [])
+    assert "drop_throttled = false" in ran.finding("throttled")["fix"]
+    ran = lab.configure(board={"drop_throttled": False}).profile()
+    assert (ran.status, statuses(ran), ran.finding("throttled")["severity"]) == (0, ["ok"], "warning")
+
+
+def test_a_board_that_counts_two_over_current_events_a_second_gets_its_verdict(lab):
+    lab.board.sh(f"chmod 666 {dress.OVER_CURRENT}")
+    count = f"echo $((344 + 2 * run)) >{dress.OVER_CURRENT}"  # A short run counts as one second.
+    ran = lab.program(f"{count}; launch $1").profile("--args", "fast", "--args", "slow", "--rounds", "4")
+    rounds = lab.latest.manifest.rounds
+    assert [each.dropped for each in rounds] == [None] * 4
+    assert all(0 < run.conditions.over_current_per_s <= 2 for each in rounds for run in each.runs)
+    assert {row["name"]: row["verdict"] for row in ran.json["comparison"]}["blur"] == "slower"
+    assert not ran.codes & {"throttled", "over-current-differs", "dropped-rounds"}
+
+
+def test_the_logins_habits_disturb_nothing(lab):
+    variables = (
+        "TAR_OPTIONS=--no-such-option GZIP=--no-such-option POSIXLY_CORRECT=1 CDPATH=/usr BLOCK_SIZE=human "
+        "DF_BLOCK_SIZE=1G ENV=/absent LD_PRELOAD=/absent.so PS_FORMAT=comm QUOTING_STYLE=c"
+    )
+    question = 'echo "ros: foxy(1) noetic(2)?"; read choice'
+    lab.board.write({"/home/nvidia/.bashrc": f"{question}\nexport {variables}\n"})
+    lab.board.sh("chown nvidia /home/nvidia/.bashrc")
+    ran = lab.configure(board={"lock_clocks": True}).profile("--rounds", "1")
+    assert (ran.status, ran.codes) == (0, set()), ran

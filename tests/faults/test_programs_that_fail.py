@@ -82,3 +82,8 @@ def test_a_binary_that_somebody_still_runs_is_replaced(lab):
         setsid ./app 999 >/dev/null 2>&1 &""")
     assert lab.profile("--rounds", "1").status == 0
     lab.board.sh("pkill -x app")  # which fails if we ended a process that was not ours
+
+
+def test_a_cameras_lack_of_bandwidth_is_no_full_disk(lab):
+    ran = lab.program("echo VIDIOC_STREAMON: No space left on device; exit 1").profile()
+    assert (ran.status, statuses(ran)) == (7, ["run-failed"]) and "disk-full" not in ran.codes

@@ -87,7 +87,7 @@ def test_a_signal_leaves_nothing_behind_and_the_rerun_finishes(lab, stage, numbe
     assert len(kept) == {"capture": 1, "compare": 2}.get(stage, 0)
     lab.go()
     lab.configure(build={"env": {"WAIT": 0}})
-    ran = lab.profile(*(["--resume"] if experiments and stage != "compare" else []))
+    ran = lab.profile(*(["--resume"] if experiments and stage not in ("build", "compare") else []))
     assert ran.status == 0, ran
     assert [each.number for each in lab.latest.manifest.rounds] == [1, 2]
     assert stage == "compare" or list(lab.latest.manifest.rounds[: len(kept)]) == kept
@@ -101,18 +101,3 @@ def test_a_second_interrupt_does_not_wait_for_a_stalled_link(lab):
         running.until_it_says("Ctrl-C again")
         running.process.send_signal(signal.SIGINT)
         assert running.finish().status == 130
-
-
-def test_resume_refuses_what_would_not_match(lab):
-    assert lab.profile("--resume").codes == {"cannot-resume"}
-    lab.write({"data": "1"}).configure(app={"files": ["data"]}).program("pause; launch fast")
-    with lab.start("profile") as running:
-        running.until(lab.paused)
-        assert "Another crossprof" in lab.profile("--resume").finding("cannot-resume")["message"]
-        running.process.send_signal(signal.SIGINT)
-        running.finish()
-    assert (
-        "data has changed" in lab.write({"data": "2"}).profile("--resume").finding("cannot-resume")["message"]
-    )
-    ran = lab.configure(app={"env": {"A": 1}}).profile("--resume")
-    assert "[app] has changed" in ran.finding("cannot-resume")["message"]

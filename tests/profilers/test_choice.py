@@ -117,11 +117,22 @@ def test_a_program_in_a_container_is_refused(program):
 
 
 def test_only_the_flags_that_a_version_has_are_passed():
-    new = copy("/a/nsys", options="--cuda-graph-trace --cpuctxsw")
+    new = copy("/a/nsys", options="--cuda-graph-trace --cpuctxsw --cuda-event-trace")
     assert set(command(ORIN_6, new)) - set(command(ORIN_6, NSYS)) == {
         "--cuda-graph-trace=node",
         "--cpuctxsw=none",
+        "--cuda-event-trace=false",
     }
+    assert "--cuda-event-trace=false" not in command(ORIN_6, new, args=["--cuda-event-trace=true"])
+
+
+def test_a_copy_that_failed_the_probe_is_tried_if_it_is_asked_for_by_name():
+    board = facts(ORIN_6, copy("/a/nsys", problem="It hangs when asked for its version."))
+    with pytest.raises(Failure) as raised:
+        choose(board, Profile())
+    assert 'profiler = "nsys"' in raised.value.finding.fix
+    profiler, findings = choose(board, Profile(profiler="nsys"))
+    assert (profiler.path, [it.code for it in findings]) == ("/a/nsys", ["broken-profiler"])
 
 
 def test_the_user_s_arguments_replace_ours_and_come_before_the_program():
