@@ -17,7 +17,7 @@ def launch_filter(settings: config.Profile) -> tuple[str, str]:
 def unused_window(settings: config.Profile) -> list[Finding]:
     if not (settings.delay or settings.trigger):
         return []
-    message = "A close look takes each kernel's first launches, whatever `delay` or `trigger` say."
+    message = "Kernel metrics come from each kernel's first launches, whatever `delay` or `trigger` say."
     return [Finding("window-unused", "note", message, stage="configure")]
 
 

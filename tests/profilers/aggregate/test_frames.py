@@ -167,6 +167,11 @@ def test_frames_that_cannot_be_found(reading, options, code, words):
     assert words in raised.value.finding.message + raised.value.finding.fix
 
 
+@pytest.mark.parametrize(("frame", "codes"), [("frame", []), ("blur", []), ("filter", ["frame-ends-early"])])
+def test_a_summary_warns_of_a_range_that_is_shorter_than_the_gpu_s_work(frame, codes):
+    assert [finding.code for finding in read(PAGES / "nsys-summaries.csv", frame=frame).findings] == codes
+
+
 def test_a_summary_has_frames_but_cannot_skip_any():
     path = PAGES / "nsys-summaries.csv"
     assert rows(read(path, frame="frame"), "total", "count", "total_ns")["frame time"] == (3, 24 * MS)

@@ -54,6 +54,11 @@ def test_a_spreadsheet_changes_nothing(saved, name, separator, decimal_comma):
     assert found.table.equals(read(PAGES / name).table)
 
 
+def test_a_dash_is_no_unit_and_a_share_that_is_absent_is_no_lost_row(saved):
+    found = read(saved("Time (%),Total Time,Instances,Name\n%,us,-,-\nn/a,3,1,blur\n25,1,1,sobel\n"))
+    assert (rows(found, "kernel", "total_ns"), found.findings) == ({"blur": 3000, "sobel": 1000}, ())
+
+
 def test_the_case_of_a_header_changes_nothing(saved):
     page = PAGES / "ncu-raw.csv"
     shouted = re.sub('(?m)^"ID".*', lambda header: header[0].upper(), page.read_text())

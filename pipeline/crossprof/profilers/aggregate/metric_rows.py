@@ -28,7 +28,7 @@ def metric_rows(samples: Sequence[KernelSample], request: Request) -> pl.DataFra
         schema={column: RUN_SCHEMA[column] for column in ("kind", "name", "metrics")},
     )
     # A few chosen launches have no frames.
-    rows = summary_rows(({"kind": "kernel", **sample.row} for sample in samples), Request(request.kinds))
+    rows, _ = summary_rows(({"kind": "kernel", **sample.row} for sample in samples), Request(request.kinds))
     return rows.drop("metrics").join(metrics, on=["kind", "name"], how="left")
 
 

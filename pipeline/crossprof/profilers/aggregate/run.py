@@ -17,7 +17,7 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
         case Trace():
             table, findings = trace_rows(contents, request, delay)
         case Summary():
-            table = summary_rows(contents.rows, request)
+            table, findings = summary_rows(contents.rows, request)
         case KernelMetrics():
             table = metric_rows(contents.samples, request)
     facts = {field.name: getattr(contents, field.name) for field in fields(RunFacts)}

@@ -5,19 +5,37 @@ from typing import Any
 
 import polars as pl
 
+from crossprof.findings import Finding
 from crossprof.profilers.aggregate.frame_marker import find_marker
 from crossprof.profilers.reading import Request, Unreadable
 from crossprof.profilers.shapes import commonest_shapes
 from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
 
-def summary_rows(rows: Iterable[Mapping[str, Any]], request: Request) -> pl.DataFrame:
+def summary_rows(
+    rows: Iterable[Mapping[str, Any]], request: Request
+) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
     table = _merged(run_table(rows))
     work = table.filter(pl.col("kind").is_in(GPU_KINDS))["total_ns"].drop_nulls()
     totals = [{"kind": "total", "name": GPU_BUSY, "count": 1, "total_ns": work.sum()}] if len(work) else []
+    findings: tuple[Finding, ...] = ()
     if request.frame is not None and table.height:  # a run of nothing has a worse fault than no frames
-        totals.append(_frame_time(table, request.frame, request.skip))
-    return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds))
+        frames = _frame_time(table, request.frame, request.skip)
+        totals.append(frames)
+        findings = _frames_end_early(request.frame, frames.get("total_ns"), float(work.sum()))
+    return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds)), findings
+
+
+def _frames_end_early(frame: str, frames_ns: float | None, gpu_ns: float) -> tuple[Finding, ...]:
+    """Warn if the GPU worked for longer than all the frames, since a summary cannot say when work ended."""
+    if frames_ns is None or frames_ns >= gpu_ns:
+        return ()
+    message = (
+        f"The GPU worked for longer than all the {frame!r} ranges together, so they may end before their "
+        "work does. A summary can give only the ranges' own time as the frame time."
+    )
+    fix = "Read the profiler's database instead."
+    return (Finding("frame-ends-early", "warning", message, fix, "read"),)
 
 
 def _merged(rows: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from crossprof.profilers.parsing.csv_layout import Layout
-from crossprof.profilers.parsing.csv_table import SEPARATORS, CsvRow, CsvTable, invalid_csv
+from crossprof.profilers.parsing.csv_table import ABSENT, SEPARATORS, CsvRow, CsvTable, invalid_csv
 
 # A long table is parsed about this many characters at a time, so that its cells never fill the memory.
 BLOCK_SIZE = 1 << 20
@@ -99,7 +99,7 @@ def _tables(lines: _Lines, separator: str, remarks: list[str], layouts: Sequence
                 is_long = any(layout.lists_events and layout.fits(found[-1]) for layout in layouts)
             elif _is_units(cells, found[-1]):
                 units = {name: cells[at] for name, at in found[-1].columns.items() if at < len(cells)}
-                found[-1].units |= {name: unit for name, unit in units.items() if unit}
+                found[-1].units |= {name: unit for name, unit in units.items() if unit not in ABSENT}
             elif len(filled) == 1 or filled[0].startswith(("==", "# ")) or not _has_numbers(cells):
                 remarks.append(separator.join(filled))
             elif is_long:

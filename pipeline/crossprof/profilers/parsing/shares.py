@@ -10,7 +10,7 @@ def missing_rows(lists: Iterable[Sequence[CsvRow]]) -> tuple[Finding, ...]:
     """Warn of the first list whose shares fall short of 100% by more than their rounding."""
     for rows in lists:
         shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
-        if shares and sum(shares) < 99.9 - 0.05 * len(shares):
+        if shares and len(shares) == len(rows) and sum(shares) < 99.9 - 0.05 * len(shares):
             message = f"The rows from line {rows[0].line} on cover only {sum(shares):.0f}% of their time."
             fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
             return (Finding("rows-missing", "warning", message, fix, "read"),)
