@@ -301,7 +301,10 @@ submit() {
     tell requests "start $1 $(cat "$given/request")"
     [ -e "$job/status" ] || timeout $GRACE sh -c 'until [ -e "$1" ]; do read -r _; done' - "$job/status" <&6
     if [ -e "$job/status" ]; then
-        exec tar -I 'gzip -1' -cf - --no-unquote -C "$job" . -C "$given" out
+        tar -I 'gzip -1' -cf - --no-unquote -C "$job" . -C "$given" out
+        status=$?
+        # Status 1 says that a file's date changed, as it seems to on file systems that cache dates.
+        exit $((status == 1 ? 0 : status))
     fi
     [ ! -e "$job/cooling" ] || echo cooling >&2
     exit $RUNNING
