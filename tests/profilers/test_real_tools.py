@@ -10,7 +10,7 @@ import pytest
 from crossprof.board.probe import InstalledProfiler
 from crossprof.config import Profile
 from crossprof.findings import UsageError
-from crossprof.profilers.counters import limiter
+from crossprof.profilers.kernel_metrics import limiter
 from crossprof.profilers.ncu.command import Ncu
 from crossprof.profilers.nsys.command import Nsys
 from crossprof.profilers.nvprof.command import Nvprof, NvprofMetrics

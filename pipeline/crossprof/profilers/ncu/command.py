@@ -5,7 +5,7 @@ from pathlib import Path
 
 from crossprof import config, platforms
 from crossprof.findings import Finding
-from crossprof.profilers.closelook import launch_filter, no_kernels, unused_window
+from crossprof.profilers.kernel_selection import launch_filter, no_kernels, unused_window
 from crossprof.profilers.read import read_file
 from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.profilers.recording import OUT, Profiler, Recording, overridden, refuse_redirection, window_end

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crossprof import config, platforms
 from crossprof.findings import Finding, UsageError
-from crossprof.profilers.nsys import report
+from crossprof.profilers.nsys.read_report import IMPORTER_FIX
 from crossprof.profilers.read import read_file
 from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.profilers.recording import (
@@ -92,7 +92,7 @@ class Nsys(Profiler):
         if self.installed.importer:
             return []
         message = f"The board's nsys {self.version} has no importer, so its captures must be converted here."
-        return [Finding("no-importer", "warning", message, report.IMPORTER_FIX, stage="probe")]
+        return [Finding("no-importer", "warning", message, IMPORTER_FIX, stage="probe")]
 
     def _read(self, folder: Path, request: Request) -> Reading:
         for pattern in ("*.sqlite", "*.nsys-rep", "*.qdrep", "*.qdstrm"):

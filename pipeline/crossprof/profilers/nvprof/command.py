@@ -8,8 +8,8 @@ from pathlib import Path
 
 from crossprof import config
 from crossprof.findings import Finding, UsageError
-from crossprof.profilers.closelook import launch_filter, no_kernels, unused_window
-from crossprof.profilers.nvprof import export
+from crossprof.profilers.kernel_selection import launch_filter, no_kernels, unused_window
+from crossprof.profilers.nvprof.read_sqlite import read_processes
 from crossprof.profilers.read import read_file
 from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.recording import (
@@ -76,7 +76,7 @@ class Nvprof(Profiler):
 
     def _read(self, folder: Path, request: Request) -> Reading:
         # nvprof records from the start, so the delay is applied here.
-        return export.read(_databases(folder), request, delay=self.settings.delay or 0)
+        return read_processes(_databases(folder), request, delay=self.settings.delay or 0)
 
 
 class NvprofMetrics(Nvprof):
@@ -92,7 +92,7 @@ class NvprofMetrics(Nvprof):
         return unused_window(self.settings)
 
     def _read(self, folder: Path, request: Request) -> Reading:
-        traced = export.read(_databases(folder), replace(request, kinds=frozenset(["kernel"])))
+        traced = read_processes(_databases(folder), replace(request, kinds=frozenset(["kernel"])))
         if not (traced.counters and (folder / "metrics.csv").is_file()):
             raise no_kernels(self.settings)
         counted = read_file(folder / "metrics.csv", request)
