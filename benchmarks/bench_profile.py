@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -23,6 +24,7 @@ from unittest.mock import patch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from crossprof import virtual
+from crossprof.build.images import with_packages
 from crossprof.engine import Engine
 from crossprof.events import silent
 from crossprof.resources import EXAMPLES
@@ -91,7 +93,7 @@ def race(project, env, relay):
 def main(native):
     with (
         patch.object(virtual, "_to_emulate", return_value=None) if native else nullcontext(),
-        virtual.virtual_board(silent, packages=["rsync"]) as board,
+        virtual.virtual_board(silent, extend=partial(with_packages, packages=["rsync"])) as board,
         tempfile.TemporaryDirectory() as scratch,
     ):
         project = shutil.copytree(EXAMPLES / "image-pipeline", Path(scratch, "project"))

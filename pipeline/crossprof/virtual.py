@@ -3,14 +3,13 @@
 import io
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossprof import platforms
 from crossprof.build.base import DEBIAN, DEBIAN_ARCHITECTURES
-from crossprof.build.images import with_packages
 from crossprof.build.portable import runtime_takes
 from crossprof.build.recipes import Recipe, image, shipped
 from crossprof.engine import Container, Engine
@@ -36,13 +35,13 @@ class VirtualBoard:
 
 @contextmanager
 def virtual_board(
-    notify: Notify, *, base: str = DEBIAN, packages: Sequence[str] = ()
+    notify: Notify, *, base: str = DEBIAN, extend: Callable[[Recipe], Recipe] = lambda recipe: recipe
 ) -> Iterator[VirtualBoard]:
-    """A running board, on loopback only, that goes away with us. `packages` are Debian's, as NAME:arm64."""
+    """A running board, on loopback only, that goes away with us. `extend` may add to its image."""
     engine = Engine.connect()
     privileges = _to_emulate(engine, base, notify)
     machine = engine.machine if privileges is None else "aarch64"
-    made = image(engine, with_packages(_recipe(machine, base), packages), notify)
+    made = image(engine, extend(_recipe(machine, base)), notify)
     notify(Progress("probe", "Starting the virtual board"))
     with (
         engine.container(made.id, ports=[22], hostname=HOST, host_config=privileges) as container,

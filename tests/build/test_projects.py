@@ -5,7 +5,7 @@ import pytest
 from crossprof.build.downloads import Wheel, unpacked
 from crossprof.findings import BuildError
 from support.cli import crossprof
-from support.projects import Folder, board_with, codes
+from support.projects import Folder, board_with, codes, profiled, warnings
 
 pytestmark = [pytest.mark.docker, pytest.mark.full]
 
@@ -24,22 +24,6 @@ def board(scratch):
         yield board
 
 
-def profiled(board, folder, *arguments, app=""):
-    """Each program exits 0 only if it found what it was built against."""
-    before = folder.contents()
-    board.init(folder, app=app)
-    ran = board.profile(folder, *arguments)
-    assert ran.status == 0, ran.stdout
-    assert [result["status"] for result in ran.json["results"]] == ["ok"]
-    assert {path.name for path, _ in folder.contents().items() ^ before.items()} == {"crossprof.toml"}
-    return ran
-
-
-def warnings(ran):
-    about_the_build = [finding for finding in ran.json["findings"] if finding["stage"] in ("build", "verify")]
-    return {finding["code"] for finding in about_the_build if finding["severity"] != "note"}
-
-
 @pytest.mark.parametrize("name", ["old-findcuda", "hard-coded", "makefile", "opencv"])
 def test_a_project_builds_unedited_and_runs(board, folder, name):
     assert warnings(profiled(board, folder.copy(name))) == set()
@@ -51,10 +35,11 @@ def test_a_project_reaches_into_its_siblings_and_writes_beside_its_data(board, f
 
 
 def test_a_forced_debug_build_and_architecture_are_told_with_their_lines(board, folder):
-    ran = profiled(board, folder.copy("forced"))
-    cmake = folder.path / "CMakeLists.txt"
-    assert f"{cmake}:4: set(CMAKE_BUILD_TYPE Debug)" in ran.finding("forced-debug")["message"]
-    assert f"{cmake}:5: set(CMAKE_CUDA_ARCHITECTURES 75)" in ran.finding("forced-architecture")["message"]
+    built = folder.copy("forced").build(sysroot=board.sysroot(folder))
+    cmake, messages = folder.path / "CMakeLists.txt", {each.code: each.message for each in built.findings}
+    assert f"{cmake}:4: set(CMAKE_BUILD_TYPE Debug)" in messages["forced-debug"]
+    assert f"{cmake}:5: set(CMAKE_CUDA_ARCHITECTURES 75)" in messages["forced-architecture"]
+    assert "only PTX, for compute_75" in messages["forced-architecture"]
 
 
 def test_native_means_the_board(board, folder):

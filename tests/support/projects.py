@@ -12,7 +12,10 @@ import pytest
 from crossprof import config, platforms
 from crossprof.board.connect import CONFIG_VARIABLE, connect
 from crossprof.board.probe import probe
+from crossprof.build.base import DEBIAN
 from crossprof.build.compile import build
+from crossprof.build.images import with_packages
+from crossprof.build.recipes import Recipe
 from crossprof.build.sysroot import sysroot
 from crossprof.engine import Engine
 from crossprof.events import silent
@@ -21,6 +24,14 @@ from support.cli import crossprof
 from support.data import ROOT
 
 ORIN = platforms.jetson("orin-nano", "6.2")
+_UNPACK = """
+ARG BASE
+FROM $BASE
+ARG PACKAGES
+RUN cd $(mktemp -d) && apt-get update -q && apt-get download -q $PACKAGES \\
+ && for deb in *.deb; do dpkg --fsys-tarfile $deb | tar -xC / --skip-old-files; done \\
+ && rm -r $PWD /var/lib/apt/lists/* && ldconfig
+"""
 
 
 class Folder:
@@ -112,7 +123,7 @@ class Board:
     def init(self, folder, *, app=""):
         """As a new user of a board with no GPU: `app` is all that they add to the file."""
         ran = crossprof("init", self.host, "--format", "json", cwd=folder.path, env=self.env)
-        assert ran.status == 0, ran.stdout
+        assert ran.status == 0 and "no-program" not in ran.codes, ran.stdout
         file = folder.path / config.FILE_NAME
         file.write_text(file.read_text().replace("[app]\n", f"[app]\ngpu = false\n{app}\n"))
 
@@ -121,9 +132,17 @@ class Board:
 
 
 @contextmanager
-def board_with(*packages, **options):
+def board_with(*packages, unpacked=(), base=DEBIAN, dockerfile=None):
+    """The `unpacked` packages are not installed, so they bring no others and run no scripts."""
+    args = {"PACKAGES": " ".join(f"{package}:arm64" for package in unpacked)}
+
+    def with_additions(recipe):
+        recipe = with_packages(recipe, [f"{package}:arm64" for package in packages])
+        recipe = Recipe("board-unpacked", _UNPACK, recipe, args) if unpacked else recipe
+        return Recipe("board-custom", dockerfile, recipe) if dockerfile else recipe
+
     with (
-        virtual_board(silent, packages=[f"{package}:arm64" for package in packages], **options) as virtual,
+        virtual_board(silent, base=base, extend=with_additions) as virtual,
         closing(connect(virtual.host, silent, ssh_config=virtual.ssh_config)) as link,
     ):
         if virtual.machine != "aarch64":
@@ -143,3 +162,19 @@ def says(artifact, text, name="app"):
 
 def codes(findings):
     return {finding.code for finding in findings}
+
+
+def profiled(board, folder, *arguments, app=""):
+    """Each program exits 0 only if it found what it was built against."""
+    before = folder.contents()
+    board.init(folder, app=app)
+    ran = board.profile(folder, *arguments)
+    assert ran.status == 0, ran.stdout
+    assert [result["status"] for result in ran.json["results"]] == ["ok"]
+    assert {path.name for path, _ in folder.contents().items() ^ before.items()} == {"crossprof.toml"}
+    return ran
+
+
+def warnings(ran):
+    about_the_build = [finding for finding in ran.json["findings"] if finding["stage"] in ("build", "verify")]
+    return {finding["code"] for finding in about_the_build if finding["severity"] != "note"}

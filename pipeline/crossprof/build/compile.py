@@ -1,20 +1,22 @@
 """Builds one variant for one platform, or finds that it has been built."""
 
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
 from crossprof import cache, config
-from crossprof.build import artifacts, flags, host, prebuilt, products, snapshot
+from crossprof.build import artifacts, flags, host, host_inputs, prebuilt, products, snapshot, systems
 from crossprof.build.artifacts import Artifact, Draft
-from crossprof.build.images import toolchain_image
+from crossprof.build.board_tools import with_board_tools
+from crossprof.build.images import Toolchain, toolchain_image
 from crossprof.build.log import Log
 from crossprof.build.products import Records
-from crossprof.build.programs import MAKEFILES
 from crossprof.build.snapshot import Snapshot
 from crossprof.build.spec import Spec, merged
 from crossprof.build.sysroot import Sysroot
-from crossprof.build.workspace import ANSWERED, Workspace
+from crossprof.build.systems import BuildSystem
+from crossprof.build.workspace import ANSWERED, START_AFRESH, Workspace
 from crossprof.engine import Engine
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError
@@ -39,12 +41,14 @@ def build(
         return prebuilt.adopt(project.folder / settings.prebuilt, settings, variant, store)
 
     engine = None if settings.toolchain == "host" else Engine.connect()
+    sources = sources or snapshot.take(project, variant.ref, store)
+    system = systems.detect(settings, sources)
     if engine:
-        toolchain = toolchain_image(engine, platform, settings, notify)
+        toolchain = _container_toolchain(engine, platform, settings, sysroot, system, sources, notify)
     else:
         toolchain, sysroot = host.toolchain(platform, settings), None
-    sources = sources or snapshot.take(project, variant.ref, store)
-    spec = Spec(platform, toolchain, sysroot, sources.source, _command(settings, sources), settings)
+        toolchain = replace(toolchain, image=f"{toolchain.image} {host_inputs.generation(project.folder)}")
+    spec = Spec(platform, toolchain, sysroot, sources.source, system, settings)
     key = cache.digest(spec.digest(), sources.versions)
 
     artifact = artifacts.load(store, key)
@@ -64,37 +68,52 @@ def build(
     )
 
 
-def _command(settings: config.Build, sources: Snapshot) -> tuple[str, ...]:
-    """The command that builds the project, or none for CMake."""
-    if settings.command or str(sources.source / "CMakeLists.txt") in sources.versions:
-        return settings.command or ()
-    if any(str(sources.source / name) in sources.versions for name in MAKEFILES):
-        return ("make", settings.target) if settings.target else ("make",)
-    raise BuildError(
-        "no-build-system",
-        f"{sources.root / sources.source} has no CMakeLists.txt or Makefile"
-        + (f" in commit {sources.commit:.12}." if sources.blobs else " that git does not ignore."),
-        "Under [build], set `source` to the folder that has one, or `command` to what builds the project.",
-        stage="build",
+def _container_toolchain(
+    engine: Engine,
+    platform: Platform,
+    settings: config.Build,
+    sysroot: Sysroot | None,
+    system: BuildSystem,
+    sources: Snapshot,
+    notify: Notify,
+) -> Toolchain:
+    """Return the platform's toolchain, with the tools that this project's build files call for."""
+    instructions = systems.instructions(system, sources)
+    python_tools = systems.python_tools(system, instructions)
+    toolchain = toolchain_image(
+        engine, platform, settings, notify, has_board=sysroot is not None, python_tools=python_tools
     )
+    return with_board_tools(engine, toolchain, sysroot, instructions, notify) if sysroot else toolchain
+
+
+def _run_builder(
+    workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, notify: Notify
+) -> tuple[int, Log, Records]:
+    """Build into the draft. An incremental build that would not equal a fresh one is done again."""
+    for incremental in (True, False):
+        with (
+            draft.log.open("w", encoding="utf-8") as file,
+            tempfile.TemporaryFile(dir=draft.log.parent) as answer,
+        ):
+            log = Log(file, spec, workspace.path, sources.root, notify)
+            status = workspace.build(answer, log.add, incremental=incremental)
+            if status in ANSWERED:
+                return status, log, products.unpack(answer, workspace.path, sources, draft.folder)
+        if status != START_AFRESH:
+            break
+    return status, log, Records()
 
 
 def _compile(workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, notify: Notify) -> Artifact:
     notify(Progress("build", f"Building for {spec.platform}"))
-    with (
-        draft.log.open("w", encoding="utf-8") as file,
-        tempfile.TemporaryFile(dir=draft.log.parent) as answer,
-    ):
-        log = Log(file, spec, workspace.path, sources.root, notify)
-        status = workspace.build(answer, log.add)
-        records = (
-            products.unpack(answer, workspace.path, sources, draft.folder)
-            if status in ANSWERED
-            else Records()
-        )
+    started_ns = time.time_ns()
+    status, log, records = _run_builder(workspace, spec, sources, draft, notify)
+    workspace.record_size(records.workspace_bytes)
+    if not spec.contained:
+        host_inputs.watch(workspace.project, records.outside, started_ns)
 
-    compiled = flags.compilations(log.without_secrets(records.commands), workspace.path, sources)
-    workspace.remember({unit for compilation in compiled for unit in compilation.units})
+    compiled = flags.compilations(records.commands, workspace.path, sources)
+    compiled = flags.without_secrets(compiled, spec.settings.env, log.without_secrets)
     findings = [
         *flags.warnings(compiled, spec, sources),
         *flags.unused_variables(records.configure_log, spec),

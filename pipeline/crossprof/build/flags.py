@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import PurePosixPath
 
 from crossprof.build.snapshot import Snapshot
 from crossprof.build.spec import Spec
-from crossprof.build.workspace import is_cmake
+from crossprof.build.systems import is_build_file
 from crossprof.findings import Finding
 
 _UNITS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
@@ -21,6 +21,9 @@ _WITH_VALUE = re.compile(
     r"|-gpu-[a-z]+|-[a-z]+-options|-options-file|-std|-maxrregcount)"
 )
 _ARCHITECTURE = re.compile(r"-(arch|code|gencode|-generate-code|-gpu-)")
+_NAMES_GPUS = r"CUDA_ARCHITECTURES[\s=]+\"?(\d|\$)|\b(sm|compute)_(\d|\$)"
+_REPLACED = "-replaced="
+_SHORTEST_SECRET = 6
 _UNUSED = re.compile(r"variables were not used by the project:\s*\n((?: +\S+\n)+)")
 
 
@@ -56,8 +59,29 @@ def _flags(words: Iterable[str]) -> Iterator[str]:
             yield flag
 
 
+def without_secrets(
+    compiled: Iterable[Compilation], env: Mapping[str, str], hide: Callable[[str], str]
+) -> list[Compilation]:
+    """Hide the values of `env` in flags. A whole flag from CFLAGS is no secret, but a macro's value is."""
+    variables = {word: name for name, value in env.items() for word in value.split() if word.startswith("-")}
+
+    def shown(flag: str) -> str:
+        if flag not in variables:
+            return hide(flag)
+        macro, equals, value = flag.partition("=")
+        hidden = macro.startswith("-D") and equals and len(value) >= _SHORTEST_SECRET
+        return f"{macro}=${variables[flag]}" if hidden else flag
+
+    return [replace(each, flags=tuple(map(shown, each.flags))) for each in compiled]
+
+
+def _is_note(flag: str) -> bool:
+    """The compiler wrapper also records what a project asked for and did not get."""
+    return flag.endswith("=native") or flag.startswith(_REPLACED)
+
+
 def effective(compiled: Iterable[Compilation], spec: Spec) -> tuple[str, ...]:
-    given = [flag for compilation in compiled for flag in compilation.flags if not flag.endswith("=native")]
+    given = [flag for compilation in compiled for flag in compilation.flags if not _is_note(flag)]
     defines = [f"-D{name}={value}" for name, value in spec.settings.defines.items()]
     return tuple(dict.fromkeys([*given, *defines]))
 
@@ -72,11 +96,19 @@ def _debug_flag(compilation: Compilation) -> str | None:
     return "-g and no -O" if "-g" in words and not levels else None
 
 
-def _other_architectures(compilation: Compilation, sm: int) -> str | None:
+def _only_ptx(compilation: Compilation) -> str | None:
     named = " ".join(flag for flag in compilation.flags if _ARCHITECTURE.match(flag))
-    if re.search(rf"sm_{sm}\b|sm_{sm}[af]\b|\ball\b", named):
+    if re.search(r"(sm|lto)_\d", named):
         return None
-    return ", ".join(dict.fromkeys(re.findall(r"sm_\d+", named) or re.findall(r"compute_\d+", named))) or None
+    return next((f"only PTX, for {virtual}" for virtual in re.findall(r"compute_\d+", named)), None)
+
+
+def _replaced_architectures(compilation: Compilation) -> str | None:
+    for flag in compilation.flags:
+        if flag.startswith(_REPLACED):
+            named = re.findall(r"sm_\d+", flag) or re.findall(r"compute_\d+", flag)
+            return ", ".join(dict.fromkeys(named)) or "an empty list of GPUs"
+    return None
 
 
 def _native_flag(compilation: Compilation) -> str | None:
@@ -86,10 +118,10 @@ def _native_flag(compilation: Compilation) -> str | None:
 def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) -> Iterator[Finding]:
     """What the user's own settings ask for is no surprise, and gets no warning."""
     settings, sm = spec.settings, spec.platform.sm
-    asked = " ".join([*settings.flags, *map("=".join, settings.cmake.items()), *spec.command])
+    asked = " ".join([*settings.flags, *map("=".join, settings.cmake.items()), *spec.system.command])
 
     def forced(
-        code: str, find: Callable[[Compilation], str | None], pattern: str, effect: str, fix: str
+        code: str, find: Callable[[Compilation], str | None], pattern: str, effect: str, fix: str | None
     ) -> Iterator[Finding]:
         found = [(compilation, flag) for compilation in compiled if (flag := find(compilation))]
         if found and not re.search(pattern, asked, re.IGNORECASE):
@@ -103,16 +135,23 @@ def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) ->
     yield from forced(
         "forced-debug",
         _debug_flag,
-        r"""BUILD_TYPE[\s=]+"?Debug|(?-i:(?<![\w-])(-G|-O0|--device-debug|-g)(?![\w-]))""",
+        r"""BUILD_TYPE[\s=]+"?Debug|buildtype=debug|(?-i:(?<![\w-])(-G|-O0|--device-debug|-g)(?![\w-]))""",
         "so its times are those of a debug build",
-        "Remove that setting, or make it a default: if(NOT CMAKE_BUILD_TYPE).",
+        "Set `optimize = true` under [build].",
     )
     yield from forced(
         "forced-architecture",
-        lambda compilation: _other_architectures(compilation, sm),
-        r"CUDA_ARCHITECTURES[\s=]+\"?(\d|\$)|\b(sm|compute)_(\d|\$)",
-        f"and the board's GPU is sm_{sm}",
-        f"Remove that setting, or add {sm} to it. Left alone, crossprof builds for the board's GPU.",
+        _only_ptx,
+        _NAMES_GPUS,
+        f"which the driver must compile for the board's sm_{sm} when the program starts",
+        f'For machine code, set flags = ["-arch=sm_{sm}"] under [build].',
+    )
+    yield from forced(
+        "forced-architecture",
+        _replaced_architectures,
+        _NAMES_GPUS,
+        f"which does not serve the board's GPU; crossprof built for sm_{sm} instead",
+        None,
     )
     yield from forced(
         "forced-native",
@@ -125,11 +164,7 @@ def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) ->
 
 def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
     """The first few lines of the build files that match, those of the project's own folder first."""
-    files = [
-        path
-        for path in snapshot.versions
-        if is_cmake(path) or re.search(r"(?i)makefile[^/]*$|\.(mk|sh)$", path)
-    ]
+    files = [path for path in snapshot.versions if is_build_file(path) or path.endswith(".sh")]
     near = [path for path in files if PurePosixPath(path).is_relative_to(snapshot.source)]
     for paths in (near, files):
         found = [
@@ -145,12 +180,12 @@ def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
 
 def unused_variables(configure_log: str, spec: Spec) -> Iterator[Finding]:
     listed = " ".join(_UNUSED.findall(configure_log)).split()
-    unused = [name for name in spec.settings.cmake if spec.command or name.partition(":")[0] in listed]
+    unused = [name for name in spec.settings.cmake if spec.system.command or name.partition(":")[0] in listed]
     if unused:
         yield Finding(
             "unused-cmake-variable",
             "warning",
-            f"{'`command` does not get' if spec.command else 'The project never reads'} "
+            f"{'`command` does not get' if spec.system.command else 'The project never reads'} "
             f"the CMake variable{'s' if unused[1:] else ''} {', '.join(unused)}.",
             "Check the spelling. For a macro of the compiler, use `defines` in place of `cmake`.",
             "build",

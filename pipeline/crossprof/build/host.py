@@ -1,6 +1,7 @@
 """`toolchain = "host"`: this machine's own compilers, with no container."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,11 +22,16 @@ from crossprof.platforms import Platform
 # Its own process group lets us end the whole build. The watcher does so even after SIGKILL, when the kernel
 # closes the pipe whose number is the first argument.
 _WATCHED = '(read -r -u "$1"; kill -KILL 0) <&- >&- 2>&- & shift; exec "$@"'
+# These differ from one shell to the next and say nothing to a build. Any other variable may.
+_SESSION = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
+    r"|(TERM|TMUX|SSH_|DBUS_|XDG_SESSION_|GNOME_|VSCODE_)\w*"
+)
 
 
 def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
-    """Its `image` is a digest of the compilers' files, so that an upgrade makes a new build."""
-    env = os.environ | settings.env
+    """Find the compilers. Its `image` is a digest of their files and of the environment that they get."""
+    env = _environment(settings)
     cross = machine() != platform.machine
     prefix = f"{platform.machine}-linux-gnu-" * cross
     cuda_home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
@@ -46,13 +52,18 @@ def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
     home = str(nvcc.resolve().parents[1]) if nvcc else cuda_home or "/usr/local/cuda"
     return Toolchain(
         name="host",
-        image=cache.digest(files),
+        image=cache.salted_digest(files, {name: env[name] for name in env if not _SESSION.fullmatch(name)}),
         cuda_home=home,
         cc=str(cc),
         cxx=str(cxx),
         cross=cross,
         findings=(),
     )
+
+
+def _environment(settings: config.Build) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CROSSPROF_")}
+    return inherited | settings.env
 
 
 def _find(names: Sequence[str], path: str | None) -> Path | None:
@@ -67,7 +78,7 @@ def run(
     expired = threading.Event()
     with subprocess.Popen(
         ["bash", "-c", _WATCHED, "crossprof", str(watched), *command],
-        env=os.environ | settings.env,
+        env=_environment(settings),
         stdin=stdin,
         stdout=stdout,
         stderr=subprocess.PIPE,

@@ -1,16 +1,19 @@
 """Chooses a platform's toolchain image, builds it on first use, and has it prove itself."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from crossprof import config
+from crossprof import cache, config
 from crossprof.build.base import BOOTSTRAPPED, DEBIAN, base_image
 from crossprof.build.jetpack import jetpack_recipe
 from crossprof.build.portable import portable_cuda, portable_recipe
 from crossprof.build.proof import proven_compilers
 from crossprof.build.recipes import Recipe, image, shipped
+from crossprof.build.tool_recipes import python_tools_recipe, tools_recipe
 from crossprof.engine import Engine
 from crossprof.events import Notify, Progress
 from crossprof.findings import BuildError, Finding, UsageError
@@ -18,6 +21,10 @@ from crossprof.platforms import Platform
 
 Base = TypeVar("Base", bound=Recipe | str)
 
+_RETRY_SECONDS = 86_400
+_SLOWER = (
+    "The board toolchain runs the board's own compilers under emulation, so builds are several times slower."
+)
 _IMAGE = re.compile(
     r"([\w-][\w.:-]*/)?[a-z0-9][a-z0-9_.-]*(/[a-z0-9][a-z0-9_.-]*)*(:[\w.-]+)?(@\w+:\w+)?", re.ASCII
 )
@@ -26,7 +33,7 @@ _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(?::(?P<architecture>[a-z0-9]+))?(?:
 
 @dataclass(frozen=True)
 class Toolchain:
-    name: str  # portable, jetpack, or the name of the user's image
+    name: str  # portable, jetpack, board, host, or the name of the user's image
     image: str
     cuda_home: str
     cc: str
@@ -35,24 +42,67 @@ class Toolchain:
     findings: tuple[Finding, ...] = ()
 
 
-def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, notify: Notify) -> Toolchain:
-    """An image that has compiled a kernel for this platform. Once it exists, this starts no container."""
+def toolchain_image(
+    engine: Engine,
+    platform: Platform,
+    settings: config.Build,
+    notify: Notify,
+    *,
+    has_board: bool = False,
+    python_tools: Sequence[str] = (),
+) -> Toolchain:
+    """Return the image that builds for this platform. Once it exists, this starts no container.
+
+    `has_board` says that the board's files are at hand, without which the `board` toolchain cannot work.
+    """
     name, findings = (settings.image, []) if settings.image else choice(platform, settings)
-    named = settings.image or settings.base_image
-    if named and not _IMAGE.fullmatch(named):
-        fix = 'Write it as `docker images` does, as in "my-tools:1.2" or "registry.example/team/tools".'
-        raise UsageError(
-            "bad-configuration", f"{named!r} is not the name of an image.", fix, stage="configure"
+    if name == "board" and not has_board:
+        raise BuildError(
+            "no-toolchain",
+            f"The toolchain for {platform} is the board's own, and there is no copy of a board's files.",
+            "Build for a configured board, with `sysroot` left on. Or, under [build], set an `image` of your "
+            "own, or `prebuilt` to a folder built elsewhere.",
+            stage="build",
         )
-    base = named or (
-        f"ubuntu:{platform.release.ubuntu}" if platform.release and name == "jetpack" else DEBIAN
+    make = partial(_toolchain, engine, platform, settings, notify, python_tools)
+    if name != "jetpack" or settings.toolchain or not has_board:
+        return make(name, findings)
+
+    # A failure is remembered, or else every build would wait for it again.
+    failure = cache.entry(
+        "toolchains", engine.endpoint, str(platform), settings.base_image, settings.packages
     )
+    when, reason = cache.read(failure) or (0, "")
+    if time.time() > when + _RETRY_SECONDS:
+        try:
+            return make(name, findings)
+        except BuildError as error:
+            reason = str(error)
+            cache.write(failure, (time.time(), reason))
+    message = f"The jetpack toolchain could not be made, so the board's own compilers take over. {reason}"
+    fix = 'It is tried again after a day, or at once with toolchain = "jetpack" under [build].'
+    return make("board", [Finding("board-toolchain", "note", message, fix, "build")])
+
+
+def _toolchain(
+    engine: Engine,
+    platform: Platform,
+    settings: config.Build,
+    notify: Notify,
+    python_tools: Sequence[str],
+    name: str,
+    findings: list[Finding],
+) -> Toolchain:
+    if name == "board" and platform.machine != engine.machine:
+        notify(Progress("build", _SLOWER))
+    base = _base_name(name, platform, settings)
     stock = base_image(engine, base, notify)
     findings += _emulation(engine, base, stock.machine, notify)
-
-    if named:  # It counts by its contents, so that a change rebuilds ours. A newer Debian does not.
-        base = stock.id
-    source = base if settings.image else _recipe(name, platform, base, stock.machine)
+    # The user's image counts by its contents, so that a change rebuilds ours. A newer Debian does not.
+    source: Recipe | str = stock.id if settings.image or settings.base_image else base
+    if not settings.image:
+        recipe = _recipe(name, platform, str(source), stock.machine)
+        source = python_tools_recipe(recipe, python_tools) if python_tools else recipe
     source = with_packages(source, settings.packages)
     new = source.tag if isinstance(source, Recipe) and not engine.image(source.tag) else None
     made = image(engine, source, notify) if isinstance(source, Recipe) else stock
@@ -60,14 +110,28 @@ def toolchain_image(engine: Engine, platform: Platform, settings: config.Build, 
         message = f"The toolchain's base image was bootstrapped from Debian {release}'s packages, not pulled."
         findings.append(Finding("bootstrapped-base", "note", message, stage="build"))
 
+    cross = made.machine != platform.machine
+    if name == "board":  # Its compilers come with the board's tools.
+        return Toolchain(name, made.id, "", "", "", cross, tuple(findings))
     try:
-        found = proven_compilers(engine, made, name, platform, notify)
+        found = proven_compilers(engine, made, name, platform, notify, allow=settings.allow)
     except BuildError:
         if new:
             engine.remove_image(new)
         raise
-    cross = made.machine != platform.machine
     return Toolchain(name, made.id, found.cuda_home, found.cc, found.cxx, cross, tuple(findings))
+
+
+def _base_name(name: str, platform: Platform, settings: config.Build) -> str:
+    named = settings.image or settings.base_image
+    if named and not _IMAGE.fullmatch(named):
+        fix = 'Write it as `docker images` does, as in "my-tools:1.2" or "registry.example/team/tools".'
+        raise UsageError(
+            "bad-configuration", f"{named!r} is not the name of an image.", fix, stage="configure"
+        )
+    return named or (
+        f"ubuntu:{platform.release.ubuntu}" if platform.release and name == "jetpack" else DEBIAN
+    )
 
 
 def choice(platform: Platform, settings: config.Build) -> tuple[str, list[Finding]]:
@@ -86,6 +150,8 @@ def choice(platform: Platform, settings: config.Build) -> tuple[str, list[Findin
 
 
 def _recipe(name: str, platform: Platform, base: str, host: str) -> Recipe:
+    if name == "board":
+        return tools_recipe(platform.machine, base, host)
     if platform.release and name == "jetpack":
         return jetpack_recipe(platform.release, base, host)
     return portable_recipe(platform, base, host)

@@ -18,7 +18,7 @@ from crossprof.findings import BoardError, UsageError
 from crossprof.platforms import Platform
 
 MAX_BYTES = 30 * 10**9
-SCRIPT = Path(__file__).with_name("inventory.sh").read_text(encoding="utf-8")
+SCRIPT = Path(__file__).with_name("scripts").joinpath("inventory.sh").read_text(encoding="utf-8")
 
 _QUIET_SECONDS = 300
 
@@ -40,7 +40,7 @@ class Inventory:
         both = Inventory(
             {**self.files, **other.files}, {**self.links, **other.links}, self.folders + other.folders
         )
-        if (size := sum(stamp.size for stamp in both.files.values())) > MAX_BYTES:
+        if (size := both.size) > MAX_BYTES:
             raise UsageError(
                 "sysroot-too-large",
                 f"The board's files come to {decimal(size)}, and the limit is {decimal(MAX_BYTES)}.",
@@ -48,6 +48,10 @@ class Inventory:
                 stage="build",
             )
         return both
+
+    @property
+    def size(self) -> int:
+        return sum(stamp.size for stamp in self.files.values())
 
     def digest(self) -> str:
         return cache.digest(self.files, self.links, self.folders)
@@ -61,6 +65,15 @@ class Inventory:
 
 def system(link: Link, platform: Platform) -> Inventory:
     return _ask(link, f"list_system {platform.machine}-linux-gnu")
+
+
+def tools(link: Link, patterns: Sequence[str]) -> Inventory:
+    """List the programs and folders that match these shell patterns, which come from our own tables."""
+    return _ask(link, f"list_tool {' '.join(patterns)}")
+
+
+def compilers(link: Link, platform: Platform, cuda_home: str) -> Inventory:
+    return _ask(link, shlex.join(["list_compilers", f"{platform.machine}-linux-gnu", cuda_home]))
 
 
 def added(link: Link, paths: Sequence[str]) -> Inventory:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from crossprof.build.downloads import Wheel
-from crossprof.build.portable import gcc_recipe, pins
 from crossprof.build.recipes import Recipe, Take, shipped
+from crossprof.build.tool_recipes import gcc_recipe, pins
 from crossprof.platforms import Release, version
 
 MIRROR_VARIABLE = "CROSSPROF_NVIDIA_MIRROR"

@@ -1,28 +1,10 @@
 """The portable toolchain: Debian's GCC with NVIDIA's nvcc, from public package indexes alone."""
 
-import tomllib
-from functools import cache
-from typing import Any
-
 from crossprof.build.downloads import Conda, Package, Wheel
 from crossprof.build.recipes import Recipe, Take, shipped
+from crossprof.build.tool_recipes import gcc_recipe, pins
 from crossprof.findings import BuildError, Finding
 from crossprof.platforms import Platform, version
-from crossprof.resources import CONFIGS
-
-
-@cache
-def pins() -> dict[str, Any]:
-    return tomllib.loads((CONFIGS / "toolchains.toml").read_text(encoding="utf-8"))
-
-
-def gcc_recipe(machine: str, major: str, base: str, host: str) -> Recipe:
-    """The build tools, then GCC for `machine`: that major version if the base has it, else its default."""
-    cmake = Wheel(pins()["cmake"], host)
-    takes = [Take(cmake, f"cmake/data/{folder}", "cmake") for folder in ("bin", "share")]
-    tools = Recipe("tools", shipped("tools/Dockerfile"), base, takes=takes)
-    args = {"GCC": major, "TRIPLET": f"{machine}-linux-gnu"}
-    return Recipe("gcc", shipped("tools/gcc.Dockerfile"), tools, args)
 
 
 def portable_cuda(platform: Platform) -> tuple[str, list[Finding]]:
@@ -68,7 +50,7 @@ def portable_recipe(platform: Platform, base: str, host: str) -> Recipe:
         f"portable-{cuda}",
         shipped("portable/Dockerfile"),
         gcc,
-        args={"CUDA": cuda, "TARGET_DIR": platform.target_dir},
+        args={"CUDA": cuda, "TARGET_DIR": platform.target_dir, "TRIPLET": platform.machine + "-linux-gnu"},
         files={"cuda/bin/nvcc.profile": shipped("portable/nvcc.profile").encode()},
         takes=takes,
     )

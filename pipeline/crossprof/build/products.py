@@ -14,7 +14,7 @@ from crossprof.verify import elf
 from crossprof.verify.fatbin import Damaged
 from crossprof.verify.shipment import head, named_as_library, walk
 
-_RECORDS = ("commands", "configure.log", "prefix", "versions")
+_RECORDS = ("commands", "configure.log", "prefix", "versions", "size", "outside")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Records:
     commands: str = ""
     configure_log: str = ""
     compilers: str = ""
+    workspace_bytes: int = 0
+    outside: tuple[str, ...] = ()  # the paths outside the workspace that a host build read, or tried to
 
 
 def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: Path) -> Records:
@@ -42,12 +44,19 @@ def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: P
                 with path.open("wb") as file:
                     shutil.copyfileobj(_open(archive, member), file)
                 path.chmod(0o755 if member.mode & 0o100 else 0o644)
+                os.utime(path, (member.mtime, member.mtime))  # `init` prefers the program linked last.
                 if name.startswith("src/") and snapshot.versions.get(name.removeprefix("src/")) == version(
                     path
                 ):
                     path.unlink()  # a source that was edited, not a product
     _link(links)
-    return Records(texts["commands"], texts["configure.log"], texts["versions"])
+    return Records(
+        commands=texts["commands"],
+        configure_log=texts["configure.log"],
+        compilers=texts["versions"],
+        workspace_bytes=1024 * int(texts["size"].partition("\t")[0] or 0),
+        outside=tuple(texts["outside"].splitlines()),
+    )
 
 
 def _open(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

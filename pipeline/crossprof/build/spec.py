@@ -11,11 +11,15 @@ from pathlib import Path, PurePosixPath
 from crossprof import cache, config
 from crossprof.build.images import Toolchain
 from crossprof.build.sysroot import MOUNT, Sysroot
+from crossprof.build.systems import BuildSystem
 from crossprof.platforms import Platform
+
+Setting = bool | str | Sequence[str]
 
 DEFINES_HEADER = "tools/defines.h"
 
-_SCRIPTS = ("builder.sh", "compiler.sh", "board_files.sh", "toolchain.cmake")
+_SCRIPTS = Path(__file__).with_name("scripts")
+_SERVER_CPU = "neoverse-n1"  # qemu's model for an Arm machine that is no Jetson
 _ROLES = {"cc": "cc", "gcc": "cc", "c++": "cxx", "g++": "cxx", "nvcc": "nvcc"}
 _FOR_BOTH = re.compile(r"-(O\d|g$|[DUI].|std=c\+\+)")
 _FOR_GCC = re.compile(
@@ -23,15 +27,24 @@ _FOR_GCC = re.compile(
 )
 _TAKES_OPTIONS = re.compile(r"-X[a-z]+|--[a-z]+-options")
 
-# Projects ask `uname` which machine they are being built for.
+# Projects ask `uname` which machine they are being built for. This answers where preload.c cannot.
 _UNAME = """#!/bin/sh
 case ${{0##*/}}$* in arch | uname-[mpi] | uname--machine) echo {machine} ;; *) exec /bin/uname "$@" ;; esac
+"""
+_OS_RELEASE = """NAME="Ubuntu"
+ID=ubuntu
+ID_LIKE=debian
+PRETTY_NAME="Ubuntu {0} LTS"
+VERSION_ID="{0}"
+VERSION_CODENAME={1}
+UBUNTU_CODENAME={1}
 """
 
 
 @functools.cache
-def script(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+def scripts() -> dict[str, str]:
+    """Return the builder's scripts by name."""
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(_SCRIPTS.iterdir())}
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,7 @@ class Spec:
     toolchain: Toolchain
     sysroot: Sysroot | None
     source: PurePosixPath
-    command: tuple[str, ...]  # empty for CMake
+    system: BuildSystem
     settings: config.Build  # with the variant's defines, cmake and flags merged in
 
     @property
@@ -48,8 +61,9 @@ class Spec:
         return self.toolchain.name != "host"
 
     def digest(self) -> str:
-        return cache.digest(
-            [script(name) for name in _SCRIPTS],
+        """Return a key for all of this. It is salted, because `env` may hold secrets and keys are stored."""
+        hashed = cache.salted_digest if self.settings.env or not self.contained else cache.digest
+        return hashed(
             self.files(PurePosixPath("/")),
             self.toolchain.image,
             self.sysroot and self.sysroot.volume,
@@ -59,7 +73,7 @@ class Spec:
     def files(self, work: PurePosixPath) -> dict[str, str]:
         """The workspace's tools folder, by path."""
         triplet = f"{self.platform.machine}-linux-gnu"
-        files = {f"tools/{name}": script(name) for name in _SCRIPTS[1:]}
+        files = {f"tools/{name}": text for name, text in scripts().items()}
         files["tools/settings.sh"] = "".join(map(_assignment, self._settings(work, triplet).items()))
         # A header, unlike -D, carries any text through nvcc's shell, and overrides the project's own -D.
         files[DEFINES_HEADER] = "".join(
@@ -74,16 +88,20 @@ class Spec:
         if self.toolchain.cross:
             uname = _UNAME.format(machine=self.platform.machine)
             files |= {"tools/bin/uname": uname, "tools/bin/arch": uname}
+        if release := self.platform.release:  # for a build that has no board's files
+            files["tools/etc/os-release"] = _OS_RELEASE.format(release.ubuntu, release.codename)
         return files
 
-    def _settings(self, work: PurePosixPath, triplet: str) -> Mapping[str, str | Sequence[str]]:
-        settings, toolchain = self.settings, self.toolchain
+    def _settings(self, work: PurePosixPath, triplet: str) -> Mapping[str, Setting]:
+        settings, toolchain, module = self.settings, self.toolchain, self.platform.module
         defines = ["-include", str(work / DEFINES_HEADER)] if settings.defines else []
         routed = list(route(settings.flags))
         return {
             "WORK": str(work),
             "SOURCE": str(self.source),
-            "COMMAND": self.command,
+            "SYSTEM": self.system.name,
+            "COMMAND": self.system.command,
+            "OPTIMIZE": settings.optimize and not _asks_for_debug(settings),
             "TARGET": settings.target or "",
             "CMAKE_SETTINGS": [f"-D{name}={value}" for name, value in settings.cmake.items()],
             "HOST_FLAGS": [*defines, *(flag for flag, _ in routed if flag)],
@@ -91,10 +109,15 @@ class Spec:
             "MACHINE": self.platform.machine,
             "TRIPLET": triplet,
             "SM": str(self.platform.sm),
+            "USER_SMS": _users_sms(settings),
+            "JETSON": module is not None,
+            "CPU": module.cpu if module else _SERVER_CPU,
             "CUDA": self.platform.cuda,
             "TARGET_DIR": self.platform.target_dir,
-            "CROSS": "1" * toolchain.cross,
-            "CONTAINED": "1" * self.contained,
+            "CROSS": toolchain.cross,
+            "CONTAINED": self.contained,
+            "BOARD_COMPILERS": toolchain.name == "board",
+            "BOARD_HOME": self.sysroot.home if self.sysroot else "",
             "SYSROOT": MOUNT if self.sysroot else "",
             "CUDA_HOME": toolchain.cuda_home,
             "REAL_CC": toolchain.cc,
@@ -141,6 +164,20 @@ def route(flags: Iterable[str]) -> Iterator[tuple[str | None, str]]:
         previous = flag
 
 
-def _assignment(setting: tuple[str, str | Sequence[str]]) -> str:
+def _asks_for_debug(settings: config.Build) -> bool:
+    """`optimize` overrules the project, and not a build type that the user set."""
+    build_type = settings.cmake.get("CMAKE_BUILD_TYPE") or settings.env.get("CMAKE_BUILD_TYPE", "")
+    return build_type.lower() == "debug"
+
+
+def _users_sms(settings: config.Build) -> str:
+    """Return the SMs that the user set, between spaces. The compiler wrapper leaves those as they are."""
+    numbers = re.findall(r"\d+", settings.cmake.get("CMAKE_CUDA_ARCHITECTURES", ""))
+    return f" {' '.join(numbers)} "
+
+
+def _assignment(setting: tuple[str, Setting]) -> str:
     name, value = setting
+    if isinstance(value, bool):
+        value = "1" if value else ""
     return f"{name}={shlex.quote(value)}\n" if isinstance(value, str) else f"{name}=({shlex.join(value)})\n"

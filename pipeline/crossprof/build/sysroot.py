@@ -3,32 +3,28 @@
 import io
 import os
 import posixpath
-import tarfile
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pydantic import TypeAdapter
-from rich.filesize import decimal
 
 from crossprof import cache
 from crossprof.board.link import Link
 from crossprof.board.probe import Facts
-from crossprof.build import inventory, streams
+from crossprof.build import inventory, storage, streams, transfer
 from crossprof.build.images import toolchain_image
 from crossprof.build.inventory import Inventory
 from crossprof.config import Project
 from crossprof.engine import Container, Engine
 from crossprof.events import Notify, Progress
-from crossprof.findings import BoardError, BuildError, Finding
+from crossprof.findings import Finding
 from crossprof.platforms import Platform
 
 MOUNT = "/sysroot"
 
 _LABEL = "crossprof.sysroot"
-_QUIET_SECONDS = 300
 
 # Whatever is here already, from an interrupted copy or from the board's last state, need not come again.
 _SURVEY = """
@@ -43,7 +39,11 @@ find . -type f -printf '%s %Ts /%P\\0'
 class Sysroot:
     volume: str  # named by its contents, so boards with the same files share it
     platform: Platform
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...]
+    host: str
+    home: str
+    cuda_home: str | None
+    link: Link | None = field(compare=False)  # for the board's tools; None while the board is away
 
 
 def sysroot(
@@ -57,20 +57,19 @@ def sysroot(
         return None
     paths = () if settings.sysroot is True else settings.sysroot
     engine = Engine.connect()
-    place = cache.entry("boards", str(project.folder), project.config.board(board).host, paths)
+    host = project.config.board(board).host
+    place = cache.entry("boards", str(project.folder), host, paths)
     last = cache.read(place)
     usable = last and _complete(engine, last["volume"])
 
     if link is None or facts is None:
-        if not usable:
-            return None
-        return Sysroot(
-            last["volume"], TypeAdapter(Platform).validate_python(last["platform"]), _told(last, board)
-        )
+        return _recorded(engine, last, board, host, None) if usable and "home" in last else None
 
     # The board's state says nothing about the user's own folders.
     added = inventory.added(link, paths)
-    state = cache.digest(facts.machine_id, facts.state, added.digest(), inventory.SCRIPT)
+    state = cache.digest(
+        facts.machine_id, facts.state, added.digest(), inventory.SCRIPT, asdict(facts.platform)
+    )
     if not (usable and last["state"] == state):
         wanted = inventory.system(link, facts.platform) | added
         volume = f"crossprof-sysroot-{wanted.digest()}"
@@ -78,20 +77,34 @@ def sysroot(
         waiting = Progress("build", "Waiting for another copy of the same board's files", board)
         with cache.locked(_receipt(engine, volume), lambda: notify(waiting)):
             if not _complete(engine, volume):
-                image = toolchain_image(engine, facts.platform, settings, notify).image
+                image = toolchain_image(engine, facts.platform, settings, notify, has_board=True).image
                 _start(engine, volume, project)
                 mounts = {volume: MOUNT} | ({previous: "/previous:ro"} if previous else {})
                 with engine.container(image, volumes=mounts) as container:
-                    _fill(container, link, wanted, board, notify)
+                    _fill(container, link, wanted, notify)
                 cache.write(_receipt(engine, volume), True)
-        lacking = wanted.lacking(facts.platform)
-        last = {"state": state, "volume": volume, "platform": asdict(facts.platform), "lacking": lacking}
+                storage.record(engine, "volume", volume, wanted.size)
+        last = {
+            "state": state,
+            "volume": volume,
+            "platform": asdict(facts.platform),
+            "lacking": wanted.lacking(facts.platform),
+            "home": facts.home,
+            "cuda_home": facts.cuda_home,
+        }
         cache.write(place, last)
         if previous and all(
             (cache.read(other) or {}).get("volume") != previous for other in place.parent.glob("*.json")
         ):
             engine.remove_volume(previous)
-    return Sysroot(last["volume"], facts.platform, _told(last, board))
+    return _recorded(engine, last, board, host, link)
+
+
+def _recorded(engine: Engine, record: Mapping[str, Any], board: str, host: str, link: Link | None) -> Sysroot:
+    storage.mark_used(engine, record["volume"])
+    platform = TypeAdapter(Platform).validate_python(record["platform"])
+    findings = _told(record, board)
+    return Sysroot(record["volume"], platform, findings, host, record["home"], record["cuda_home"], link)
 
 
 def _told(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...]:
@@ -126,103 +139,26 @@ def _start(engine: Engine, volume: str, project: Project) -> None:
         engine.volume(volume, {_LABEL: "", "crossprof.project": str(project.folder)})
 
 
-def _fill(container: Container, link: Link, wanted: Inventory, board: str, notify: Notify) -> None:
+def _fill(container: Container, link: Link, wanted: Inventory, notify: Notify) -> None:
     survey = io.BytesIO()
-    _run(container, _SURVEY, stdout=survey)
+    transfer.run(container, MOUNT, _SURVEY, stdout=survey)
     present = dict(map(inventory.file_record, streams.split(survey.getvalue())))
     stale = [f".{path}" for path, stamp in present.items() if wanted.files.get(path) != stamp]
-    _run(
+    transfer.run(
         container,
+        MOUNT,
         "xargs -0r rm -- && find . -mindepth 1 -type d -empty -delete",
         stdin=io.BytesIO(streams.joined(stale)),
     )
 
-    missing = [path for path, stamp in wanted.files.items() if present.get(path) != stamp]
-    total = sum(wanted.files[path].size for path in missing)
+    missing = {path: stamp for path, stamp in wanted.files.items() if present.get(path) != stamp}
     if missing:
-        notify(Progress("build", f"Copying {decimal(total)} of headers and libraries from the board", board))
+        transfer.copy(link, missing, container, MOUNT, "headers and libraries", notify)
 
-        def progress(done: int) -> None:
-            notify(Progress("build", "Copying the board's files", board, done, total))
-
-        # The count includes tar's headers, so it reaches the total before the end.
-        _copy(container, link, missing, lambda done: progress(min(done, total - 1)))
-        progress(total)
-    _run(container, "tar --extract", stdin=_finishing_touches(wanted))
-
-
-class _Counted(io.BufferedWriter):
-    def __init__(self, descriptor: int, on_count: Callable[[int], None]) -> None:
-        super().__init__(io.FileIO(descriptor, "w"))
-        self._on_count = on_count
-        self._count = 0
-
-    def write(self, data: Any, /) -> int:
-        written = super().write(data)
-        self._count += written
-        self._on_count(self._count)
-        return written
-
-
-def _copy(container: Container, link: Link, paths: Collection[str], progress: Callable[[int], None]) -> None:
-    """From the board's tar straight into the container's, with nothing kept on this machine's disk."""
-    source, sink = os.pipe()
-
-    def extract() -> None:
-        with open(source, "rb") as stream:  # noqa: PTH123 (a descriptor)
-            _run(
-                container, "tar --extract --no-same-owner --ignore-zeros --warning=no-timestamp", stdin=stream
-            )
-
-    with ThreadPoolExecutor(1) as pool:
-        extracted = pool.submit(extract)
-        try:
-            with _Counted(sink, progress) as stream:
-                sent = link.run(
-                    "tar --create --directory / --hard-dereference --no-recursion --null --files-from -",
-                    stdin=streams.joined(f".{path}" for path in paths),
-                    stdout=stream,
-                    timeout=_QUIET_SECONDS,
-                )
-        except BrokenPipeError:
-            extracted.result()  # says why the container stopped reading
-            raise
-        if sent.status:
-            raise BoardError(
-                "sysroot-failed",
-                f"The board could not send its headers and libraries:\n  {sent.stderr.strip()[-500:]}",
-                "If packages were being installed on it, run again. The copy goes on from where it stopped.",
-                stage="build",
-            )
-        extracted.result()
-
-
-def _finishing_touches(wanted: Inventory) -> IO[bytes]:
-    """The links, made relative so that none leads out of the copy, and last the mark that it is whole."""
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for path, target in wanted.links.items():
-            member, folder = tarfile.TarInfo(f".{path}"), posixpath.dirname(path)
-            member.type, member.linkname = (
-                tarfile.SYMTYPE,
-                posixpath.relpath(posixpath.join(folder, target), folder),
-            )
-            archive.addfile(member)
-        streams.add_file(archive, ".library-folders", os.fsencode("\n".join(wanted.folders)))
-        streams.add_file(archive, ".complete", b"")
-    packed.seek(0)
-    return packed
-
-
-def _run(
-    container: Container, script: str, *, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
-) -> None:
-    said: list[str] = []
-    if container.run(["sh", "-ec", script], cwd=MOUNT, stdin=stdin, stdout=stdout, on_line=said.append):
-        raise BuildError(
-            "sysroot-failed",
-            "Docker could not keep the copy of the board's files:"
-            + "".join(f"\n  {line}" for line in said[:5]),
-            "Check its free space with `docker system df`. The copy goes on from where it stopped.",
-            stage="build",
-        )
+    # The links are made relative, so that none leads out of the copy. The mark that it is whole comes last.
+    links = {
+        path: posixpath.relpath(posixpath.join(posixpath.dirname(path), target), posixpath.dirname(path))
+        for path, target in wanted.links.items()
+    }
+    notes = {".library-folders": os.fsencode("\n".join(wanted.folders)), ".complete": b""}
+    transfer.add(container, MOUNT, links, notes)

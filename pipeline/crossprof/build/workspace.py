@@ -1,25 +1,26 @@
-"""Where a variant is built: a copy of the sources and a build tree, which last from one build to the next."""
+"""A workspace is where a variant is built: a copy of the sources and a build tree, kept between builds."""
 
 import os
 import tarfile
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from crossprof import cache, config
-from crossprof.build import host, streams
+from crossprof.build import host, storage, streams
 from crossprof.build.snapshot import Snapshot
-from crossprof.build.spec import Spec, script
+from crossprof.build.spec import Spec, scripts
 from crossprof.build.sysroot import MOUNT
+from crossprof.build.systems import is_build_file
 from crossprof.engine import Engine, OnLine
 
-# The same in every container, so that paths compiled into a program never make two variants differ.
+# The path is the same in every container, so that paths compiled into a program never make variants differ.
 _MOUNT = PurePosixPath("/crossprof")
 ANSWERED = (0, 10)  # the statuses that come with a whole archive: built, and failed
-_START_AFRESH = 75
+START_AFRESH = 75
 _BINARIES = (b"\x7fELF", b"!<ar")
 
 
@@ -29,52 +30,42 @@ class Contents:
 
     spec: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
-    units: Collection[str] = ()  # the sources that a compiler was given
 
     @property
     def token(self) -> str:
         return cache.digest(self.spec, self.versions) if self.spec else ""
 
 
-@dataclass(frozen=True)
-class Update:
-    afresh: bool
-    remove: list[str]  # relative to the workspace
-    send: list[str]  # relative to the sources
+def edited_files(old: Contents, new: Contents) -> list[str] | None:
+    """Return the files to send for an incremental build, or None if the build must be a fresh one.
 
-
-def update(old: Contents, new: Contents, *, cmake: bool) -> Update:
-    """The least that makes a workspace build what a new one would."""
-    paths = sorted(old.versions.keys() | new.versions.keys())
-    changed = [path for path in paths if old.versions.get(path) != new.versions.get(path)]
-    same_files = old.versions.keys() == new.versions.keys()
-    # A Makefile often leaves its headers and its own text out of its rules.
-    if old.spec != new.spec or not (cmake or (same_files and set(changed) <= set(old.units))):
-        return Update(True, [], sorted(new.versions))
-
-    remove = [f"src/{path}" for path in changed if path not in new.versions]
-    if any(map(is_cmake, changed)):
-        remove += ["configured", "build/CMakeCache.txt"]  # the cache would keep an option's old default
-    elif not same_files:
-        remove += ["configured"]  # for file(GLOB)
-    return Update(False, remove, [path for path in changed if path in new.versions])
-
-
-def is_cmake(path: str) -> bool:
-    return path.endswith(("CMakeLists.txt", ".cmake"))
+    Only edits to ordinary files qualify, since scripts/reads.sh can check those. Nothing records who would
+    have seen a new file, followed a link, or made something that a build file no longer mentions.
+    """
+    if old.spec != new.spec or old.versions.keys() != new.versions.keys():
+        return None
+    edited = sorted(path for path in new.versions if old.versions[path] != new.versions[path])
+    for path in edited:
+        modes = {versions[path].partition(" ")[0] for versions in (old.versions, new.versions)}
+        if modes not in ({"100644"}, {"100755"}) or is_build_file(path) or "\n" in path:
+            return None
+    return edited
 
 
 class Workspace:
-    """Refs share the working tree's, since they differ in few files. Other settings would rebuild all."""
+    """Each set of defines, CMake variables and flags has its own, because those would rebuild everything.
+
+    Git refs build in the working tree's, because they usually differ from it in few files.
+    """
 
     def __init__(
         self, engine: Engine | None, spec: Spec, snapshot: Snapshot, project: Path, variant: config.Variant
     ) -> None:
-        self._project = project
+        self.project = project
         self._engine = engine
         self._spec = spec
         self._snapshot = snapshot
-        self._place = cache.entry(
+        self._entry = cache.entry(
             "workspaces",
             str(project),
             str(spec.platform),
@@ -82,42 +73,51 @@ class Workspace:
             variant.model_dump(include={"defines", "cmake", "flags"}),
         )
         self._contents = Contents(spec.digest(), snapshot.versions)
-        self.path = _MOUNT if engine else PurePosixPath(self._place.with_suffix(""))
+        self.path = _MOUNT if engine else PurePosixPath(self._entry.with_suffix(""))
+        self._name = f"crossprof-build-{self._entry.stem}" if engine else str(self.path)
 
     @contextmanager
     def held(self, on_wait: Callable[[], object]) -> Iterator[None]:
-        with cache.locked(self._place, on_wait):
+        with cache.locked(self._entry, on_wait):
+            storage.mark_used(self._engine, self._name)
             yield
 
-    def build(self, answer: IO[bytes], on_line: OnLine) -> int:
+    def record_size(self, size: int) -> None:
+        if size:
+            storage.record(self._engine, "volume" if self._engine else "folder", self._name, size)
+
+    def build(self, answer: IO[bytes], on_line: OnLine, *, incremental: bool) -> int:
         """Run the builder, whose tar archive goes to `answer`, and return its status."""
-        status = self._attempt(Contents(**cache.read(self._place) or {}), answer, on_line)
-        return self._attempt(Contents(), answer, on_line) if status == _START_AFRESH else status
+        last = cache.read(self._entry) or {}
+        old = Contents(last.get("spec", ""), last.get("versions", {}))
+        edited = edited_files(old, self._contents) if incremental else None
+        if edited is None or self._has_binary(edited):
+            return self._attempt("", sorted(self._contents.versions), answer, on_line)
+        return self._attempt(old.token, edited, answer, on_line)
 
-    def remember(self, units: Collection[str]) -> None:
-        cache.write(self._place, asdict(replace(self._contents, units=sorted(units))))
+    def _has_binary(self, paths: Sequence[str]) -> bool:
+        """A fresh build takes a binary among the sources for older than them, so a new one needs that too."""
+        return any(content.startswith(_BINARIES) for _, content in self._snapshot.contents(paths))
 
-    def _attempt(self, old: Contents, answer: IO[bytes], on_line: OnLine) -> int:
+    def _attempt(self, expected: str, paths: Sequence[str], answer: IO[bytes], on_line: OnLine) -> int:
         spec = self._spec
-        step = update(old, self._contents, cmake=not spec.command)
-        removals = streams.joined(step.remove)
-        arguments = [self.path, "" if step.afresh else old.token, self._contents.token, len(removals)]
-        command = ["bash", "-c", script("builder.sh"), "crossprof", *map(str, arguments)]
-        with tempfile.TemporaryFile(dir=self._place.parent) as request:
-            request.write(removals)
-            self._pack(step, request)
+        arguments = [str(self.path), expected, self._contents.token]
+        command = ["bash", "-c", scripts()["builder.sh"], "crossprof", *arguments]
+        with tempfile.TemporaryFile(dir=self._entry.parent) as request:
+            self._pack(paths, request, with_tools=not expected)
             request.seek(0)
-            self.remember(() if step.afresh else old.units)
+            cache.write(self._entry, asdict(self._contents))
             if self._engine is None:
                 Path(self.path).mkdir(exist_ok=True)
                 return host.run(command, spec.settings, request, answer, on_line)
-            volume = f"crossprof-build-{self._place.stem}"
-            self._engine.volume(volume, {"crossprof.project": str(self._project)})
+            self._engine.volume(self._name, {"crossprof.project": str(self.project)})
+            volumes = {self._name: str(_MOUNT)}
+            if spec.sysroot:
+                volumes[spec.sysroot.volume] = f"{MOUNT}:ro"
             return self._engine.run(
                 spec.toolchain.image,
                 command,
-                volumes={volume: str(_MOUNT)}
-                | ({spec.sysroot.volume: f"{MOUNT}:ro"} if spec.sysroot else {}),
+                volumes=volumes,
                 env=spec.settings.env,
                 stdin=request,
                 stdout=answer,
@@ -126,17 +126,16 @@ class Workspace:
                 timeout=spec.settings.timeout,
             )
 
-    def _pack(self, step: Update, request: IO[bytes]) -> None:
+    def _pack(self, paths: Sequence[str], request: IO[bytes], *, with_tools: bool) -> None:
         with tarfile.open(fileobj=request, mode="w|", format=tarfile.GNU_FORMAT) as archive:
             binaries = []
-            for member, stream in self._snapshot.read(step.send):
+            for member, stream in self._snapshot.read(paths):
                 member.name = f"src/{member.name}"
                 if member.size and stream.peek(4).startswith(_BINARIES):
                     binaries.append(member.name)
                 archive.addfile(member, stream)
-            if not step.afresh:
-                return
-            files = {path: os.fsencode(text) for path, text in self._spec.files(self.path).items()}
-            files["binaries"] = streams.joined(binaries if self._spec.command else ())
-            for path, content in files.items():
-                streams.add_file(archive, path, content)
+            if with_tools:
+                files = {path: os.fsencode(text) for path, text in self._spec.files(self.path).items()}
+                files["binaries"] = streams.joined(binaries if self._spec.system.command else ())
+                for path, content in files.items():
+                    streams.add_file(archive, path, content)

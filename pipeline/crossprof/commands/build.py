@@ -23,6 +23,7 @@ def build(
     from crossprof import platforms
     from crossprof.config import load
     from crossprof.experiment.dry_build import DryBuild
+    from crossprof.experiment.pruning import trim_caches
     from crossprof.experiment.variants import choose_builds
     from crossprof.store import Store
 
@@ -34,10 +35,12 @@ def build(
     if bool(module) != bool(jetpack) or (module and board) or not (module or boards):
         fix = "Name a configured board with --board, or give both --module and --jetpack."
         raise UsageError("bad-usage", "It is not clear what to build for.", fix, stage="configure")
-    work = DryBuild(project, Store(project.store_folder(store)), choose_builds(project, names=build), notify)
+    builds_store = Store(project.store_folder(store))
+    work = DryBuild(project, builds_store, choose_builds(project, names=build), notify)
     if module and jetpack:
         work.for_platform(platforms.jetson(module, jetpack))
     else:
         for name in boards:
             work.for_board(name)
+    trim_caches(builds_store)
     return work.document()

@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from crossprof.board.connect import connect
 from crossprof.board.libraries import BoardLibraries
-from crossprof.board.link import LinkLost
+from crossprof.board.link import Link, LinkLost
 from crossprof.board.probe import probe
+from crossprof.build.artifacts import Artifact
 from crossprof.build.compile import build
 from crossprof.build.sysroot import Sysroot, sysroot
 from crossprof.config import Project, Variant
 from crossprof.events import Notify, Progress
-from crossprof.findings import BoardError, BuildError, Failure, Finding, Status
+from crossprof.experiment import shipment
+from crossprof.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.platforms import Platform
 from crossprof.report.document import Document
 from crossprof.report.verdict import verdict_view
 from crossprof.store import Store
-from crossprof.verify import allowed_codes, verify
+from crossprof.verify import Verdict, allowed_codes, verify
 
 
 class DryBuild:
@@ -49,8 +52,7 @@ class DryBuild:
                     return self._while_away(name, error)
                 self._findings += [finding.at(board=name) for finding in facts.findings]
                 root = sysroot(self._project, name, link, facts, self._notify)
-                libraries = BoardLibraries(link, self._project.config.library_path(name))
-                self._make(facts.platform, root, libraries, name)
+                self._make(facts.platform, root, link, name)
         except (BoardError, BuildError) as error:
             self._failed(error, name, None)
 
@@ -69,9 +71,7 @@ class DryBuild:
         self._findings.append(Finding("board-away", "warning", message, stage="probe", board=name))
         self._make(root.platform, root, None, name)
 
-    def _make(
-        self, platform: Platform, root: Sysroot | None, libraries: BoardLibraries | None, board: str | None
-    ) -> None:
+    def _make(self, platform: Platform, root: Sysroot | None, link: Link | None, board: str | None) -> None:
         for name, variant in self._builds.items():
             self._notify(Progress("build", f"{name}, for {platform}", board))
             try:
@@ -86,12 +86,40 @@ class DryBuild:
             except BuildError as error:
                 self._failed(error, board, name)
                 continue
+            libraries = (
+                BoardLibraries(link, self._project.config.library_path(board, variant))
+                if link and board
+                else None
+            )
             verdict = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
-            concerns = verdict.concerns(gpu=self._project.config.app.gpu)
-            self._findings += [each.at(board=board, build=name) for each in (*artifact.findings, *concerns)]
-            self._statuses.append(Status.OK if verdict.ok else Status.WILL_NOT_RUN)
-            self._files += [{**file, "board": board, "build": name} for file in verdict.fields()["files"]]
-            self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verdict_view(verdict)]
+            self._report(artifact, verdict, variant, board, name)
+
+    def _report(
+        self, artifact: Artifact, verdict: Verdict, variant: Variant, board: str | None, name: str
+    ) -> None:
+        def shipped(path: str) -> str:
+            return path.removeprefix(f"{artifact.folder}/")
+
+        concerns = verdict.concerns(gpu=self._project.config.app.gpu)
+        findings = [
+            *artifact.findings,
+            *(replace(each, path=each.path and shipped(each.path)) for each in concerns),
+        ]
+        self._statuses.append(Status.OK if verdict.ok else Status.WILL_NOT_RUN)
+        try:
+            shipment.check_build(self._project, variant, artifact.folder)
+        except shipment.NoProgram as error:
+            self._failed(error, board, name)
+            verdict = replace(verdict, ok=False)
+        except UsageError as error:  # A machine that only builds need not have the data.
+            findings.append(replace(error.finding, severity="warning"))
+        self._findings += [each.at(board=board, build=name) for each in findings]
+        self._files += [
+            {**file, "shipped": shipped(file["path"]), "board": board, "build": name}
+            for file in verdict.fields()["files"]
+        ]
+        as_shipped = replace(verdict, files=tuple(replace(it, path=shipped(it.path)) for it in verdict.files))
+        self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verdict_view(as_shipped)]
 
     def _failed(self, failure: Failure, board: str | None, build: str | None) -> None:
         self._findings += [finding.at(board=board, build=build) for finding in failure.findings]

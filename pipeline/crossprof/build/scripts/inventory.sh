@@ -17,13 +17,16 @@ list() {
     find "$real" "$@" \( -type l -printf 'l %p\0%l\0' -o -type f -readable -printf 'f %s %Ts %p\0' \) 2>/dev/null || true
 }
 
+# These are only ever opened at run time, and come to over a gigabyte.
+RUN_TIME_ONLY='.*/lib\(nvinfer_builder_resource\|cudnn_engines_\|cudnn_heuristic\)[^/]*'
+
 # Leaves out programs, data, plugins, libraries that are only ever opened at run time, and the static forms
 # of NVIDIA's libraries, which run to gigabytes.
 list_linkable() {
     list "$@" \
         \( -path '*/lib/python*' -o -path '*/lib/*/perl*' -o -name 'nsight*' -o -name nvvm -o -name 'cmake-[0-9]*' \
         -o -name doc -o -name dri -o -name gconv -o -name security -o -name compat -o -name node_modules \
-        -o -name 'libnvinfer_builder_resource*' -o -name 'libcudnn_engines_*' \) ! -path '*/include/*' -prune -o \
+        -o -regex "$RUN_TIME_ONLY" \) ! -path '*/include/*' -prune -o \
         \( -type l ! -path '*/bin/*' -o -path '*/include/*' -o -name '*.so' -o -name '*.so.*' -o -name '*.o' \
         -o -name '*.a' -size -32M -o -regex '.*\.\(cmake\|pc\|mk\|h\|hh\|hpp\|hxx\|cuh\|inc\|inl\|c\|cc\|cpp\|cu\)' \)
 }
@@ -41,13 +44,44 @@ list_system() {
     for folder in /usr/share /usr/local/share; do
         list "$folder" -maxdepth 4 \( -name 'cmake-[0-9]*' -o -name doc \) -prune -o \( -name '*.cmake' -o -name '*.pc' \)
     done
+    # Debian links NumPy's headers into Python's own.
+    for folder in /usr/lib/python*/dist-packages/numpy/*core/include; do list "$folder"; done
+    for name in os-release lsb-release debian_version nv_tegra_release; do list "/etc/$name"; done
     list /etc/alternatives \( -lname '*/lib/*' -o -lname '*/include/*' -o -lname '/usr/local/*' -o -lname '/opt/*' \)
 
     cat /etc/ld.so.conf /etc/ld.so.conf.d/*.conf 2>/dev/null | grep ^/ | grep -v x86_64 | while read -r folder; do
         printf 'd %s\0' "$folder"
         list_linkable "$folder" -maxdepth 1
         # A library may be a link to anywhere, such as the folder that it was built in.
-        find "$folder/" -maxdepth 1 -type l -name '*.so*' -exec readlink -ez {} + 2>/dev/null |
+        find "$folder/" -maxdepth 1 -type l -name '*.so*' ! -regex "$RUN_TIME_ONLY" -exec readlink -ez {} + 2>/dev/null |
             xargs -0r sh -c 'find "$@" -prune -type f -readable -printf "f %s %Ts %p\0"' sh
     done
+}
+
+# Lists programs and their data, with each link on the way to them.
+list_tool() {
+    for path; do
+        while [ -L "$path" ] && [ -e "$path" ]; do
+            list "$path" -prune
+            target=$(readlink -- "$path")
+            case $target in /*) path=$target ;; *) path=${path%/*}/$target ;; esac
+        done
+        list "$path" \( -name doc -o -name idlelib -o -path '*/python*/test' -o -name '*-samples' \) -type d -prune -o
+    done
+}
+
+# Lists the board's nvcc, its default GCC and binutils. The arguments are the triplet and the CUDA folder.
+list_compilers() {
+    prefix=/usr/bin/$1-
+    for cxx in /usr/bin/g++ "${prefix}g++" $(printf '%s\n' "$prefix"g++-[0-9]* | sort -rV) ''; do
+        cxx=$(readlink -e -- "$cxx") && [ "${cxx#"$prefix"g++}" != "$cxx" ] && break
+    done
+    version=${cxx#"$prefix"g++}
+    [ -z "$cxx" ] || list_tool "$cxx" "${prefix}gcc$version"
+    for name in cc1 cc1plus collect2 liblto_plugin.so lto-wrapper lto1; do
+        list_tool /usr/lib*/gcc/"$1/${version#-}/$name"
+    done
+    for name in ar as ld ld.bfd nm objcopy objdump ranlib readelf strip; do list_tool "$prefix$name"; done
+    for name in bin2c crt cudafe++ fatbinary nvcc nvcc.profile nvlink ptxas; do list_tool "$2/bin/$name"; done
+    list_tool "$2/nvvm"
 }

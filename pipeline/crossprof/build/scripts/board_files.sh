@@ -1,11 +1,5 @@
 # shellcheck shell=bash
-# The builder's use of a board's files, which are mounted at $SYSROOT.
-
-check_sysroot() {
-    [[ -e $SYSROOT/.complete ]] && return
-    echo "crossprof: error: the copy of the board's files is incomplete"
-    return 1
-}
+# These functions make a build use the board's headers and libraries, which are mounted at $SYSROOT.
 
 # The board's first file of this name, in the folders where its own linker would look.
 board_file() {
@@ -19,7 +13,7 @@ board_file() {
 # Newer C++ headers than the compiler's own may use what it lacks, while older ones are safe.
 board_cxx_version() {
     local version own
-    own=$("$REAL_CXX" -dumpversion)
+    own=$(env "$REAL_CXX" -dumpversion)
     for ((version = ${own%%.*}; version >= 5; version--)); do
         [[ -e $SYSROOT/usr/include/c++/$version/vector ]] && echo "$version" && return
     done
@@ -27,7 +21,7 @@ board_cxx_version() {
 }
 
 own_headers() {
-    "$REAL_CXX" -E -v -x c++ /dev/null 2>&1 | sed -n '/^#include </,/^End of search/s/^ //p' | grep "$1"
+    env "$REAL_CXX" -E -v -x c++ /dev/null 2>&1 | sed -n '/^#include </,/^End of search/s/^ //p' | grep "$1"
 }
 
 # Prints the settings that make GCC use the board's libraries. A cross GCC puts its own C and C++ libraries
@@ -84,19 +78,26 @@ graft() {
     ((${#missing[@]} == 0)) || ln -s "${missing[@]}" "$to/"
 }
 
-# nvcc needs its own headers, so the board only adds to them. The board's runtime replaces the toolchain's
-# where it is of the same release.
+# nvcc needs its own headers, so the board's toolkit only adds to them.
 graft_board() {
-    local toolkit libraries
+    local toolkit
+    if [[ ! -e $SYSROOT/.complete ]]; then
+        echo "crossprof: error: the copy of the board's files is incomplete"
+        return 1
+    fi
     graft "$SYSROOT" ""
-    for toolkit in "$SYSROOT"/usr/local/cuda{-"$CUDA",}; do
-        libraries=("$toolkit/targets/$TARGET_DIR"/lib/libcuda{rt,devrt}*)
-        if [[ $toolkit == *-$CUDA && ${libraries[*]} && $(<versions) == *"nvcc $CUDA."* ]]; then
-            ln -sf "${libraries[@]}" "$CUDA_HOME/targets/$TARGET_DIR/lib"
-        fi
-        if [[ -d $toolkit/targets/$TARGET_DIR ]]; then
+    for toolkit in ${BOARD_COMPILERS:+"$SYSROOT$CUDA_HOME"} "$SYSROOT"/usr/local/cuda{-"$CUDA",}; do
+        if [[ $BOARD_COMPILERS || -d $toolkit/targets/$TARGET_DIR ]]; then
             graft "$toolkit" "$CUDA_HOME"
             return
         fi
     done
+}
+
+# The board's CUDA runtime replaces the toolchain's where it is of the same release.
+link_board_runtime() {
+    local libraries=("$SYSROOT/usr/local/cuda-$CUDA/targets/$TARGET_DIR"/lib/libcuda{rt,devrt}*)
+    if [[ ! $BOARD_COMPILERS && ${libraries[*]} && $(<versions) == *"nvcc $CUDA."* ]]; then
+        ln -sf "${libraries[@]}" "$CUDA_HOME/targets/$TARGET_DIR/lib"
+    fi
 }

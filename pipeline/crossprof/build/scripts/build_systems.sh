@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# This script runs the project's build system, in a shell of its own that can start the board's programs.
+# Each build_with_NAME builds the sources in src. It touches `configured` once a later build can continue
+# from what it has made, and may install into stage.
+set -euo pipefail
+shopt -s nullglob
+. tools/settings.sh
+JOBS=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+choose_cmake_generator() {
+    # Ninja is quicker, but projects that use these two rely on Make's loose rules.
+    local generator=Ninja
+    if ! type -P ninja >/dev/null ||
+        LD_PRELOAD= grep -rqsE --include=CMakeLists.txt --include='*.cmake' 'ExternalProject_Add|\$\(MAKE\)' src; then
+        generator="Unix Makefiles"
+    fi
+    export CMAKE_GENERATOR=${CMAKE_GENERATOR-$generator}
+}
+
+cmake_settings() {
+    settings=("-DCMAKE_TOOLCHAIN_FILE=$CMAKE_TOOLCHAIN_FILE" "-DCMAKE_BUILD_TYPE=$CMAKE_BUILD_TYPE")
+    # ament builds a package's tests by default, and they need linters that few boards have.
+    [[ $SYSTEM == cmake && ! -e src/$SOURCE/package.xml ]] || settings+=(-DBUILD_TESTING=OFF)
+    settings+=("${CMAKE_SETTINGS[@]}")
+}
+
+build_with_cmake() {
+    if [[ ! -e configured ]]; then
+        cmake_settings
+        (
+            choose_cmake_generator
+            cmake -S "$WORK/src/$SOURCE" -B "$WORK/build" "${settings[@]}" 2>&1 | tee configure.log
+        )
+        touch configured
+    fi
+    cmake --build build --parallel "$JOBS" ${TARGET:+--target "$TARGET"}
+    [[ ! -e stage ]] || rm -rf stage
+    if grep -rqsE --include=cmake_install.cmake 'TYPE (EXECUTABLE|PROGRAM|SHARED_LIBRARY|MODULE)' build; then
+        # With one target chosen, the rules may name others that were never built.
+        DESTDIR=$WORK/stage cmake --install build || { [[ $TARGET ]] && rm -rf stage; }
+        sed -n 's/^CMAKE_INSTALL_PREFIX:[A-Z]*=//p' build/CMakeCache.txt >prefix
+    fi
+}
+
+build_with_meson() {
+    if [[ ! -e configured ]]; then
+        meson setup --buildtype=release --libdir=lib --prefix=/usr/local "${CMAKE_SETTINGS[@]}" build "src/$SOURCE"
+        echo /usr/local >prefix
+        touch configured
+    fi
+    # By these files Meson skips linking against a library that changed, and the builder would start afresh.
+    find build -name '*.symbols' -delete
+    if [[ $TARGET ]]; then
+        meson compile -C build -j "$JOBS" "$TARGET"
+    else
+        ninja -C build -j "$JOBS"
+        rm -rf stage
+        meson install -C build --no-rebuild --quiet --destdir "$WORK/stage"
+    fi
+}
+
+build_with_colcon() {
+    cmake_settings
+    choose_cmake_generator
+    colcon --log-base /dev/null build --base-paths "src/$SOURCE" --build-base build --install-base stage \
+        --merge-install --event-handlers console_direct+ ${TARGET:+--packages-up-to "$TARGET"} \
+        --cmake-args --no-warn-unused-cli "${settings[@]}"
+    touch configured
+}
+
+build_with_command() {
+    touch configured
+    # Make would otherwise take what a failed recipe left behind for finished.
+    export GNUMAKEFLAGS="${GNUMAKEFLAGS-} --eval=.DELETE_ON_ERROR:"
+    cd "src/$SOURCE"
+    "${COMMAND[@]}"
+}
+
+# Does what the user would do on the board. Of several releases it takes ROS_DISTRO's, or else the last by name.
+source_ros() {
+    local setups=(/opt/ros/${ROS_DISTRO:-*}/setup.bas[h])
+    [[ ${setups[*]} ]] || return 0
+    set +eu +o pipefail
+    . "${setups[-1]}"
+    set -euo pipefail
+}
+
+[[ ! $CONTAINED ]] || source_ros
+"build_with_$SYSTEM"

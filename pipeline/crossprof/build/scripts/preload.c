@@ -1,0 +1,240 @@
+// This library is preloaded into every program of a build, and has two jobs.
+//
+// It starts the board's programs under qemu, which needs no privilege and no change to the host. It also
+// records which command read which file, from which the builder tells whether an incremental build is right.
+//
+// The builder compiles it for both machines, and the image has no C headers for its own. So it declares the
+// little that it uses, and names no symbol version, which lets it load beside any glibc.
+
+typedef unsigned long size_t;
+typedef char *const *words;
+
+extern char **environ;
+int *__errno_location(void);
+void *dlsym(void *, const char *);
+int dl_iterate_phdr(int (*)(void *, size_t, void *), void *);
+char *getenv(const char *), *getcwd(char *, size_t), *strchr(const char *, int), *strcpy(char *, const char *);
+size_t strlen(const char *), strspn(const char *, const char *), strcspn(const char *, const char *);
+int strncmp(const char *, const char *, size_t), snprintf(char *, size_t, const char *, ...);
+int access(const char *, int), close(int), fileno(void *);
+long read(int, void *, size_t), write(int, const void *, size_t), readlink(const char *, char *, size_t);
+int open(const char *, int, int);
+
+enum { O_WRONLY = 01, O_APPEND = 02000, O_NONBLOCK = 04000, O_CLOEXEC = 02000000, X_OK = 1 };
+enum { PATH_MAX = 4096, EM_AARCH64 = 183 };
+
+#define errno (*__errno_location())
+// REAL(name) is the C library's function of that name.
+#define REAL(name) ({ static void *found; (__typeof__(&name))(found ?: (found = dlsym((void *)-1, #name))); })
+
+static char work[PATH_MAX], log_path[PATH_MAX], step[32], qemu[PATH_MAX], qemu_cpu[64], qemu_root[PATH_MAX];
+static int logs_outside;
+
+// ---- Recording what is read ----
+
+static void log_read(const char *path) {
+    int inside = !strncmp(path, work, strlen(work));
+    if (!inside && !logs_outside) return;
+    char line[PATH_MAX + sizeof step + 2];
+    int length = snprintf(line, sizeof line, "%s %s\n", step, inside ? path + strlen(work) : path);
+    int log = REAL(open)(log_path, O_WRONLY | O_APPEND | O_CLOEXEC, 0);
+    if (log < 0) return;
+    if (length < sizeof line) write(log, line, length);
+    close(log);
+}
+
+// Records a file under its real name. A path outside the workspace is also recorded as it was asked for, even
+// if it is absent, because a new file or a changed link there would alter the build.
+static void opened(const char *path, int descriptor) {
+    if (!*step) return;
+    int error = errno;
+    char link[32], real[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    long length = descriptor < 0 ? 0 : readlink(link, real, sizeof real - 1);
+    if (length > 0) {
+        real[length] = 0;
+        log_read(real);
+    }
+    if (logs_outside && path && *path == '/' && strncmp(path, work, strlen(work))) log_read(path);
+    errno = error;
+}
+
+#define WATCH_OPEN(name, parameters, ...) \
+    int name parameters { \
+        int descriptor = REAL(name)(__VA_ARGS__); \
+        if (!(flags & O_WRONLY)) opened(path, descriptor); \
+        return descriptor; \
+    }
+WATCH_OPEN(open, (const char *path, int flags, int mode), path, flags, mode)
+WATCH_OPEN(open64, (const char *path, int flags, int mode), path, flags, mode)
+WATCH_OPEN(__open_2, (const char *path, int flags), path, flags)
+WATCH_OPEN(__open64_2, (const char *path, int flags), path, flags)
+WATCH_OPEN(openat, (int folder, const char *path, int flags, int mode), folder, path, flags, mode)
+WATCH_OPEN(openat64, (int folder, const char *path, int flags, int mode), folder, path, flags, mode)
+WATCH_OPEN(__openat_2, (int folder, const char *path, int flags), folder, path, flags)
+WATCH_OPEN(__openat64_2, (int folder, const char *path, int flags), folder, path, flags)
+
+#define WATCH_FOPEN(name, parameters, ...) \
+    void *name parameters { \
+        void *file = REAL(name)(__VA_ARGS__); \
+        if (*mode == 'r') opened(path, file ? fileno(file) : -1); \
+        return file; \
+    }
+WATCH_FOPEN(fopen, (const char *path, const char *mode), path, mode)
+WATCH_FOPEN(fopen64, (const char *path, const char *mode), path, mode)
+WATCH_FOPEN(freopen, (const char *path, const char *mode, void *stream), path, mode, stream)
+WATCH_FOPEN(freopen64, (const char *path, const char *mode, void *stream), path, mode, stream)
+
+// A program reads itself and its libraries too. The name is the second field of a dl_phdr_info.
+static int log_loaded(void *info, size_t size, void *unused) {
+    const char *name = ((char **)info)[1];
+    close(open(*name ? name : "/proc/self/exe", O_CLOEXEC, 0));
+    return 0;
+}
+
+static unsigned long hashed(unsigned long hash, const char *text) {
+    do hash = (hash ^ *text) * 0x100000001b3; while (*text++);
+    return hash;
+}
+
+// A step is a command line in a folder. The compiler wrapper names the step for all that it starts, because
+// their own command lines hold random names. The first letter tells those steps from the others.
+static void name_step(words argv) {
+    char folder[PATH_MAX];
+    const char *compilation = getenv("CROSSPROF_COMPILATION");
+    unsigned long hash = hashed(0xcbf29ce484222325, compilation ?: getcwd(folder, sizeof folder) ?: "");
+    for (; !compilation && *argv; argv++) hash = hashed(hash, *argv);
+    snprintf(step, sizeof step, "%c%016lx", compilation ? 'c' : 'x', hash);
+}
+
+// The settings are copied now, since a program may clear its environment before it starts another.
+#define SETTING(into, name, suffix) snprintf(into, sizeof into, "%s" suffix, getenv(name) ?: "")
+
+__attribute__((constructor)) static void start(int argc, words argv) {
+    int error = errno;
+    SETTING(qemu, "CROSSPROF_QEMU", "");
+    SETTING(qemu_cpu, "QEMU_CPU", "");
+    SETTING(qemu_root, "QEMU_LD_PREFIX", "");
+    SETTING(work, "CROSSPROF_WORK", "/");
+    SETTING(log_path, "CROSSPROF_WORK", "/reads.new");
+    logs_outside = getenv("CROSSPROF_LOG_OUTSIDE") != 0;
+    name_step(argv);
+    dl_iterate_phdr(log_loaded, 0);
+    errno = error;
+}
+
+// ---- Running the board's programs ----
+
+int uname(char (*names)[65]) {
+    int status = REAL(uname)(names);
+    if (*qemu && !status) strcpy(names[4], "aarch64");
+    return status;
+}
+
+typedef struct { char text[256]; } Header;
+
+static Header header_of(const char *path) {
+    Header header = {{0}};
+    int descriptor = REAL(open)(path, O_CLOEXEC | O_NONBLOCK, 0);
+    if (descriptor >= 0) {
+        read(descriptor, header.text, sizeof header.text - 1);
+        close(descriptor);
+    }
+    return header;
+}
+
+static int is_aarch64(Header header) {
+    return !strncmp(header.text, "\177ELF", 4) && (unsigned char)header.text[18] == EM_AARCH64;
+}
+
+static const char *on_path(const char *name, char *found) {
+    if (strchr(name, '/')) return name;
+    for (const char *folder = getenv("PATH") ?: "/bin:/usr/bin";; folder++) {
+        int length = strcspn(folder, ":");
+        snprintf(found, PATH_MAX, "%.*s%s%s", length, folder, length ? "/" : "", name);
+        if (!access(found, X_OK)) return found;
+        folder += length;
+        if (!*folder) return "";
+    }
+}
+
+static size_t count(words argv) {
+    size_t length = 0;
+    while (argv[length]) length++;
+    return length;
+}
+
+enum { QEMU_WORDS = 11 };
+
+// Fills `command` and returns true if the file is an aarch64 program, or a script whose #! line names one.
+static int emulated(const char *path, words argv, const char **command, Header *header) {
+    if (!*qemu || !*argv || access(path, X_OK)) return 0;
+    const char *words_before[] = {qemu, "-cpu", qemu_cpu, "-L", qemu_root, "-0"};
+    for (int i = 0; i < 6; i++) *command++ = words_before[i];
+    *header = header_of(path);
+    if (is_aarch64(*header)) {
+        *command++ = *argv;
+    } else if (!strncmp(header->text, "#!", 2)) {
+        header->text[strcspn(header->text, "\n")] = 0;
+        char *interpreter = header->text + 2 + strspn(header->text + 2, " \t");
+        char *end = interpreter + strcspn(interpreter, " \t"), *argument = end + strspn(end, " \t");
+        *end = 0;
+        if (!is_aarch64(header_of(interpreter))) return 0;
+        *command++ = interpreter;
+        *command++ = interpreter;
+        if (*argument) *command++ = argument;
+    } else {
+        return 0;
+    }
+    *command++ = path;
+    while ((*command++ = *++argv)) {}
+    return 1;
+}
+
+// Replaces the caller's `path` and `argv` with qemu's, if `file` needs it.
+#define EMULATE(file) \
+    const char *command[count(argv) + QEMU_WORDS]; \
+    Header header; \
+    if (emulated(file, argv, command, &header)) path = qemu, argv = (words)command
+
+int execve(const char *path, words argv, words envp) {
+    EMULATE(path);
+    return REAL(execve)(path, argv, envp);
+}
+
+int execvpe(const char *path, words argv, words envp) {
+    char found[PATH_MAX];
+    EMULATE(on_path(path, found));
+    return REAL(execvpe)(path, argv, envp);
+}
+
+int posix_spawn(int *pid, const char *path, void *actions, void *attributes, words argv, words envp) {
+    EMULATE(path);
+    return REAL(posix_spawn)(pid, path, actions, attributes, argv, envp);
+}
+
+int posix_spawnp(int *pid, const char *path, void *actions, void *attributes, words argv, words envp) {
+    char found[PATH_MAX];
+    EMULATE(on_path(path, found));
+    return REAL(posix_spawnp)(pid, path, actions, attributes, argv, envp);
+}
+
+int execv(const char *path, words argv) { return execve(path, argv, environ); }
+int execvp(const char *path, words argv) { return execvpe(path, argv, environ); }
+
+#define FROM_LIST(name, vector_form) \
+    int name(const char *path, const char *first, ...) { \
+        __builtin_va_list rest; \
+        size_t length = 1; \
+        __builtin_va_start(rest, first); \
+        while (__builtin_va_arg(rest, char *)) length++; \
+        __builtin_va_end(rest); \
+        const char *argv[length + 1]; \
+        argv[0] = first; \
+        __builtin_va_start(rest, first); \
+        for (size_t i = 1; i <= length; i++) argv[i] = __builtin_va_arg(rest, char *); \
+        __builtin_va_end(rest); \
+        return vector_form(path, (words)argv); \
+    }
+FROM_LIST(execl, execv)
+FROM_LIST(execlp, execvp)

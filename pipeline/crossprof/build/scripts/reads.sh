@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# These functions decide whether an incremental build equals a fresh one. Build systems miss dependencies, so
+# the builder does not trust them: every step that once read a file must read it again after the file changes.
+#
+#   reads.new  "STEP PATH" for each read of this build, from preload.c
+#   reads      "COUNT STEP PATH" for the earlier builds in this workspace
+#   owed       the lines of `reads` whose file has changed since, and which no build has repeated
+
+# Build systems rewrite these for their own use, and read them only when they see a need.
+BOOKKEEPING='[.](d|ninja|cmake)$|/([.]ninja_[a-z]+|CMakeCache[.]txt|Makefile)$|/meson-(private|info|logs)/'
+
+settle_reads() {
+    [[ ! $expected ]] || find . -type f -newer token -printf '%P\n' >>received
+    : >reads.next >owed.next >outside
+    awk -v bookkeeping="$BOOKKEEPING" '
+        function after_a_word(text) { return substr(text, index(text, " ") + 1) }
+        function is_input(path) {
+            if (path ~ /^src\// && path !~ /\/CMakeFiles\//) return path !~ /[.]d$/
+            return path ~ /^(src|build|stage)\// && path !~ bookkeeping && (path !~ /\/CMakeFiles\// || path ~ /[.]o$/)
+        }
+        FILENAME == "received" { changed[$0]; next }
+        FILENAME == "reads.new" {
+            path = after_a_word($0)
+            # Two rules may run the same `cat`. A compilation is unique, but reads a file again to quote it.
+            if (is_input(path)) now[$0] = /^c/ ? 1 : now[$0] + 1
+            else if (path ~ /^\// && !seen[path]++) print path >"outside"
+            next
+        }
+        {
+            read = after_a_word($0)
+            repeats = read in now ? now[read] : 0
+            if ((FILENAME == "owed" || after_a_word(read) in changed) && repeats < $1 && !owed[read]++)
+                print >"owed.next"
+            if (FILENAME == "reads") most[read] = $1
+        }
+        END {
+            for (read in now) if (!(read in most) || now[read] > most[read]) most[read] = now[read]
+            for (read in most) print most[read], read >"reads.next"
+        }' received reads.new owed reads
+    mv reads.next reads
+    mv owed.next owed
+    : >reads.new >received
+}
+
+# The argument is the build's status. A failure stops a build early, so it leaves reads owed. It counts as the
+# fresh build's failure unless a source's reader is among them, and Ninja does not know of that reader.
+equals_a_fresh_build() {
+    if (($1 == 0)); then
+        [[ ! -s owed ]]
+    elif [[ $SYSTEM == command ]]; then
+        ! grep -q '^[0-9]* [^ ]* src/' owed
+    else
+        ! grep -q '^[0-9]* x[^ ]* src/' owed
+    fi
+}

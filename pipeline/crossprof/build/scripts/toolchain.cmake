@@ -1,0 +1,60 @@
+# Makes CMake as people write it on a board build for that board. The builder sets the environment.
+if(NOT "$ENV{CROSSPROF_CROSS}" STREQUAL "")
+  set(CMAKE_LIBRARY_ARCHITECTURE "$ENV{CROSSPROF_MACHINE}-linux-gnu")
+  # Where the board's programs run, CMake takes the container for the board, and does not cross-compile.
+  if(NOT DEFINED ENV{CROSSPROF_QEMU})
+    set(CMAKE_SYSTEM_NAME Linux)
+    set(CMAKE_SYSTEM_PROCESSOR "$ENV{CROSSPROF_MACHINE}")
+  endif()
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES "$ENV{CROSSPROF_SM}" CACHE STRING "")
+set(CMAKE_CUDA_HOST_COMPILER "$ENV{CUDAHOSTCXX}" CACHE FILEPATH "")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON CACHE BOOL "")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "")
+set(CMAKE_INSTALL_MESSAGE NEVER CACHE STRING "")
+set(CUDAToolkit_ROOT "$ENV{CUDA_HOME}" CACHE PATH "")
+
+# The old FindCUDA reads none of the above, and when cross-compiling it looks in places of its own.
+set(ENV{CUDA_TOOLKIT_ROOT} "$ENV{CUDA_HOME}")
+set(CUDA_TOOLKIT_ROOT_DIR "$ENV{CUDA_HOME}" CACHE PATH "")
+set(CUDA_NVCC_EXECUTABLE "$ENV{CUDACXX}" CACHE FILEPATH "")
+
+# CMake refuses "native" unless it has found a GPU, and overwrites any answer that it is given in advance.
+macro(crossprof_native_is_the_board name access value)
+  if("${access}" STREQUAL "MODIFIED_ACCESS" AND NOT "${value}" STREQUAL "$ENV{CROSSPROF_SM}-real")
+    set(${name} "$ENV{CROSSPROF_SM}-real")
+  endif()
+endmacro()
+variable_watch(CMAKE_CUDA_ARCHITECTURES_NATIVE crossprof_native_is_the_board)
+
+# CMake also refuses an empty or garbled list of GPUs, which is what a project gets when it asks for the SM.
+set(CROSSPROF_GPU_LIST "^(;*[1-9][0-9]+[af]?(-real|-virtual)?)+;*$|^(all|all-major|native|OFF|FALSE)$")
+macro(crossprof_no_gpu_is_the_board name access value)
+  if("${access}" STREQUAL "MODIFIED_ACCESS" AND NOT "${value}" MATCHES "${CROSSPROF_GPU_LIST}")
+    set(${name} "$ENV{CROSSPROF_SM}")
+  endif()
+endmacro()
+if(DEFINED CMAKE_CUDA_ARCHITECTURES)
+  crossprof_no_gpu_is_the_board(CMAKE_CUDA_ARCHITECTURES MODIFIED_ACCESS "${CMAKE_CUDA_ARCHITECTURES}")
+endif()
+variable_watch(CMAKE_CUDA_ARCHITECTURES crossprof_no_gpu_is_the_board)
+
+# A target's own list can be mended only once the whole project has been read.
+function(crossprof_give_targets_a_gpu folder)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_property(has_list TARGET ${target} PROPERTY CUDA_ARCHITECTURES SET)
+    get_property(gpus TARGET ${target} PROPERTY CUDA_ARCHITECTURES)
+    if(has_list AND NOT "${gpus}" MATCHES "${CROSSPROF_GPU_LIST}")
+      set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES "$ENV{CROSSPROF_SM}")
+    endif()
+  endforeach()
+  get_directory_property(folders DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(below IN LISTS folders)
+    crossprof_give_targets_a_gpu("${below}")
+  endforeach()
+endfunction()
+if(NOT CMAKE_VERSION VERSION_LESS 3.19)
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL crossprof_give_targets_a_gpu "${CMAKE_SOURCE_DIR}")
+endif()

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(detect CXX CUDA)
+set(CMAKE_BUILD_TYPE Debug)
+set(CMAKE_CXX_FLAGS "-O0")
+set(CMAKE_CUDA_FLAGS "-G -Xcompiler -O0,-Wall -Xptxas=-O0")
+add_executable(detect main.cpp kernel.cu)

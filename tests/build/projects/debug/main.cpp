@@ -1,0 +1,4 @@
+#ifndef __OPTIMIZE__
+#error This is a debug build
+#endif
+int main() {}

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(distribution C)
+execute_process(COMMAND lsb_release -c --short OUTPUT_VARIABLE codename OUTPUT_STRIP_TRAILING_WHITESPACE)
+try_run(has_sve compiled ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/sve.c)
+add_executable(distribution main.c)
+target_compile_definitions(distribution PRIVATE CODENAME="${codename}" HAS_SVE=${has_sve})

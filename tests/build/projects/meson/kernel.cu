@@ -1,0 +1,2 @@
+__global__ void twice(float* values) { values[threadIdx.x] *= 2; }
+int factor() { return 2; }

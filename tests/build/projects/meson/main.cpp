@@ -1,0 +1,2 @@
+int factor();
+int main() { return factor() != 2; }

@@ -1,0 +1,2 @@
+#include "count.h"
+int classes = COUNT;

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.18)
+project(boxes CXX)
+find_package(Protobuf REQUIRED)
+add_executable(boxes main.cpp box.proto)
+protobuf_generate(TARGET boxes)
+target_include_directories(boxes PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(boxes protobuf::libprotobuf)

@@ -1,0 +1,2 @@
+#include "box.pb.h"
+int main() { return Box().width(); }

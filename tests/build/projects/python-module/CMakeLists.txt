@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.18)
+project(module C)
+find_package(Python3 REQUIRED COMPONENTS Interpreter Development NumPy)
+Python3_add_library(answer MODULE WITH_SOABI answer.c)
+target_link_libraries(answer PRIVATE Python3::NumPy)
+add_executable(embed embed.c)
+target_link_libraries(embed Python3::Python)

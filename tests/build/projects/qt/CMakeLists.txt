@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(camera CXX)
+find_package(Qt5 REQUIRED COMPONENTS Core)
+set(CMAKE_AUTOMOC ON)
+add_executable(camera main.cpp)
+target_link_libraries(camera Qt5::Core)

@@ -1,0 +1,9 @@
+#include <QObject>
+
+class Camera : public QObject {
+    Q_OBJECT
+};
+
+#include "main.moc"
+
+int main() { return qstrcmp(Camera().metaObject()->className(), "Camera"); }

@@ -1,0 +1,2 @@
+int weight(void);
+int main(void) { return weight() != 3; }

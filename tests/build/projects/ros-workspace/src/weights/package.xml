@@ -1,0 +1,10 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>weights</name>
+  <version>1.0.0</version>
+  <description>A library, and a program that tries it.</description>
+  <maintainer email="tests@example.invalid">tests</maintainer>
+  <license>MIT</license>
+  <buildtool_depend>ament_cmake_core</buildtool_depend>
+  <export><build_type>ament_cmake</build_type></export>
+</package>

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.18)
+project(separable CUDA)
+set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
+find_package(CUDAToolkit REQUIRED)
+add_library(factor STATIC factor.cu)
+add_executable(separable main.cu)
+target_link_libraries(separable factor CUDA::cudart_static)

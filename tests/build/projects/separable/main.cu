@@ -1,0 +1,3 @@
+__device__ float factor();
+__global__ void scale(float* values) { values[threadIdx.x] *= factor(); }
+int main() {}
