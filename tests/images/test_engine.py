@@ -82,7 +82,7 @@ def test_an_engine_that_accepts_and_never_answers_is_given_up(monkeypatch):
         monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         with pytest.raises(BuildError, match="did not answer in time") as caught:
-            Engine.connect(timeout=0.2)
+            Engine.connect(timeout=1)
     assert "restart it" in caught.value.finding.fix
 
 

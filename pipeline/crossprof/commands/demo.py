@@ -59,8 +59,8 @@ def _on_real_board(
     from crossprof.board.local import LOCAL
     from crossprof.commands.results import experiment_document
     from crossprof.config import Board
-    from crossprof.experiment.execute import execute
-    from crossprof.experiment.plan import make_plan
+    from crossprof.experiment.execute import run
+    from crossprof.experiment.plan import freeze
     from crossprof.experiment.variants import choose_builds
 
     name = host if re.fullmatch(r"\w[\w.-]*", host) else "board"
@@ -70,8 +70,8 @@ def _on_real_board(
     )
     if host == LOCAL and _has_nvcc():
         project = project.override(build=project.config.build.override(toolchain="host"))
-    plan = make_plan(project, choose_builds(project), command="demo", label=label)
-    experiment = execute(project, store, plan, notify)
+    plan = freeze(project, store, choose_builds(project), command="demo", label=label)
+    experiment = run(plan, notify)
     findings = _blame_missing_driver(experiment.manifest.findings)
     experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
     document = experiment_document(store, experiment, gate=False)
@@ -105,8 +105,8 @@ def _on_virtual_board(
     from crossprof.commands.results import experiment_document
     from crossprof.config import Board
     from crossprof.experiment.dry_build import DryBuild
-    from crossprof.experiment.execute import execute
-    from crossprof.experiment.plan import make_plan
+    from crossprof.experiment.execute import run
+    from crossprof.experiment.plan import freeze
     from crossprof.experiment.variants import choose_builds
 
     project = project.override(app=project.config.app.override(run=_ON_THE_CPU, gpu=False))
@@ -118,9 +118,9 @@ def _on_virtual_board(
             if (built := for_orin.document()).status:
                 return built
         project = project.override(boards={"virtual": Board(host=board.host)})
-        plan = make_plan(project, builds, command="demo", label=label)
-        plan = plan.model_copy(update={"findings": (*board.findings, _cpu_times(board.machine))})
-        experiment = execute(project, experiments, plan, notify, ssh_config=board.ssh_config)
+        notes = (*board.findings, _cpu_times(board.machine))
+        plan = freeze(project, experiments, builds, command="demo", label=label, findings=notes)
+        experiment = run(plan, notify, ssh_config=board.ssh_config)
     findings = tuple(each for each in experiment.manifest.findings if each.code not in _BESIDE_THE_POINT)
     experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
     return experiment_document(experiments, experiment, gate=False)

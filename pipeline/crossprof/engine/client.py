@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, Self
 
 import docker
@@ -64,7 +65,7 @@ class Engine:
         self.machine = machine
 
     @classmethod
-    def connect(cls, timeout: float = FIRST_ANSWER_SECONDS) -> Self:
+    def connect(cls, timeout: int = FIRST_ANSWER_SECONDS) -> Self:
         api, endpoint = connect(timeout)
         with translated(endpoint):
             architecture = api.version()["Arch"]
@@ -176,10 +177,8 @@ class Engine:
             raise
 
     def _pull(self, name: str, credentials: dict[str, str]) -> Image:
-        def records() -> Iterable[Any]:
-            return self._api.pull(name, stream=True, decode=True, auth_config=credentials)
-
-        return self._make(name, records, ignore)
+        pull = partial(self._api.pull, name, stream=True, decode=True, auth_config=credentials)
+        return self._make(name, pull, ignore)
 
     def import_image(self, tag: str, root: IO[bytes], labels: Mapping[str, str]) -> Image:
         """Make an image of a tar archive of a root file system."""

@@ -38,7 +38,7 @@ class _Client(docker.APIClient):
         return super().request(*arguments, **options)
 
 
-def connect(timeout: float) -> tuple[docker.APIClient, str]:
+def connect(timeout: int) -> tuple[docker.APIClient, str]:
     """A client of the engine that `docker` would use, and its address. It must answer within `timeout`."""
     _check_configuration()
     with translated("its current context"):
