@@ -62,6 +62,9 @@ def amounts(table: CsvTable, cells: pl.DataFrame, column: str, *, unit: str = ""
 
 def counts(table: CsvTable, cells: pl.DataFrame, column: str) -> pl.Series:
     """Do for a whole column what `CsvRow.count` does for a cell."""
+    values = cells[column].cast(pl.UInt32, strict=False)
+    if not (values.has_nulls() or table.units.get(column)):
+        return values.cast(pl.Int64)
     values = amounts(table, cells, column)
     for line, text in cells.filter((values % 1 != 0).fill_null(True))["line", column].head(1).iter_rows():
         _row(table, line, column, text).count(column)
