@@ -8,7 +8,9 @@ import pytest
 
 from crossprof import cache
 from crossprof.build import artifacts
+from crossprof.engine import Engine
 from crossprof.experiment import pruning
+from crossprof.findings import BuildError
 from crossprof.manifest import BuildRecord
 from crossprof.resources import cache_folder
 from crossprof.store import Store
@@ -145,3 +147,16 @@ def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_pa
         pruning.trim_caches(Store(tmp_path / "absent"))
     assert names(cache_folder() / "packages") == ["new"]
     assert names(locks) == ["held.lock", "recent.lock"]
+
+
+def test_cleaning_everything_keeps_the_salt_and_the_demos_results(monkeypatch):
+    def no_engine():
+        raise BuildError("no-docker", "There is no Docker.", None)
+
+    monkeypatch.setattr(Engine, "connect", no_engine)
+    before = cache.salted_digest("value")
+    for name in ("packages", "snapshots", "demo-store"):
+        cache.write(cache.entry(name, "entry"), "value")
+    assert pruning.prune_engine(None, everything=True) == "not running, and 14 bytes of downloads"
+    assert [path.name for path in cache_folder().iterdir() if path.is_dir()] == ["demo-store"]
+    assert cache.salted_digest("value") == before

@@ -102,8 +102,11 @@ def prune_board(settings: config.Board, notify: Notify) -> str:
 
 
 def _empty_cache() -> int:
-    """Remove the cache's folders. The salt stays, since `--resume` compares digests made with it."""
-    return sum(map(_remove, list(cache_folder().glob("*"))))
+    """Remove the cache's folders, but for the results of `demo --host`.
+
+    The salt is a file, and stays too, so that the builds in every store keep their keys.
+    """
+    return sum(_remove(path) for path in list(cache_folder().glob("*")) if path.name != "demo-store")
 
 
 def _remove(folder: Path) -> int:
