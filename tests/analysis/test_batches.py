@@ -49,6 +49,14 @@ def test_a_matrix_is_gated_and_ranked_by_those_baselines(store):
         assert "large against main large" in result.view(format)
 
 
+def test_combinations_that_equal_their_baselines_share_a_rank(store):
+    code = {build: build.removeprefix("main ") for build in matrix()}
+    rewrite(measure(store, matrix(), baselines=BASELINES), code=code)
+    result = compared(store, "latest")
+    assert [each["rank"] for each in result.json["ranking"]] == [1, 1]
+    assert "identical to their baselines" in result.words
+
+
 def test_a_failed_baseline_is_not_replaced_by_another_combination(store):
     failed = {"main large": "run-failed"}
     result = profiled(store, matrix(), baselines=BASELINES, status=failed, gate=True)

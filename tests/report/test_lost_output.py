@@ -4,9 +4,11 @@ import errno
 import io
 import os
 import pty
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -98,6 +100,30 @@ def test_a_whole_process_keeps_a_failed_gate(front_end, how, tmp_path):
         assert (
             subprocess.run([*command, "--gate"], stdout=stream, stderr=stream, cwd=tmp_path).returncode == 3
         )
+
+
+def test_closing_the_terminal_interrupts_a_run():
+    program = """if True:
+        import fcntl, os, pty, sys, termios, time
+        from crossprof.commands import registry
+        from crossprof.events import Progress
+        from crossprof.frontend import execute
+
+        os.setsid()
+        window, terminal = pty.openpty()
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+        for descriptor in (1, 2):
+            os.dup2(terminal, descriptor)
+
+        def measure(notify):
+            notify(Progress("capture", "round 1", done=1, total=10))
+            os.close(window)
+            time.sleep(30)
+
+        sys.exit(execute(registry.Command("", "", measure, registry.load("compare").parameters[-3:]), {}))
+    """
+    default_hangup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    assert subprocess.run([sys.executable, "-c", program], preexec_fn=default_hangup).returncode == 130
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,12 @@ class Place:
     change: Change | None
 
     @property
+    def contrast(self) -> Hashable:
+        """Equal for places whose ratios measure the same thing. It is None for a build against itself."""
+        sides = self.sample.identity, self.baseline.identity
+        return None if sides[0] == sides[1] else sides
+
+    @property
     def verdict(self) -> str | None:
         return self.change.verdict if self.change else None
 
@@ -36,11 +42,8 @@ class Ranking:
     @property
     def ranks(self) -> list[int]:
         """Identical builds share a rank, since only noise puts one ahead of another."""
-        first: dict[object, int] = {}
-        return [
-            first.setdefault((place.sample.identity, place.baseline.identity), rank)
-            for rank, place in enumerate(self.places, 1)
-        ]
+        first: dict[Hashable, int] = {}
+        return [first.setdefault(place.contrast, rank) for rank, place in enumerate(self.places, 1)]
 
     @property
     def own_baselines(self) -> bool:

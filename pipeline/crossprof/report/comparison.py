@@ -23,9 +23,12 @@ _LAUNCH_SETTINGS = {
 }
 
 
-def section(comparison: Comparison, *, fold: bool = True) -> Section:
-    shown = [change for change in comparison.distinct if not fold or stands_out(change)]
-    shown = shown[: len(comparison.totals) + _MOST_ROWS] if fold else shown
+def section(comparison: Comparison, *, first: int | None = None) -> Section:
+    """It shows the changes that stand out, or else the `first` so many."""
+    if first:
+        shown = comparison.distinct[:first]
+    else:
+        shown = list(filter(stands_out, comparison.distinct))[: len(comparison.totals) + _MOST_ROWS]
     rest = set(comparison.distinct) - set(shown)
     tested = any(change.estimate for change in comparison.changes)
     columns = ("baseline", "candidate", "ratio", *["95% interval"] * tested, "verdict")
@@ -85,14 +88,10 @@ def _untested(ratio: float) -> str:
 
 
 def interval(change: Change) -> str:
-    if not change.estimate:
+    if not (change.estimate and change.ratio):
         return figures.UNKNOWN
     ends = change.interval
-    return (
-        "-".join(map(figures.ratio, ends))
-        if ends and ends[1] < _WIDEST * (change.ratio or 1)
-        else "very wide"
-    )
+    return "-".join(map(figures.ratio, ends)) if ends and ends[1] < _WIDEST * change.ratio else "very wide"
 
 
 def ranking(ranked: Ranking) -> Section:
@@ -114,7 +113,7 @@ def ranking(ranked: Ranking) -> Section:
         lead = f"{leader.label} leads" if leader else "no build is clearly ahead"
     remarks = [f"Each ratio and verdict is against {against}. Close neighbours may be in either order."]
     if len(set(ranked.ranks)) == 1:
-        lead = "the builds are identical"
+        lead = "the builds are identical" + (" to their baselines" if ranked.own_baselines else "")
     elif len(set(ranked.ranks)) < len(lines):
         remarks.append("Identical builds share a rank.")
     sheet = Sheet("Build", (ranked.name, "ratio", "verdict"), lines)

@@ -35,7 +35,7 @@ def percent(fraction: float | None) -> str:
 def ratio(value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    if not 1e-3 <= value < 1e4:
+    if value and not 1e-3 <= value < 1e4:
         return f"{value:.0e}"
     return f"{value:.3f}" if 0.1 <= value < 10 else digits(value)
 

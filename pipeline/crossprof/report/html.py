@@ -98,7 +98,7 @@ def _render(template: str, **values: object) -> str:
 
 
 def _comparison(compared: Comparison) -> dict[str, Any]:
-    section = comparison.section(compared, fold=False)
+    section = comparison.section(compared, first=MOST_ROWS)
     (sheet,) = section.sheets
     changes = compared.distinct[:MOST_ROWS]
     folded = [not comparison.stands_out(change) and (change.minor or len(changes) > 12) for change in changes]
