@@ -6,7 +6,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
 from typing import IO, Any
@@ -114,7 +114,8 @@ def _render(document: Document, format: Format, *, to_file: bool) -> str:
     """
     view = document.views.get(format)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):  # every format but the table is a file
-        reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
+        with suppress(OSError):  # the write that follows reports a broken stream
+            reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
     if format == "json":
         return document.json()
     if format != "table":
