@@ -91,6 +91,21 @@ def test_rows_that_cannot_fail_the_gate_do_not_blind_it(store, tmp_path):
     assert compared(store, "a", "b", gate=True).status == 3
 
 
+@pytest.mark.parametrize(
+    ("frames", "host_ms", "verdict"),
+    [
+        pytest.param(10, 50, "inconclusive", id="a shorter run"),
+        pytest.param(100, 100, "slower", id="as many frames"),
+        pytest.param(50, 100, "slower", id="as long a run"),
+    ],
+)
+def test_wall_time_per_frame_is_judged_only_between_like_runs(store, frames, host_ms, verdict):
+    builds = {name: [row("blur()", count, count=count)] for name, count in (("a", 100), ("b", frames))}
+    measure(store, builds, shape={"b": {"host_ms": host_ms}})
+    result = compared(store, "latest", per="blur", gate=True)
+    assert (result.verdicts["wall time"], result.status) == (verdict, 3 if verdict == "slower" else 0)
+
+
 def test_a_regression_outranks_a_broken_build(store):
     builds = {"a": program(), "b": program(edges=3), "c": []}
     assert profiled(store, builds, gate=True, status={"c": "build-failed"}).status == 3

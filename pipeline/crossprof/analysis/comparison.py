@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isclose
 from statistics import fmean, geometric_mean
 
 from crossprof.analysis import names, significance
@@ -36,6 +37,7 @@ class Change:
     threshold: float  # a fraction
     gated: bool  # it fails the gate if it is slower
     minor: bool  # it takes 1% or less of the time of its kind
+    uneven: bool = False  # its fixed part is divided by different counts, so it gets no verdict
     estimate: Estimate | None = None
     p_adjusted: float | None = None
     tests: float = 1  # a lone change in this row needs a p below ALPHA / tests
@@ -221,8 +223,10 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
         ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
         verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
         limit = threshold(key, settings)
+        uneven = key == WALL and _is_uneven((before, after), (units[a], units[b]), limit)
+        gated = counts and not (ignored or uneven)
         changes.append(
-            Change(key, before, after, first, second, limit, counts and not ignored, minor, verdict=verdict)
+            Change(key, before, after, first, second, limit, gated, minor, uneven, verdict=verdict)
         )
     unit = per or ("frame" if framed else None)
     return Comparison(pair.baseline, pair.candidate, unit, sorted(changes, key=_place))
@@ -244,6 +248,15 @@ def recounted(changes: Sequence[Change]) -> list[Change]:
         and change.after
         and change.before.count != change.after.count
     ]
+
+
+def _is_uneven(walls: Sequence[Row | None], units: Sequence[Row | None], limit: float) -> bool:
+    """Whether the two builds ran neither equally long nor for equally many frames.
+
+    Wall time includes start-up and exit, and a longer run spreads those over more frames.
+    """
+    times, counts = [row and row.total_ns for row in walls], [row and row.count for row in units]
+    return all(a and b and not isclose(a, b, rel_tol=limit) for a, b in (times, counts))
 
 
 def _gained(change: Change) -> bool:
@@ -299,7 +312,7 @@ def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
     before, after = change.before_values, change.after_values
     if not (change.before and change.after and comparison.same_board and comparison.same_profiler):
         return None
-    if change.runs < 2 or not change.timed:
+    if change.runs < 2 or change.uneven or not change.timed:
         return None
     if comparison.per and comparison.per_of(change.key) == "run" and recounted(comparison.changes):
         return None  # these totals are per run, and the runs did different amounts of work

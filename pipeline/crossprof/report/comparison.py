@@ -171,6 +171,8 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
     twin = comparison.frame_range
     if change.key == FRAME and twin and twin.before and twin.after:
         yield from _what_else(comparison, twin.before, twin.after, twin.threshold)
+    if change.uneven:
+        yield "no verdict, as start-up is spread over runs of different lengths"
     if change.renamed:
         yield "signature changed"
     if comparison.per != PER_CALL or change.key[0] == "total":
