@@ -9,7 +9,8 @@ def test_each_run_gets_a_whole_engine_made_from_its_own_model_and_environment(lo
     local.program('echo "$MODE: $(cat engine)" >>"$NOTES/seen"; launch fast')
 
     def profile():
-        assert (ran := local.profile("--env", "MODE=a,b")).status == 0, ran
+        ran = local.profile("--env", "MODE=a,b")
+        assert ran.status == 0, ran
         assert set(local.noted("seen")) == {"a: weights a", "b: weights b"}
         return "sending" in ran.stderr, len(local.noted("made"))
 
