@@ -178,3 +178,8 @@ def test_a_summary_has_frames_but_cannot_skip_any():
     assert rows(read(path, frame="blur"), "total", "count", "total_ns")["frame time"] == (3, None)
     with pytest.raises(UsageError, match="is a summary"):
         read(path, frame="frame", skip=1)
+
+
+@needs_field
+def test_a_program_that_opens_its_frame_twice_has_ten_frames_a_run():
+    assert frame_time(read(FIELD / "cases/nested/b/run1.sqlite", frame="frame")) == (10, 18_030_000)
