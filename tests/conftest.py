@@ -42,7 +42,8 @@ def local(tmp_path):
 
     made = LocalLab(tmp_path)
     yield made
-    made.lock.unlink(missing_ok=True)
+    for lock in made.lock.parent.glob(f"{made.lock.stem}.loc?"):
+        lock.unlink()
 
 
 def pytest_runtest_setup(item):

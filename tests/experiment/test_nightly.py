@@ -9,8 +9,6 @@ from crossprof.engine import Engine
 from crossprof.store import Store
 from support.lab import statuses
 
-pytestmark = pytest.mark.docker
-
 SOURCE = 'const char *speed = "speed=%s"; void _start(void) {}\n'
 AS_BUILT = "launch $(grep -aoP 'speed=\\K[a-z]+' tool)"
 
@@ -35,6 +33,7 @@ def reports(lab):
     )
 
 
+@pytest.mark.docker
 def test_a_regression_is_confirmed_by_a_fresh_experiment_unless_its_row_is_allowed_it(repository):
     lab = repository
     commit = lab.commit({"a.c": SOURCE % "slow"})
@@ -52,6 +51,7 @@ def test_a_regression_is_confirmed_by_a_fresh_experiment_unless_its_row_is_allow
 
 
 @pytest.mark.full
+@pytest.mark.docker
 def test_a_regression_that_does_not_come_again_passes_with_a_warning(repository):
     lab = repository.program(f'if [ "$run" -le 8 ]; then {AS_BUILT}; else launch fast; fi')
     lab.commit({"a.c": SOURCE % "slow"})
@@ -60,14 +60,16 @@ def test_a_regression_that_does_not_come_again_passes_with_a_warning(repository)
 
 
 @pytest.mark.parametrize(("baseline", "code"), [(None, "no-baseline"), ("v2", "unknown-ref")])
-def test_a_missing_baseline_is_no_pass_and_replaces_last_nights_reports(repository, baseline, code):
-    lab = repository.write({"crossprof-reports/junit.xml": "<testsuites/>"})
+def test_a_missing_baseline_is_no_pass_and_replaces_last_nights_reports(local, baseline, code):
+    local.commit()
+    lab = local.write({"crossprof-reports/junit.xml": "<testsuites/>"})
     ran = lab.configure(nightly={"baseline": baseline}).run("nightly")
     assert (ran.status, ran.codes) == (2, {code})
     assert reports(lab)[1]
 
 
 @pytest.mark.full
+@pytest.mark.docker
 def test_a_baseline_that_does_not_build_is_no_pass(repository):
     lab = repository
     lab.git("tag", "--force", "v1", lab.commit({"a.c": "syntax error"}))
@@ -76,6 +78,7 @@ def test_a_baseline_that_does_not_build_is_no_pass(repository):
     assert (ran.status, statuses(ran)) == (5, ["build-failed", "ok"]) and reports(lab)[1]
 
 
+@pytest.mark.docker
 def test_a_branch_is_compared_with_the_working_tree_and_identical_code_is_told_first(repository):
     lab, branch = repository, "odd/$(touch${IFS}pwned)'é\""
     lab.git("branch", branch)

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossprof.experiment.plan import order
+from crossprof.experiment.variants import choose_builds
 from crossprof.manifest import Manifest
+from crossprof.store import Store
 
 BASE = '[app]\nrun = ["./app"]\n[boards.orin]\nhost = "orin-a"\n'
 
@@ -44,6 +46,49 @@ def test_a_range_is_a_build_for_each_commit(local, repository):
     assert builds(dry_run(local, "", "--ref", "HEAD~2..HEAD")) == repository
 
 
+def test_a_repeated_macro_or_variable_keeps_every_value(local):
+    ran = dry_run(local, "", "--define", "A=1", "--define", "A=2,1", "--env", "B=x", "--env", "B=y")
+    assert builds(ran) == ["A=1 B=x", "A=1 B=y", "A=2 B=x", "A=2 B=y"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "groups"),
+    [
+        ({}, [["A=1", "A=2"]]),
+        ({"against": "main"}, [["main A=1", "A=1"], ["main A=2", "A=2"]]),
+        ({"refs": ["HEAD~", "main"]}, [["HEAD~ A=1", "main A=1"], ["HEAD~ A=2", "main A=2"]]),
+    ],
+)
+def test_each_combination_has_its_own_baseline(local, repository, choice, groups):
+    project = local.project(matrix={"defines": {"A": [1, 2]}})
+    chosen = choose_builds(project, **choice)
+    baselines = {name: build.baseline for name, build in chosen.items() if build.baseline}
+    assert Manifest.model_construct(builds=chosen, baselines=baselines).groups() == groups
+    assert all(build.defines == {"A": name[-1]} for name, build in chosen.items())
+
+
+@pytest.mark.parametrize(
+    ("sections", "code"),
+    [
+        ({"app": {"run": ["./ap"]}}, "no-program"),
+        ({"app": {"run": ["docker", "run"]}}, "runs-in-container"),
+        ({"app": {"files": ["absent"]}}, "no-matching-files"),
+        ({"app": {"tracked": ["absent"]}}, "no-matching-files"),
+        ({"app": {"prepare": {"run": ["true"], "inputs": ["absent"]}}}, "no-match"),
+        ({"build": {"prebuilt": "absent"}}, "no-source"),
+        ({"build": {"prebuilt": None, "source": "absent"}}, "no-source"),
+        ({"build": {"allow": ["no-kernal-image"]}}, "unknown-code"),
+        ({"matrix": {"defines": {"A": [1]}}}, "nothing-to-build"),
+        ({"profile": {"delay": 1, "trigger": "frame"}}, "bad-configuration"),
+    ],
+)
+def test_a_dry_run_refuses_what_a_real_one_refuses_at_once(local, sections, code):
+    local.configure(**sections)
+    for ran in (local.profile("--dry-run"), local.profile()):
+        assert (ran.status, ran.codes) == (2, {code})
+    assert Store(local.store).experiments() == []
+
+
 @pytest.mark.parametrize(
     ("flags", "code"),
     [
@@ -51,6 +96,7 @@ def test_a_range_is_a_build_for_each_commit(local, repository):
         (["--board", "absent"], "unknown-board"),
         (["--define", "A=" + ",".join(map(str, range(101)))], "too-many-builds"),
         (["--define", "A;B=1"], "bad-configuration"),
+        (["--env", "MODE"], "bad-usage"),
         (["--flags", "'"], "bad-usage"),
         (["--against", "latest"], "no-baseline"),
         (["--resume"], "cannot-resume"),

@@ -16,6 +16,7 @@ from crossprof.store import Store
 from crossprof.table import label_run
 from support.data import FIXTURES
 from support.experiments import compared, history_of, manifest, measure, profiled, row, run, summarized
+from support.release import assert_holds
 
 BUILDS = {"base": [row("blur()", 10)]}
 
@@ -27,17 +28,6 @@ def add_round(experiment, number, board="orin"):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def assert_holds(whole, part):
-    if isinstance(part, dict):
-        for key, value in part.items():
-            assert_holds(whole[key], value)
-    elif isinstance(part, list):
-        for pair in zip(whole, part, strict=True):
-            assert_holds(*pair)
-    else:
-        assert whole == part
 
 
 def test_the_first_format_opens_whole():
@@ -59,7 +49,19 @@ def test_the_first_format_opens_whole():
 def test_fields_and_columns_of_a_later_version_are_passed_over(store):
     experiment = measure(store, BUILDS, rounds=1)
     path, (table,) = experiment.folder / "manifest.json", experiment.folder.glob("rounds/*")
-    path.write_text(json.dumps({**json.loads(path.read_text()), "novelty": 1}))
+    stored = json.loads(path.read_text())
+    (cell,), (round,) = stored["cells"], stored["rounds"]
+    stored["findings"] = [{"code": "a", "severity": "note", "message": "A."}]
+    records = [
+        stored,
+        stored["profile"],
+        stored["compare"],
+        stored["builds"]["base"],
+        stored["boards"]["orin"],
+    ]
+    for record in (*records, *stored["findings"], cell, cell["built"], round, round["runs"][0]["conditions"]):
+        record["novelty"] = 1
+    path.write_text(json.dumps(stored))
     pl.read_parquet(table).drop("gpu_ns").with_columns(novelty=1).write_parquet(table)
     assert len(summarized(store, "latest").json["rows"]) == 3
 
@@ -98,6 +100,18 @@ def test_a_full_disk_loses_no_finished_round_and_leaves_no_half_one(store, monke
     add_round(experiment, 2)
     result = summarized(store, "latest")
     assert (result.json["rows"][0]["runs"], result.codes) == (2, {"unfinished"})
+
+
+def test_the_manifest_is_seldom_rewritten_and_every_round_is_read_at_once(store):
+    experiment, sizes = store.create(manifest(store)), set()
+    for number in range(1, 61):
+        add_round(experiment, number)
+        sizes.add((experiment.folder / "manifest.json").stat().st_size)
+        assert [each.number for each in store.find("latest").manifest.rounds] == list(range(1, number + 1))
+    assert len(sizes) < 25
+    experiment.finish()
+    assert len(json.loads((experiment.folder / "manifest.json").read_text())["rounds"]) == 60
+    assert not (experiment.folder / "unlisted").exists()
 
 
 def test_a_finished_round_is_never_rewritten(store):

@@ -168,6 +168,7 @@ class Lab(Folder):
             [ ! -e /tmp/crossprof.lock ] || flock -n 9 9</tmp/crossprof.lock || echo the lock is held
             cat {GPU_FLOOR} {dress.CPU}/scaling_min_freq 2>/dev/null | grep -vx -e 306000000 -e 729600
             find /home/nvidia -mindepth 1 -user root
+            ls -d /run/crossprof-* 2>/dev/null
             ls /tmp/nvpmodel-changed 2>/dev/null
             true
         """)

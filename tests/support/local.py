@@ -7,18 +7,17 @@ import io
 import os
 import secrets
 import sys
+import threading
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from crossprof.board.local import LocalLink
 from support import dress
 from support.cli import Ran
 from support.data import ROOT
 from support.lab import NSYS_START, PATIENCE_S, Lab
-
-MACHINE_LOCK = "/tmp/crossprof.lock"
+from support.local_lock import own_lock
 
 _NVIDIA_SMI = """#!/bin/sh
 case $1 in
@@ -35,21 +34,6 @@ launch() { [ -z "${CAPTURE-}" ] || cp "$NOTES/captures/$1-$((run %% 5)).sqlite" 
 pause() { : >"$NOTES/paused"; until [ -e "$NOTES/go" ]; do sleep 0.05; done; }
 interrupt() { kill -"${1-INT}" "$(cat "$NOTES/pid")"; sleep 60; }
 """
-
-
-def own_lock(path):
-    """A patch that gives the local board a lock of its own, so that tests do not wait for each other.
-
-    The path is as long as the real one, because the job script travels in an archive that states its size.
-    """
-    run = LocalLink.run
-
-    def redirected(self, script, *, stdin=b"", **options):
-        if isinstance(stdin, bytes):
-            stdin = stdin.replace(MACHINE_LOCK.encode(), str(path).encode())
-        return run(self, script.replace(MACHINE_LOCK, str(path)), stdin=stdin, **options)
-
-    return mock.patch.object(LocalLink, "run", redirected)
 
 
 class LocalLab(Lab):
@@ -81,7 +65,11 @@ class LocalLab(Lab):
         return self.tool("nsys", dress.profiler("nsys", "2099.1.1", NSYS_START + body))
 
     def compiled(self, command):
-        """Build with this shell command and the host's compiler, in place of shipping the folder bin."""
+        """Build with this shell command and the host's compiler, in place of shipping the folder bin.
+
+        Since a compiled program has no `launch`, the profiler now leaves a capture by itself.
+        """
+        self.profiler(f"""cp '{self.notes}/captures/fast-0.sqlite' "$CAPTURE"; exec "$@" """)
         build = {"prebuilt": None, "toolchain": "host", "command": ["sh", "-c", command]}
         return self.configure(build=build)
 
@@ -90,7 +78,7 @@ class LocalLab(Lab):
         """Run crossprof in a process of its own."""
         prelude = (
             f"import os, pathlib, sys; sys.path.append({str(ROOT / 'tests')!r})\n"
-            f"from support.local import own_lock; own_lock({str(self.lock)!r}).start()\n"
+            f"from support.local_lock import own_lock; own_lock(pathlib.Path({str(self.lock)!r})).start()\n"
             f"pathlib.Path({str(self.notes / 'pid')!r}).write_text(str(os.getpid()))\n"
         )
         with super().start(*arguments, patch=prelude + patch, format=format) as running:
@@ -104,6 +92,7 @@ class LocalLab(Lab):
 
         (self.notes / "pid").write_text(str(os.getpid()))
         stdout, stderr, status = io.StringIO(), io.StringIO(), 0
+        threads = set(threading.enumerate())
         with (
             own_lock(self.lock),
             chdir(self.path),
@@ -118,6 +107,8 @@ class LocalLab(Lab):
                 main()
             except SystemExit as exit:
                 status = exit.code
+            for thread in set(threading.enumerate()) - threads:  # A real process would end them by exiting.
+                thread.join(1)
         return Ran(status, stdout.getvalue(), stderr.getvalue())
 
     def noted(self, name):

@@ -99,7 +99,9 @@ class Builder:
                 before = other.built
                 common = before.compilers.keys() & now.compilers.keys()
                 upgraded = any(before.compilers[name] != now.compilers[name] for name in common)
-                if upgraded or (before.toolchain, before.image) != (now.toolchain, now.image):
+                # Another commit's build files may ask for other tools, and so for another image.
+                same_sources = self._plan.builds[other.build].ref == self._plan.builds[cell.build].ref
+                if upgraded or (same_sources and before.image != now.image):
                     message = f"The toolchain has changed since {other.build} was built."
                     raise UsageError("cannot-resume", message, "Start a new experiment.", stage="build")
 

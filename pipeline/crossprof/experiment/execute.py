@@ -10,18 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossprof.board.connect import connect
-from crossprof.config import Project
 from crossprof.events import Notify, Progress, Question
 from crossprof.experiment import pruning, resume
 from crossprof.experiment.building import Builder
 from crossprof.experiment.journal import CellFailure, Journal
-from crossprof.experiment.plan import Plan, freeze
+from crossprof.experiment.plan import Plan
 from crossprof.experiment.station import Station, open_station
-from crossprof.experiment.variants import choose_builds
 from crossprof.experiment.visit import Visit
 from crossprof.findings import BoardError, Failure, UsageError
-from crossprof.manifest import BoardRecord, Manifest
-from crossprof.store import Experiment, Store
+from crossprof.manifest import BoardRecord
+from crossprof.store import Experiment
 
 
 def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
@@ -42,15 +40,6 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
         experiment.finish()
     pruning.trim_caches(plan.store)
     return experiment
-
-
-def execute(
-    project: Project, store: Store, about: Manifest, notify: Notify, *, ssh_config: Path | None = None
-) -> Experiment:
-    """Serves `demo` until it calls `run`."""
-    builds = choose_builds(project)
-    plan = freeze(project, store, builds, command=about.command, label=about.label, findings=about.findings)
-    return run(plan, notify, ssh_config=ssh_config)
 
 
 def _open_stations(

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from crossprof.board.deploy import File
-from crossprof.build import prebuilt, sources, working_tree
+from crossprof.build import prebuilt, sources, systems, working_tree
 from crossprof.build.snapshot import Snapshot
 from crossprof.build.spec import merged
 from crossprof.build.working_tree import WorkingTree
@@ -21,7 +21,7 @@ from crossprof.experiment import environment, inputs, layouts, shipment
 from crossprof.experiment.inputs import DataFile
 from crossprof.experiment.latest import last_measured
 from crossprof.experiment.variants import PlannedBuild
-from crossprof.findings import Finding, UsageError
+from crossprof.findings import BuildError, Finding, UsageError
 from crossprof.manifest import (
     BoardRecord,
     BuildRecord,
@@ -89,7 +89,14 @@ def preview(
 ) -> Manifest:
     """Make the plan and all its checks as `freeze` does, but keep nothing."""
     with TemporaryDirectory(prefix="crossprof-") as scratch:
-        return _draw_up(project, store, builds, boards, Store(Path(scratch))).manifest
+        plan = _draw_up(project, store, builds, boards, Store(Path(scratch)))
+    findings = plan.manifest.findings
+    try:
+        if plan.sources:
+            systems.detect(project.config.build, plan.sources)
+    except BuildError as error:  # A real run fails only the working tree's cells, and measures the rest.
+        findings += (replace(error.finding, severity="warning"),)
+    return plan.manifest.model_copy(update={"findings": findings})
 
 
 def order(plan: Manifest, number: int) -> list[str]:
@@ -234,8 +241,3 @@ def _check_prebuilt(plan: Plan, adopted: Mapping[str, BuildRecord], store: Store
             if ref is None or lacking == len(cells):
                 raise
     shipment.check_shared_outputs(app, shipped)
-
-
-def make_plan(project: Project, builds: Mapping[str, Variant], **about: Any) -> Manifest:
-    """Serves `demo` until it calls `freeze`."""
-    return Manifest.model_construct(**about)

@@ -21,9 +21,13 @@ class Station:
     facts: Facts
     profiler: Profiler
     tracer: Profiler | None  # finds the hottest kernels, for a close look that names none
-    root: bool
+    root: bool  # The hold needs root, for the profiler or to lock the clocks.
     password: str | None = field(repr=False)
     findings: tuple[Finding, ...]
+
+    @property
+    def root_jobs(self) -> bool:
+        return self.profiler.needs_root or bool(self.tracer and self.tracer.needs_root)
 
     @property
     def record(self) -> BoardRecord:

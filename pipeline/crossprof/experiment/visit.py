@@ -72,7 +72,11 @@ class Visit:
         purpose = f"experiment {journal.manifest.id}"
         with tempfile.TemporaryDirectory(prefix="crossprof-") as scratch:
             try:
-                journal.add(hold.take(purpose, root=station.root, password=station.password))
+                journal.add(
+                    hold.take(
+                        purpose, root=station.root, password=station.password, root_jobs=station.root_jobs
+                    )
+                )
                 if self._cancelled.is_set():
                     raise HoldLost
                 self._set_up(hold, Path(scratch))
