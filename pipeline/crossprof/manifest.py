@@ -151,7 +151,8 @@ class Cell(Record):
     built: BuildRecord | None = None
     command: tuple[str, ...] = ()  # the profiler's whole command line
     inputs: dict[str, str] = {}  # data files and the outputs of `prepare`: path to SHA-256
-    tracked: str | None = None  # a hash of the `tracked` files among the inputs, if there are any
+    kernels: tuple[str, ...] = ()  # those that a close look chose as the hottest
+    tracked: str | None = None  # names its `tracked` files in the store's cache of builds
     env: dict[str, str] | None = None  # the user's variables: name to salted hash. None if not recorded
 
 

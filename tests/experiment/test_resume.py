@@ -1,5 +1,6 @@
 """`--resume` carries out the stored plan, whatever has changed since, or says why it cannot."""
 
+import os
 import shutil
 
 import pytest
@@ -113,3 +114,15 @@ def test_an_experiment_that_is_running_is_left_alone(local):
         assert "Another crossprof" in local.profile("--resume").finding("cannot-resume")["message"]
         local.go()
         assert running.finish().status == 0
+
+
+def test_a_ref_is_built_though_its_folder_has_left_the_working_tree(local):
+    local.compiled("$CC -o app a.c").configure(build={"source": "src"}).commit(
+        {"src/a.c": "int main(void) {}"}
+    )
+    local.write({os.fsdecode(b"src/not UTF-8 \xff"): "text"})
+    answering = (local.tools / "nvidia-smi").read_text()
+    assert local.tool("nvidia-smi", "").profile("--against", "main", "--rounds", "1").status == 6
+    shutil.rmtree(local.path / "src")
+    ran = local.tool("nvidia-smi", answering).profile("--resume")
+    assert statuses(ran) == ["ok", "ok"], ran

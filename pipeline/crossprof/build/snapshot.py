@@ -110,10 +110,8 @@ def _member(name: str, mode: int, size: int, link: str | None) -> tarfile.TarInf
 
 def take(project: Project, ref: str | None, store: Path) -> Snapshot:
     folder = sources.source_folder(project)
-    if not folder.is_dir():
-        raise UsageError(
-            "no-source", f"{folder} is not a folder.", "Correct `source` under [build].", stage="configure"
-        )
+    if not ref:
+        sources.check_source(project)
     top = sources.repository(project) if ref else git.top_level(folder)
     root = top or Path(os.path.commonpath([folder, project.folder.resolve()]))
     source = PurePosixPath(folder.relative_to(root))

@@ -17,6 +17,12 @@ def source_folder(project: Project) -> Path:
     return (project.folder / project.config.build.source).resolve()
 
 
+def check_source(project: Project) -> None:
+    if not source_folder(project).is_dir():
+        message = f"{source_folder(project)} is not a folder."
+        raise UsageError("no-source", message, "Correct `source` under [build].", stage="configure")
+
+
 def repository(project: Project) -> Path:
     """The repository that refs are looked up in."""
     if top := git.top_level(source_folder(project)):

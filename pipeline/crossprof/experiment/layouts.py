@@ -1,7 +1,7 @@
 """Turns a finished build and the program's data into its layout on a board."""
 
-import os
 import socket
+import stat
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -83,11 +83,13 @@ def _tracked_files(store: Store, cell: Cell) -> dict[str, File]:
 
 def _files(artifact: Artifact) -> dict[str, File]:
     """They carry the recorded hashes, so that the board checks them against what the manifest says."""
-    paths = {name: artifact.folder / name for name in artifact.record.files}
-    return {
-        name: File(path, artifact.record.files[name], path.stat().st_size, os.access(path, os.X_OK))
-        for name, path in paths.items()
-    }
+    files = {}
+    for name, sha256 in artifact.record.files.items():
+        status = (artifact.folder / name).stat()
+        files[name] = File(
+            artifact.folder / name, sha256, status.st_size, bool(status.st_mode & stat.S_IXUSR)
+        )
+    return files
 
 
 def _gone(subject: str) -> UsageError:

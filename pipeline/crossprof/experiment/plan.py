@@ -128,6 +128,8 @@ def _draw_up(
         if all(other == first for other in others):
             records[name] = first
 
+    if not config.build.prebuilt:
+        sources.check_source(project)
     compiled = not config.build.prebuilt and any(build.ref is None for build in own.values())
     tree = working_tree.describe(project, store.folder) if compiled else None
     adopted = _adopt_prebuilt(project, own, output)

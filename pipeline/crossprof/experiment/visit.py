@@ -21,6 +21,7 @@ from crossprof.experiment.station import Station
 from crossprof.findings import BoardError, has_errors
 from crossprof.manifest import Round
 from crossprof.profilers.choose import hottest
+from crossprof.profilers.recording import Profiler
 from crossprof.table import label_run
 
 WARM_UP = 0  # the number of the round that is thrown away
@@ -110,23 +111,28 @@ class Visit:
                     journal.set(cell.build, inputs={**cell.inputs, **hashes})
 
     def _profile_settings(self, scratch: Path) -> Profile:
-        """A close look that names no kernels takes the hottest of each build's trace."""
-        settings, tracer = self._config.profile, self._station.tracer
-        if tracer:
-            self._journal.notify(
-                Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels")
-            )
-            kernels: list[str] = []
-            for build, runner in list(self._runners.items()):
-                with self._sparing_the_others(build):
-                    _, trace = runner.measure(
-                        tracer, settings.model_copy(update={"args": ()}), scratch / "trace"
-                    )
-                    kernels += hottest(trace)
-            settings = settings.model_copy(update={"kernels": tuple(dict.fromkeys(kernels))})
+        settings = self._config.profile
+        if self._station.tracer:
+            kernels = self._hottest_kernels(self._station.tracer, scratch)
+            settings = settings.model_copy(update={"kernels": kernels})
         for build, runner in self._runners.items():
             self._journal.set(build, command=tuple(runner.command_line(self._station.profiler, settings)))
         return settings
+
+    def _hottest_kernels(self, tracer: Profiler, scratch: Path) -> tuple[str, ...]:
+        """A close look that names no kernels takes the hottest of each build's trace, once for all rounds."""
+        journal = self._journal
+        if chosen := next((cell.kernels for cell in journal.pending() if cell.kernels), None):
+            return chosen
+        journal.notify(Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels"))
+        settings = self._config.profile.model_copy(update={"args": ()})
+        kernels: dict[str, None] = {}
+        for build, runner in list(self._runners.items()):
+            with self._sparing_the_others(build):
+                _, trace = runner.measure(tracer, settings, scratch / "trace")
+                kernels |= dict.fromkeys(hottest(trace))
+        journal.set(None, kernels=tuple(kernels))
+        return tuple(kernels)
 
     def _rounds(self, settings: Profile) -> None:
         """Go on until every build that still works has had its rounds, each together with all the others."""

@@ -1,7 +1,7 @@
 """An experiment's plan, for --dry-run."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -24,7 +24,7 @@ def _view(plan: Manifest, stored: Collection[str]) -> RenderableType:
     table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, variant in plan.builds.items():
         source = "stored binary" if name in stored else (variant.ref or "")[:12] or "working tree"
-        cells = [name, source, _changes(variant), plan.baselines.get(name, "")]
+        cells = [name, source, _changes(variant, _own_variables(plan, name)), plan.baselines.get(name, "")]
         table.add_row(*map(Text, cells[: len(headings)]))
     lines = [f"Program: {shlex.join(plan.program)}", f"Profiler: {plan.profile.profiler}"]
     for board, record in plan.boards.items():
@@ -36,11 +36,20 @@ def _view(plan: Manifest, stored: Collection[str]) -> RenderableType:
     return Group(table, Text("\n" + "\n".join(lines)))
 
 
-def _changes(variant: VariantRecord) -> str:
+def _own_variables(plan: Manifest, build: str) -> list[str]:
+    """Name the build's variables that are not the same in every build. Their values may be secrets."""
+    envs = {cell.build: cell.env or {} for cell in plan.cells if cell.board == plan.cells[0].board}
+    return [
+        name for name, value in envs[build].items() if any(env.get(name) != value for env in envs.values())
+    ]
+
+
+def _changes(variant: VariantRecord, variables: Sequence[str]) -> str:
     parts = {
         "defines": [f"{name}={value}" for name, value in variant.defines.items()],
         "cmake": [f"{name}={value}" for name, value in variant.cmake.items()],
         "flags": variant.flags,
         "args": variant.args,
+        "env": variables,
     }
     return "; ".join(f"{title} {shlex.join(words)}" for title, words in parts.items() if words)
