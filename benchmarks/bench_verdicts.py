@@ -2,7 +2,8 @@
 
 Two builds of 50 kernels take turns for 10 rounds. Half of the variance between runs is shared by all the
 kernels of a run, and the board drifts by up to 10% over the experiment. The peer is the usual way: a
-t test for each kernel, uncorrected, on the same runs.
+t test for each kernel, uncorrected, on the same runs. In one case most kernels are tiny, so that they
+cannot fail the gate and get a smaller share of the 5%.
 """
 
 import sys
@@ -40,7 +41,7 @@ BLANK = run_table(
 ).with_columns(round=np.repeat(np.arange(ROUNDS), KERNELS + 1))
 
 
-def simulate(rng, noise, slowdown):
+def simulate(rng, noise, slowdown, tiny):
     """Times by build, round and kernel. The slowdown is of the second build's first kernel."""
     second_leads = rng.permutation(np.arange(ROUNDS) % 2)
     places = 2 * np.arange(ROUNDS) + np.stack([second_leads, 1 - second_leads])
@@ -48,6 +49,7 @@ def simulate(rng, noise, slowdown):
     shared, own = rng.normal(size=(2, ROUNDS, 1)), rng.normal(size=(2, ROUNDS, KERNELS))
     times = rng.uniform(1e6, 2e6, KERNELS) * drift[..., None] * np.exp(noise * (shared + own) / np.sqrt(2))
     times[1, :, 0] *= 1 + slowdown
+    times[..., KERNELS - tiny :] /= 1000
     return times
 
 
@@ -60,12 +62,12 @@ def verdicts(times):
     return {change.key[1]: change.verdict for change in comparison.changes}
 
 
-def rates(noise, slowdown=0.0, trials=TRIALS):
+def rates(noise, slowdown=0.0, tiny=0, trials=TRIALS):
     """For crossprof and the peer: how often the slowdown is found or, with none, any verdict is false."""
     rng = np.random.default_rng(SEED)
     ours = peers = 0
     for _ in range(trials):
-        times = simulate(rng, noise, slowdown)
+        times = simulate(rng, noise, slowdown, tiny)
         found, flagged = verdicts(times), ttest_ind(times[0], times[1]).pvalue < 0.05
         ours += found[NAMES[0]] == "slower" if slowdown else bool({"slower", "faster"} & {*found.values()})
         peers += flagged[0] if slowdown else flagged.any()
@@ -75,9 +77,10 @@ def rates(noise, slowdown=0.0, trials=TRIALS):
 def main():
     met = True
     print(f"{TRIALS} trials each{'':38}crossprof  plain t tests")
-    for noise, slowdown in ((0.01, 0), (0.03, 0), (0.05, 0), (0.01, 0.05)):
-        ours, peers = rates(noise, slowdown)
+    for noise, slowdown, tiny in ((0.01, 0, 0), (0.03, 0, 0), (0.05, 0, 0), (0.05, 0, 45), (0.01, 0.05, 0)):
+        ours, peers = rates(noise, slowdown, tiny)
         what = "a lone 5% slowdown found (at least 95%)" if slowdown else "any false verdict (at most 5%)"
+        what += f", {tiny} tiny" if tiny else ""
         print(f"{noise:.0%} noise, {what:44}{ours:9.1%}{peers:15.1%}", flush=True)
         met &= ours >= 0.95 if slowdown else ours <= 0.05
     return 0 if met else 1
