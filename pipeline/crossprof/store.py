@@ -1,17 +1,13 @@
 """Experiments on disk. docs/store.md describes the layout, which every later version must be able to open."""
 
 import hashlib
-import io
 import json
-import os
 import re
 import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from errno import EDQUOT, ENOSPC
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
@@ -21,6 +17,7 @@ from pydantic import Field, ValidationError
 
 from crossprof.findings import Failure, Finding, UsageError
 from crossprof.manifest import FORMAT, Manifest, Round
+from crossprof.store_files import make_folder, write_file, write_table, writing
 from crossprof.table import GPU_BUSY, SCHEMA
 
 MANIFEST = "manifest.json"
@@ -108,13 +105,13 @@ class Experiment:
                     "Another crossprof is working on this experiment. Let it finish.",
                     stage="store",
                 )
-            _write_table(self._round_file(round), table.select(SCHEMA.names()).cast(SCHEMA))
+            write_table(self._round_file(round), table.select(SCHEMA.names()).cast(SCHEMA))
             added = {"rounds": (*manifest.rounds, round), "finished": False}
             if manifest.finished or 8 * (len(self._unlisted_files()) + 1) > len(manifest.rounds):
                 self.update(lambda old: old.model_copy(update=added))
             else:
                 record = self.folder / _UNLISTED / self._round_file(round).with_suffix(".json").name
-                _write(record, round.model_dump_json().encode())
+                write_file(record, round.model_dump_json().encode())
                 self.manifest = manifest.model_copy(update=added)
 
     def list_rounds(self) -> None:
@@ -129,16 +126,16 @@ class Experiment:
 
     def finish(self) -> None:
         with self._lock:
-            _write_table(self.folder / DIGEST, self.digest())
+            write_table(self.folder / DIGEST, self.digest())
             self.update(lambda manifest: manifest.model_copy(update={"finished": True}))
 
     def raw_folder(self, board: str, build: str, round: int) -> Path:
         """A folder for the profiler's own reports of one run."""
-        return _make(self.folder / "raw" / _file_name(board) / _file_name(build) / f"round-{round:03}")
+        return make_folder(self.folder / "raw" / _file_name(board) / _file_name(build) / f"round-{round:03}")
 
     def log(self, name: str) -> Path:
         """Where to write a log."""
-        return _make(self.folder / "logs") / f"{_file_name(name)}.log"
+        return make_folder(self.folder / "logs") / f"{_file_name(name)}.log"
 
     def _round_file(self, round: Round) -> Path:
         return self.folder / "rounds" / f"{_file_name(round.board)}-{round.number:03}.parquet"
@@ -176,16 +173,16 @@ class Store:
 
     def prepare(self) -> None:
         """Make the store and hide it from git, unless it is a repository or holds somebody's own files."""
-        entries = _make(self.folder).iterdir()
+        entries = make_folder(self.folder).iterdir()
         if not any(path.name == ".git" or path.is_file() for path in entries):
-            _write(self.folder / ".gitignore", b"*\n")
+            write_file(self.folder / ".gitignore", b"*\n")
 
     def create(self, manifest: Manifest, plan: bytes | None = None) -> Experiment:
         self.prepare()
         hidden = self.folder / f".{manifest.id}"
         _write_manifest(hidden, manifest)
         if plan:
-            _write(hidden / PLAN, plan)
+            write_file(hidden / PLAN, plan)
         with writing(self.folder):
             return Experiment(hidden.rename(self.folder / manifest.id))
 
@@ -300,7 +297,7 @@ def _read_manifest(folder: Path, model: type[Manifest]) -> Manifest:
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
     stamped = manifest.model_copy(update={"format": manifest.oldest_format()})
-    _write(folder / MANIFEST, stamped.model_dump_json(indent=1).encode())
+    write_file(folder / MANIFEST, stamped.model_dump_json(indent=1).encode())
 
 
 def _check_format(folder: Path, format: int) -> None:
@@ -336,63 +333,3 @@ def _file_name(name: str) -> str:
     if plain and plain == name:
         return plain
     return f"{plain or 'x'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn a failure to write in the store into one that says what to do."""
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (ENOSPC, EDQUOT)
-        raise UsageError(
-            "store-full" if full else "store-unwritable",
-            f"Cannot write {path}: {error.strerror or error}. The rounds already stored are safe.",
-            "Free some space, perhaps with `crossprof clean`, then finish with `crossprof profile --resume`."
-            if full
-            else "Name a folder that you can write to with --store.",
-            stage="store",
-            path=path,
-        ) from error
-
-
-def move_in(source: Path, folder: Path) -> None:
-    """Replace a folder by one that may be on another disk. A full disk leaves no part of it."""
-
-    def copy(source: str, target: str) -> None:
-        with writing(Path(target)):  # Otherwise shutil gathers the errors into one that has no number.
-            shutil.copyfile(source, target)
-
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        with writing(folder):
-            shutil.move(source, folder, copy_function=copy)
-    except UsageError:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-
-
-def _make(folder: Path) -> Path:
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _write(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all, even if the power fails."""
-    partial = _make(path.parent) / f".{path.name}.{secrets.token_hex(4)}"
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-def _write_table(path: Path, table: pl.DataFrame) -> None:
-    content = io.BytesIO()
-    table.write_parquet(content, statistics=False)
-    _write(path, content.getvalue())

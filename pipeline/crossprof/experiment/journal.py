@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from crossprof.events import Notify, Progress, Question
 from crossprof.findings import Finding
 from crossprof.manifest import BoardRecord, Cell, CellStatus, Manifest, Round
-from crossprof.store import Experiment, writing
+from crossprof.store import Experiment
+from crossprof.store_files import writing
 
 
 class CellFailure(Exception):

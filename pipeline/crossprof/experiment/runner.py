@@ -25,7 +25,7 @@ from crossprof.findings import CaptureError
 from crossprof.manifest import Run
 from crossprof.profilers.reading import Reading
 from crossprof.profilers.recording import OUT, Profiler, Recording
-from crossprof.store import move_in
+from crossprof.store_files import move_in
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
 _RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
