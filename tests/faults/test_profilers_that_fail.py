@@ -29,8 +29,8 @@ def test_a_profiler_that_fails_is_blamed_once_the_program_has_run_alone(lab, pro
 
 def test_a_board_with_no_profiler_is_refused_before_the_build(lab):
     lab.board.sh(f"rm {NSYS}")
-    ran = lab.profile()
-    assert (ran.status, ran.codes) == (6, {"no-profiler"}) and not (lab.store / "builds").exists()
+    ran = lab.configure(build={"prebuilt": None, "command": ["false"]}).profile()
+    assert (ran.status, ran.codes) == (6, {"no-profiler"})
 
 
 def test_an_earlier_report_never_stands_in_for_a_missing_one(lab):

@@ -22,9 +22,9 @@ def with_sudo(lab, mode):
 )
 def test_a_profiler_that_needs_root_and_cannot_have_it_stops_before_the_build(lab, mode, password, code):
     lab.env |= {"CROSSPROF_SUDO_PASSWORD": password} if password else {}
-    ran = with_sudo(lab, mode).configure(profile={"root": True}).profile()
+    broken = {"prebuilt": None, "command": ["false"]}
+    ran = with_sudo(lab, mode).configure(profile={"root": True}, build=broken).profile()
     assert (ran.status, statuses(ran), ran.codes) == (6, ["board-failed"], {code})
-    assert not (lab.store / "builds").exists()
 
 
 def test_clocks_that_cannot_be_locked_are_only_a_warning(lab):
@@ -40,3 +40,11 @@ def test_roots_private_files_come_back_and_become_the_users(lab):
     assert lab.board.sh("cat /tmp/who") == "root\n"
     assert lab.left_as_found()
     assert lab.run("clean").status == 0
+
+
+def test_a_hold_that_is_root_only_for_the_clocks_runs_no_job_as_root(lab):
+    lab.env["CROSSPROF_SUDO_PASSWORD"] = PASSWORD
+    with_sudo(lab, "password").configure(board={"lock_clocks": True})
+    lab.program("grep -h ^root_jobs= /run/crossprof-*/settings >/tmp/seen; id -un >>/tmp/seen; launch fast")
+    assert lab.profile("--rounds", "1").status == 0
+    assert lab.board.sh("cat /tmp/seen") == "root_jobs=''\nnvidia\n"

@@ -76,15 +76,14 @@ class Hold:
         return self.folder / "jobs" / str(self._jobs + 1) / "out"
 
     def take(
-        self, purpose: str, *, root: bool = False, password: str | None = None, root_jobs: bool | None = None
+        self, purpose: str, *, root: bool = False, password: str | None = None, root_jobs: bool = False
     ) -> list[Finding]:
         """Wait for the lock for as long as the board's `wait` allows.
 
-        Only a root hold locks clocks. It runs no job as root if `root_jobs` is false, whoever asks it to.
+        Only a root hold locks clocks. Without `root_jobs` it runs no job as root, whoever asks it to.
         """
         if root:
             self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
-        root_jobs = root and root_jobs is not False
         deadline = time.monotonic() + self._settings.wait
         told = None
         while (

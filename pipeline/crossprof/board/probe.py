@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from shlex import quote
@@ -63,7 +64,7 @@ def recognise(found: Survey, answers: Answers, settings: config.Board) -> Facts:
 def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
     memory = ProfilerMemory(link.host)
     wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
-    answers = _ask(link, wanted, settings.env.get("PATH") or "/usr/local/cuda/bin", memory)
+    answers = _ask(link, wanted, settings.env, memory)
 
     def said(key: str) -> str | None:
         return next(iter(answers[key]), None)
@@ -95,10 +96,12 @@ def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
     return found, answers
 
 
-def _ask(link: Link, workdir: PurePosixPath, search: str, memory: ProfilerMemory) -> Answers:
+def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: ProfilerMemory) -> Answers:
     home = "" if workdir.is_absolute() else '"$HOME"/'
+    search, libraries = env.get("PATH") or "/usr/local/cuda/bin", env.get("LD_LIBRARY_PATH", "")
     done = link.run(
         f"workdir={home}{quote(str(workdir))} search={quote(search)} patience={PATIENCE_S} "
+        f"libraries={quote(libraries)} "
         f"known={quote(' '.join(memory.stamps))}\n{Path(__file__).with_suffix('.sh').read_text()}",
         timeout=4 * PATIENCE_S,
     )

@@ -1,13 +1,14 @@
 # shellcheck shell=sh disable=SC2154
 # Asks a board what it is, and changes nothing. probe.py sets $workdir, $search (more folders to look for
-# profilers in), $known (the stamps of profilers that it has met before) and $patience.
+# profilers in), $libraries (the board's LD_LIBRARY_PATH), $known (the stamps of profilers that it has met
+# before) and $patience.
 #
 # Every line of the answer is "KEY TEXT", written at once, so that the slow questions can run side by side.
 PATH=$search:$PATH:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:/usr/lib/wsl/lib
 exec </dev/null 2>/dev/null
 
 as() { while IFS= read -r line || [ -n "$line" ]; do printf '%s %s\n' "$1" "$line"; done; }
-bounded() { timeout -k 1 "$patience" "$@" 2>&1; }
+bounded() { timeout -k 1 "$patience" env LD_LIBRARY_PATH="$libraries" "$@" 2>&1; }
 first() { for path; do [ -f "$path" ] && [ -x "$path" ] && echo "$path" && return; done; }
 
 device_tree() {
