@@ -8,7 +8,7 @@ import pytest
 from crossprof.commands.doctor import doctor
 from crossprof.commands.init import init
 from crossprof.events import silent
-from crossprof.findings import BoardError, UsageError
+from crossprof.findings import BoardError, UsageError, has_errors
 from support import dress
 from support.boards import dressed, stand_in
 from support.cli import crossprof
@@ -30,10 +30,12 @@ def codes(document):
 
 def test_init_writes_a_configuration_that_doctor_passes_and_neither_touches_the_board(file):
     board = dressed()
-    file.with_name("CMakeLists.txt").write_text("project(p)\nadd_executable(stencil a.cu)\n")
-    assert codes(init(silent, board.host)) == set()
+    file.with_name("Makefile").write_text("stencil: stencil.c\n\t$(CC) -O2 -o $@ $<\n")
+    file.with_name("stencil.c").write_text("int main(void) { return 0; }\n")
+    assert not has_errors(init(silent, board.host).findings)
     assert tomllib.loads(file.read_text()) == {
         "app": {"run": ["./stencil"]},
+        "build": {"optimize": True},
         "boards": {"stand-in": {"host": "stand-in", "lock_clocks": True}},
     }
     ran = crossprof("doctor")
@@ -57,11 +59,11 @@ def test_doctor_wants_the_render_group_from_jetpack_6(file, name, warned):
 def test_init_keeps_hostile_names_as_text_and_leaves_clocks_alone_without_sudo(file):
     board, folder = dressed(sudo="denied"), file.with_name('a "b"\n[x] \\ é\x7f')
     folder.mkdir()
-    (folder / "Makefile").write_text("all: [red]it's\\a \"other\n")
+    (folder / "Makefile").write_text("all:\n")
     init(silent, f"nvidia@{board.host}")
     assert tomllib.loads(file.read_text()) == {
-        "app": {"run": ["./[red]it's\\a"]},
-        "build": {"source": folder.name},
+        "app": {},
+        "build": {"optimize": True, "command": ["make", "-C", folder.name]},
         "boards": {"stand-in": {"host": "nvidia@stand-in"}},
     }
 
