@@ -38,7 +38,7 @@ def test_scripts_start_at_home_in_the_c_locale(link):
 def test_the_logins_variables_reach_no_script(monkeypatch):
     monkeypatch.setenv("TAR_OPTIONS", "--no-such-option")
     names = {line.partition("=")[0] for line in connect("local", silent).run("env").stdout.splitlines()}
-    assert names - {"PWD", "OLDPWD", "SHLVL", "_"} == {"HOME", "PATH", "LC_ALL"}
+    assert names - {"PWD", "OLDPWD", "SHLVL", "_"} == {"HOME", "PATH", "LC_ALL", "SSH_CONNECTION"}
 
 
 def test_any_text_survives_as_a_script(link):

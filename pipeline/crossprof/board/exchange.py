@@ -23,12 +23,13 @@ READER = (
     'eval "$(dd bs="$size" count=1 iflag=fullblock 2>/dev/null)"'
 )
 # The command that starts it. Variables such as TAR_OPTIONS, CDPATH and BLOCK_SIZE change what the base tools
-# do, so it keeps only HOME and PATH. csh and fish pass these words on unchanged as long as they hold no
-# single quote, backslash, newline or exclamation mark.
+# do, so it keeps only HOME, PATH and sshd's record of the connection. csh and fish pass these words on
+# unchanged as long as they hold no single quote, backslash, newline or exclamation mark.
 START = (
     "/bin/sh",
     "-c",
-    'exec /usr/bin/env -i HOME="$HOME" PATH="$PATH:/usr/bin:/bin" LC_ALL=C /bin/sh -c "$0"',
+    'exec /usr/bin/env -i HOME="$HOME" PATH="$PATH:/usr/bin:/bin" LC_ALL=C '
+    'SSH_CONNECTION="$SSH_CONNECTION" /bin/sh -c "$0"',
     READER,
 )
 _LOGIN_S = 30

@@ -33,9 +33,9 @@ class Link(Protocol):
     ) -> Completed:
         """Run a POSIX shell script in the home folder, whatever the login shell.
 
-        Its environment is the login's HOME and PATH, and the C locale. What a login prints is no part of
-        the output. `timeout` bounds the time in which no byte moves in either direction, so that a long
-        transfer needs no estimate.
+        It has the C locale, and of the login's variables only HOME, PATH and SSH_CONNECTION. What a login
+        prints is no part of the output. `timeout` bounds the time in which no byte moves in either
+        direction, so that a long transfer needs no estimate.
         """
 
     def close(self) -> None: ...
