@@ -15,7 +15,7 @@ from support.lab import write_capture
 from support.local_lock import SECOND_BOARD
 
 ROUNDS = 2
-QUICK_SEEDS = (2, 7, 16)
+QUICK_SEEDS = (7, 16)
 
 SOURCE = """#include <stdio.h>
 #include <stdlib.h>

@@ -39,6 +39,7 @@ def test_one_program_is_no_slower_than_itself_in_any_combination(lab, against):
     assert all(row["ratio"] == pytest.approx(1, abs=0.01) for row in ran.json["comparison"])
 
 
+@pytest.mark.full
 def test_the_binary_last_measured_runs_with_todays_arguments_and_its_own_tracked_files(lab):
     lab.program('echo "$1 $(cat model)" >>"$NOTES/seen"; launch fast').configure(app={"tracked": ["model"]})
     assert lab.write({"model": "old"}).profile("--args", "then").status == 0
@@ -46,6 +47,7 @@ def test_the_binary_last_measured_runs_with_todays_arguments_and_its_own_tracked
     assert set(lab.noted("seen")[2:]) == {"now old", "now new"}
 
 
+@pytest.mark.full
 def test_the_binary_last_measured_is_the_one_with_the_combinations_defines(lab):
     lab.compiled("$CC -o app a.c").write({"a.c": "int main(void) { return TILE * 0; } int tile = TILE;"})
     assert lab.profile("--define", "TILE=8,16").status == 0
@@ -76,6 +78,7 @@ def test_two_files_for_one_shipped_path_are_refused(lab, files, app):
     assert (ran.status, ran.codes, lab.runs()) == (2, {"conflicting-files"}, [])
 
 
+@pytest.mark.full
 def test_one_file_may_be_named_twice(lab):
     assert lab.write({"bin/data": "1", "data": "1"}).configure(app={"files": ["data"]}).profile().status == 0
 
@@ -182,6 +185,7 @@ def test_nightly_writes_its_reports_when_it_is_terminated(lab):
     assert "Interrupted" in (reports / "junit.xml").read_text()
 
 
+@pytest.mark.full
 def test_a_nights_second_experiment_measures_the_same_inputs_as_its_first(lab):
     lab.configure(nightly={"baseline": "main", "rounds": 3}).commit()
     lab.program(f"echo 'exit 1' >'{lab.path}/bin/app'; launch slow")

@@ -99,6 +99,7 @@ def test_a_cell_that_lost_its_board_is_run_in_turn_with_the_others(local):
     assert [sorted(set(numbers)) for numbers in rounds["round"]] == [[1, 4, 5]] * 2
 
 
+@pytest.mark.full
 def test_rounds_are_run_again_if_prepare_has_made_other_outputs(local):
     make = ["sh", "-c", "cat /proc/sys/kernel/random/uuid >engine"]
     local.configure(app={"prepare": {"run": make, "outputs": ["engine"]}})
@@ -108,6 +109,7 @@ def test_rounds_are_run_again_if_prepare_has_made_other_outputs(local):
     assert [bool(each.dropped) for each in local.latest.manifest.rounds] == [True, False, False]
 
 
+@pytest.mark.full
 def test_an_experiment_that_is_running_is_left_alone(local):
     with local.program("pause; launch fast").start("profile", "--rounds", "1") as running:
         running.until(local.paused)
@@ -116,6 +118,7 @@ def test_an_experiment_that_is_running_is_left_alone(local):
         assert running.finish().status == 0
 
 
+@pytest.mark.full
 def test_a_ref_is_built_though_its_folder_has_left_the_working_tree(local):
     local.compiled("$CC -o app a.c").configure(build={"source": "src"}).commit(
         {"src/a.c": "int main(void) {}"}
