@@ -1,4 +1,4 @@
-"""A stand-in for a Xavier on JetPack 5: Debian 11 with its arm64 nvcc 11.2 and GCC 9, laid out as NVIDIA does."""
+"""A stand-in for a Xavier on JetPack 5: Debian 11's arm64 nvcc 11.2 and GCC 9, in NVIDIA's layout."""
 
 from support.projects import board_with
 
@@ -7,7 +7,7 @@ CUDA = "/usr/local/cuda-11.2"
 # This makes a toolkit in $2 from Debian's packages for the architecture $1.
 TOOLKIT = r"""
     toolkit() { mkdir -p $2/bin $2/nvvm/bin; dpkg -x nvidia-cuda-toolkit_*_$1.deb $1; \
-        cp $1/usr/bin/bin2c $1/usr/bin/cudafe++ $1/usr/bin/fatbinary $1/usr/bin/nvlink $1/usr/bin/ptxas $2/bin; \
+        for tool in bin2c cudafe++ fatbinary nvlink ptxas; do cp $1/usr/bin/$tool $2/bin; done; \
         cd $1/usr/lib/nvidia-cuda-toolkit; \
         cp -r bin/nvcc bin/crt $2/bin; cp bin/cicc $2/nvvm/bin; cp -rL libdevice $2/nvvm; cd -; \
         printf '%s\n' 'TOP = $(_HERE_)/..' 'NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice' \
@@ -30,12 +30,14 @@ RUN set -eu; rm -r /usr/local/cuda* /etc/ld.so.conf.d/000_cuda.conf; \
     toolkit arm64 {CUDA}; toolkit amd64 /native; \
     for deb in g++* gcc* cpp* binutils*; do dpkg --fsys-tarfile $deb | tar -xC / --skip-old-files; done; \
     dpkg -x libcudart*.deb cuda; \
-    dpkg --fsys-tarfile nvidia-cuda-dev*.deb | tar -xC cuda --wildcards '*/include/*' '*/libcudart*' '*/libcudadevrt*'; \
+    dpkg --fsys-tarfile nvidia-cuda-dev*.deb | \
+        tar -xC cuda --wildcards '*/include/*' '*/libcudart*' '*/libcudadevrt*'; \
     mv cuda/usr/include $target; mv cuda/usr/lib/*/libcuda* $target/lib; \
     ln -s targets/aarch64-linux/include {CUDA}/include; ln -s targets/aarch64-linux/lib {CUDA}/lib64; \
     ln -s cuda-11.2 /usr/local/cuda; echo $target/lib >/etc/ld.so.conf.d/cuda.conf; ldconfig; \
     echo '# R35 (release), REVISION: 4.1, GCID: 0, BOARD: t186ref, EABI: aarch64' >/etc/nv_tegra_release; \
-    printf 'TNSPEC 2888-400-0004-L.0-1-2-jetson-agx-xavier-devkit-\nTEGRA_CHIPID 0x19\n' >/etc/nv_boot_control.conf; \
+    printf 'TNSPEC 2888-400-0004-L.0-1-2-jetson-agx-xavier-devkit-\nTEGRA_CHIPID 0x19\n' \
+        >/etc/nv_boot_control.conf; \
     rm -r $PWD /var/lib/apt/lists/*
 """
 LIBRARIES = ["libstdc++-9-dev", "libbinutils", "libctf0", "libctf-nobfd0", "libisl23", "libmpc3", "libzstd1"]

@@ -28,7 +28,7 @@ _UNPACK = """
 ARG BASE
 FROM $BASE
 ARG PACKAGES
-RUN cd $(mktemp -d) && apt-get update -q && apt-get download -q $PACKAGES \\
+RUN cd $(mktemp -d) && apt-get update -q && apt-get -o APT::Architecture=arm64 download -q $PACKAGES \\
  && for deb in *.deb; do dpkg --fsys-tarfile $deb | tar -xC / --skip-old-files; done \\
  && rm -r $PWD /var/lib/apt/lists/* && ldconfig
 """
@@ -134,7 +134,7 @@ class Board:
 @contextmanager
 def board_with(*packages, unpacked=(), base=DEBIAN, dockerfile=None):
     """The `unpacked` packages are not installed, so they bring no others and run no scripts."""
-    args = {"PACKAGES": " ".join(f"{package}:arm64" for package in unpacked)}
+    args = {"PACKAGES": " ".join(unpacked)}
 
     def with_additions(recipe):
         recipe = with_packages(recipe, [f"{package}:arm64" for package in packages])

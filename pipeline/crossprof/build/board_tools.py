@@ -40,28 +40,39 @@ def with_board_tools(
     if sysroot.link:
         paths = [path for name in names for path in pins()["board-tools"][name]["paths"]]
         wanted = _without_large_packages(inventory.tools(sysroot.link, paths), instructions)
-        found = {}
+        compilers = {}
         if own_compilers:
-            compilers = inventory.compilers(
+            listed = inventory.compilers(
                 sysroot.link, sysroot.platform, sysroot.cuda_home or "/usr/local/cuda"
             )
-            wanted, found, names = (
-                wanted | compilers,
-                _compiler_paths(compilers, sysroot),
+            wanted, compilers, names = (
+                wanted | listed,
+                _compiler_paths(listed, sysroot),
                 ["compilers", *names],
             )
-        if wanted.files:
-            what = f"tools ({', '.join(names)})"
-            found["image"] = _layer(engine, toolchain.image, sysroot.link, wanted, what, notify)
-        cache.write(last, found)
-    found = cache.read(last) or {}
-    if image := "image" in found and engine.image(found["image"]):
-        storage.mark_used(engine, found["image"])
-        return replace(toolchain, image=image.id, **{key: found[key] for key in found if key != "image"})
+        what = f"tools ({', '.join(names)})"
+        tag = _layer(engine, toolchain.image, sysroot.link, wanted, what, notify) if wanted.files else None
+        cache.write(last, (tag, compilers))
+    tag, compilers = cache.read(last) or (None, {})
+    if tag and (image := engine.image(tag)):
+        storage.mark_used(engine, tag)
+        return _replaced(toolchain, image.id, **compilers)
     if own_compilers:
         message = "The board is away, and there is no copy of its compilers."
         raise BuildError("no-toolchain", message, "Build once while the board answers.", stage="build")
     return toolchain
+
+
+def _replaced(
+    toolchain: Toolchain, image: str, cuda_home: str = "", cc: str = "", cxx: str = ""
+) -> Toolchain:
+    return replace(
+        toolchain,
+        image=image,
+        cuda_home=cuda_home or toolchain.cuda_home,
+        cc=cc or toolchain.cc,
+        cxx=cxx or toolchain.cxx,
+    )
 
 
 def _without_large_packages(listed: Inventory, instructions: str) -> Inventory:
