@@ -17,10 +17,10 @@ import numpy as np
 import polars as pl
 
 import crossprof
-from crossprof.config import Variant
-from crossprof.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
+from crossprof.model.config import Variant
+from crossprof.model.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
+from crossprof.model.table import label_run, run_table
 from crossprof.store import DIGEST, MANIFEST, Store
-from crossprof.table import label_run, run_table
 
 EXPERIMENTS, KERNELS, ROUNDS, REPEATS = 1000, 200, 20, 3
 BUILDS = ("baseline", "candidate")

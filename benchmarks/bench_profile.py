@@ -23,12 +23,12 @@ from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from crossprof import virtual
-from crossprof.build.images import with_packages
-from crossprof.engine import Engine
-from crossprof.events import silent
+from crossprof.build.toolchain.images import with_packages
+from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 from crossprof.resources import EXAMPLES
 from crossprof.store import Store
+from crossprof.workflows import virtual_board as virtual
 from support.cli import CROSSPROF
 from support.network import Relay
 

@@ -22,7 +22,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossprof.build.downloads import Conda, unpacked
+from crossprof.build.toolchain.downloads import Conda, unpacked
 
 CORPUS_EXPORT = Path(__file__).parents[2] / "shared/data/nsys/2022.4_gaussian.sqlite"
 PEER = Conda("nsight-compute==2025.3.1.4", "x86_64")  # it carries a whole nsys

@@ -16,9 +16,9 @@ from scipy.stats import ttest_ind
 from crossprof.analysis.comparison import compare
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
-from crossprof.config import Compare
-from crossprof.manifest import Manifest
-from crossprof.table import GPU_BUSY, run_table
+from crossprof.model.config import Compare
+from crossprof.model.manifest import Manifest
+from crossprof.model.table import GPU_BUSY, run_table
 
 KERNELS, ROUNDS, DRIFT, TRIALS, SEED = 50, 10, 0.10, 2000, 1
 NAMES = [f"kernel{number}" for number in range(KERNELS)]

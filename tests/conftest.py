@@ -14,8 +14,8 @@ settings.load_profile("seeded")
 
 @cache
 def docker_answers():
-    from crossprof.engine import Engine
-    from crossprof.findings import Failure
+    from crossprof.docker_engine import Engine
+    from crossprof.model.findings import Failure
 
     try:
         Engine.connect()

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from crossprof import cache
-from crossprof.build import artifacts
-from crossprof.engine import Engine
-from crossprof.experiment import pruning
-from crossprof.findings import BuildError
-from crossprof.manifest import BuildRecord
+from crossprof.build import build_cache
+from crossprof.docker_engine import Engine
+from crossprof.model.findings import BuildError
+from crossprof.model.manifest import BuildRecord
 from crossprof.resources import cache_folder
 from crossprof.store import Store
+from crossprof.workflows import clean
 from support.experiments import manifest
 
 DAY = 86_400
@@ -30,11 +30,13 @@ def age(path, days):
 
 
 def build(store, key):
-    with artifacts.draft(store, key) as draft:
+    with build_cache.draft(store, key) as draft:
         (draft.folder / "app").write_bytes(bytes(100_000))
         (draft.folder / "app").chmod(0o755)
         (draft.folder / "link").symlink_to("app")
-        return draft.finish(BuildRecord(key=key, toolchain="host", files=artifacts.hashes(draft.folder)), ())
+        return draft.finish(
+            BuildRecord(key=key, toolchain="host", files=build_cache.hashes(draft.folder)), ()
+        )
 
 
 def names(folder):
@@ -90,26 +92,26 @@ def test_trimming_spares_what_is_kept_or_may_be_in_use():
 )
 def test_a_damaged_build_is_absent_until_it_is_made_again(tmp_path, damage):
     made = build(tmp_path, "key")
-    assert artifacts.load(tmp_path, "key") == made
+    assert build_cache.load(tmp_path, "key") == made
     damage(made.folder)
-    assert artifacts.load(tmp_path, "key") is None
-    assert build(tmp_path, "key") == artifacts.load(tmp_path, "key")
+    assert build_cache.load(tmp_path, "key") is None
+    assert build(tmp_path, "key") == build_cache.load(tmp_path, "key")
     assert names(tmp_path / "builds") == ["key"]
 
 
 def test_a_build_stored_by_the_first_release_still_loads(tmp_path):
     made = build(tmp_path, "key")
     (made.folder.parent / "shape.json").unlink()
-    assert artifacts.load(tmp_path, "key") == made
+    assert build_cache.load(tmp_path, "key") == made
 
 
 def test_builds_are_trimmed_by_last_use_and_a_draft_under_way_stays(tmp_path):
     for days, key in enumerate("abc", start=2):
         age(build(tmp_path, key).folder.parent, days)
-    artifacts.load(tmp_path, "c")
-    with artifacts.draft(tmp_path, "d") as draft:
+    build_cache.load(tmp_path, "c")
+    with build_cache.draft(tmp_path, "d") as draft:
         age(draft.folder.parent, 0.5)
-        artifacts.trim(tmp_path, (), 250_000)
+        build_cache.trim(tmp_path, (), 250_000)
         assert names(tmp_path / "builds") == [draft.folder.parent.name, "a", "c"]
 
 
@@ -127,14 +129,14 @@ def test_the_builds_that_can_be_resumed_or_compared_with_are_never_trimmed(tmp_p
         created = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=minutes)
         store.create(manifest(store, [key], created=created, **{"finished": True, **fields}))
         age(build(store.folder, key).folder.parent, 2)
-    pruning.trim_caches(store)
+    clean.trim_caches(store)
     assert names(store.folder / "builds") == sorted(history)
-    pruning.trim_caches(store, builds_limit=0)
+    clean.trim_caches(store, builds_limit=0)
     assert names(store.folder / "builds") == ["latest", "lost", "nano", "unfinished"]
 
 
 def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_path, monkeypatch):
-    monkeypatch.setitem(pruning.LIMIT_BYTES, "packages", 150)
+    monkeypatch.setitem(clean.LIMIT_BYTES, "packages", 150)
     for days, name in enumerate(["new", "old"], start=1):
         (package := cache_folder() / "packages" / name).mkdir(parents=True)
         (package / "file").write_bytes(bytes(100))
@@ -144,7 +146,7 @@ def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_pa
         for name, days in {"held": 40, "stale": 40, "recent": 1}.items():
             (locks / f"{name}.lock").touch()
             age(locks / f"{name}.lock", days)
-        pruning.trim_caches(Store(tmp_path / "absent"))
+        clean.trim_caches(Store(tmp_path / "absent"))
     assert names(cache_folder() / "packages") == ["new"]
     assert names(locks) == ["held.lock", "recent.lock"]
 
@@ -157,6 +159,6 @@ def test_cleaning_everything_keeps_the_salt_and_the_demos_results(monkeypatch):
     before = cache.salted_digest("value")
     for name in ("packages", "snapshots", "demo-store"):
         cache.write(cache.entry(name, "entry"), "value")
-    assert pruning.prune_engine(None, everything=True) == "not running, and 14 bytes of downloads"
+    assert clean.prune_engine(None, everything=True) == "not running, and 14 bytes of downloads"
     assert [path.name for path in cache_folder().iterdir() if path.is_dir()] == ["demo-store"]
     assert cache.salted_digest("value") == before

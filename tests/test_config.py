@@ -1,7 +1,7 @@
 import pytest
 
-from crossprof import config
-from crossprof.findings import Status, UsageError
+from crossprof.model import config
+from crossprof.model.findings import Status, UsageError
 from crossprof.resources import CONFIGS
 
 CLEAN = """\

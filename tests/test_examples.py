@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from crossprof.build.downloads import Conda, unpacked
-from crossprof.build.recipes import Recipe, image
-from crossprof.engine import Engine
-from crossprof.events import silent
+from crossprof.build.toolchain.downloads import Conda, unpacked
+from crossprof.build.toolchain.recipes import Recipe, image
+from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 from crossprof.resources import CONFIGS
 
 EXAMPLES = CONFIGS / "examples"

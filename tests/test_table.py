@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from crossprof.table import GPU_KINDS, ROW_KINDS, Kind
+from crossprof.model.table import GPU_KINDS, ROW_KINDS, Kind
 
 
 def test_every_kind_has_a_heading_and_a_place_in_the_gate():

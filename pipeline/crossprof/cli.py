@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from crossprof.commands import registry
-from crossprof.findings import Status
 from crossprof.frontend import execute
-from crossprof.report.streams import guarded_streams
+from crossprof.model.findings import Status
+from crossprof.report.console.streams import guarded_streams
 
 
 def main() -> None:

@@ -11,12 +11,12 @@ from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
-from crossprof.commands.output import check_output
+from crossprof.commands.output_file import check_output
 from crossprof.commands.registry import Command
-from crossprof.findings import Failure, Finding, Status
+from crossprof.model.findings import Failure, Finding, Status
+from crossprof.report.console.progress import ProgressDisplay
+from crossprof.report.console.streams import guarded_streams
 from crossprof.report.document import Document, Format
-from crossprof.report.progress import ProgressDisplay
-from crossprof.report.streams import guarded_streams
 
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
@@ -131,7 +131,7 @@ def _render(document: Document, format: Format, *, to_file: bool) -> str:
 def _print(document: Document, stream: IO[str]) -> None:
     from rich.console import Console
 
-    from crossprof.report.findings import render
+    from crossprof.report.console.findings import render
 
     console = Console(file=stream, markup=False, emoji=False, highlight=False)
     if view := document.views.get("table"):

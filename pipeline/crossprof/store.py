@@ -15,10 +15,10 @@ from pathlib import Path
 import polars as pl
 from pydantic import Field, ValidationError
 
-from crossprof.findings import Failure, Finding, UsageError
-from crossprof.manifest import FORMAT, Manifest, Round
+from crossprof.model.findings import Failure, Finding, UsageError
+from crossprof.model.manifest import FORMAT, Manifest, Round
+from crossprof.model.table import GPU_BUSY, SCHEMA
 from crossprof.store_files import make_folder, write_file, write_table, writing
-from crossprof.table import GPU_BUSY, SCHEMA
 
 MANIFEST = "manifest.json"
 PLAN = "plan.json"

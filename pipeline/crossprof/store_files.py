@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.manifest import VariantRecord
+from crossprof.model.manifest import VariantRecord
 from support.experiments import compared, measure, profiled, row
 
 BASELINES = {"small": "main small", "large": "main large"}

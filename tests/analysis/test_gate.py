@@ -1,7 +1,7 @@
 import pytest
 
-from crossprof.config import Compare
-from crossprof.manifest import BoardRecord
+from crossprof.model.config import Compare
+from crossprof.model.manifest import BoardRecord
 from support.experiments import compared, measure, profiled, row
 from support.summaries import runs
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from crossprof.analysis.significance import Estimate, difference, holm, outliers, paired, weights, welch
+from crossprof.analysis.statistical_test import Estimate, difference, holm, outliers, paired, weights, welch
 from support.data import ROOT
 
 RNG = np.random.default_rng(1)

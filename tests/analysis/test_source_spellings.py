@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 from support.cli import crossprof
 from support.data import CORPUS, needs_corpus
 from support.experiments import compared, measure, profiled, row, summarized

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossprof.board.telemetry import conditions, script
-from crossprof.manifest import Conditions
+from crossprof.board.jobs.telemetry import conditions, script
+from crossprof.model.manifest import Conditions
 from support import dress
 from support.boards import dressed
 from support.data import CORPUS, needs_corpus

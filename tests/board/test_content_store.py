@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from crossprof import cache
-from crossprof.board import content_store, deploy, prepare
-from crossprof.board.deploy import File, Layout
-from crossprof.board.local import LocalLink
-from crossprof.config import Prepare
-from crossprof.findings import BoardError, UsageError
+from crossprof.board.deploy import content_store, deploy, prepare
+from crossprof.board.deploy.deploy import File, Layout
+from crossprof.board.link.local import LocalLink
+from crossprof.model.config import Prepare
+from crossprof.model.findings import BoardError, UsageError
 
 ELF = "\x7fELF"
 PATH = {"PATH": "/usr/bin:/bin"}

@@ -7,8 +7,8 @@ import pytest
 
 from crossprof.commands.doctor import doctor
 from crossprof.commands.init import init
-from crossprof.events import silent
-from crossprof.findings import BoardError, UsageError, has_errors
+from crossprof.model.events import silent
+from crossprof.model.findings import BoardError, UsageError, has_errors
 from support import dress
 from support.boards import dressed, stand_in
 from support.cli import crossprof

@@ -4,12 +4,12 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from crossprof import config
-from crossprof.board.hold import Hold
-from crossprof.board.jobs import Cooling, Job
-from crossprof.board.probe import survey
-from crossprof.events import silent
-from crossprof.findings import BoardError
+from crossprof.board.jobs.job import Cooling, Job
+from crossprof.board.jobs.lease import Hold
+from crossprof.board.probe.probe import survey
+from crossprof.model import config
+from crossprof.model.events import silent
+from crossprof.model.findings import BoardError
 from support.boards import PASSWORD, dressed
 
 pytestmark = pytest.mark.docker

@@ -11,11 +11,11 @@ from contextlib import closing
 
 import pytest
 
-from crossprof.board.connect import connect
-from crossprof.board.exchange import READER
-from crossprof.board.link import Completed, LinkLost
-from crossprof.events import silent
-from crossprof.findings import BoardError
+from crossprof.board.link.connect import connect
+from crossprof.board.link.exchange import READER
+from crossprof.board.link.link import Completed, LinkLost
+from crossprof.model.events import silent
+from crossprof.model.findings import BoardError
 from support.boards import dressed
 
 docker = pytest.mark.docker
@@ -204,7 +204,7 @@ def test_ctrl_c_ends_a_run_at_once_and_leaves_the_link_usable():
     board = dressed("bare")
     program = f"""if True:
         import sys
-        from crossprof.board.connect import connect
+        from crossprof.board.link.connect import connect
         link = connect({board.host!r}, None)
         try:
             link.run("while echo waiting; do sleep 0.1; done", stdout=open(1, "wb", 0, closefd=False))

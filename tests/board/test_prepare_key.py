@@ -4,9 +4,9 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from crossprof.board.deploy import File, Layout
-from crossprof.board.prepare_key import keys
-from crossprof.config import Prepare
+from crossprof.board.deploy.deploy import File, Layout
+from crossprof.board.deploy.prepare_key import keys
+from crossprof.model.config import Prepare
 
 ELF = "\x7fELF"
 FILES = {

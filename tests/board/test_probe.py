@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from crossprof import config
-from crossprof.board import probe, sudo
-from crossprof.board.probe_platform import identify, l4t_version, toolkit_version
-from crossprof.events import silent
-from crossprof.findings import BoardError
+from crossprof.board.jobs import sudo
+from crossprof.board.probe import probe
+from crossprof.board.probe.platform import identify, l4t_version, toolkit_version
+from crossprof.model import config
+from crossprof.model.events import silent
+from crossprof.model.findings import BoardError
 from support import dress
 from support.boards import PASSWORD, dressed
 from support.data import CORPUS, needs_corpus

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from crossprof.board import ssh_login
-from crossprof.board.connect import connect
-from crossprof.board.link import LinkLost
-from crossprof.events import silent
-from crossprof.findings import BoardError, UsageError
+from crossprof.board.link.connect import connect
+from crossprof.board.link.link import LinkLost
+from crossprof.board.link.ssh import login
+from crossprof.model.events import silent
+from crossprof.model.findings import BoardError, UsageError
 from support.boards import PASSWORD, keygen, stand_in
 from support.network import Relay
 
@@ -95,7 +95,7 @@ class Client:
 
 @pytest.fixture
 def client(board, tmp_path, monkeypatch):
-    monkeypatch.setattr(ssh_login, "_answers", {})  # as in a new process
+    monkeypatch.setattr(login, "_answers", {})  # as in a new process
     return Client(board, tmp_path).configure()
 
 
@@ -139,7 +139,7 @@ def test_a_proxy_command_or_an_ssh_keygen_that_hangs_is_given_up(client, monkeyp
     (client.folder / "ssh-keygen").write_text("#!/bin/sh\nexec sleep 999\n")
     (client.folder / "ssh-keygen").chmod(0o755)
     monkeypatch.setenv("PATH", f"{client.folder}:{os.environ['PATH']}")
-    monkeypatch.setattr("crossprof.board.ssh_hostkeys.KEYGEN_TIMEOUT_S", 0.2)
+    monkeypatch.setattr("crossprof.board.link.ssh.host_keys.KEYGEN_TIMEOUT_S", 0.2)
     assert "timed out" in client.configure().failure().message
 
 

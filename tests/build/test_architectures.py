@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from crossprof.build.spec import scripts
+from crossprof.build.workspace.spec import scripts
 
 NVCC_12 = " 50 52 53 60 61 62 70 72 75 80 86 87 89 90 "
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crossprof import platforms
-from crossprof.build import artifacts
-from crossprof.engine import Engine
-from crossprof.findings import BuildError, UsageError
+from crossprof.build import build_cache
+from crossprof.docker_engine import Engine
+from crossprof.model import platforms
+from crossprof.model.findings import BuildError, UsageError
 from crossprof.verify import verify
 from support.projects import ORIN, codes, says, shipped
 
@@ -56,7 +56,7 @@ def test_the_life_of_a_working_tree(folder, monkeypatch):
     monkeypatch.delattr(Engine, "container")
     assert folder.build().folder == edited.folder
     assert folder.build({"ref": "main"}).record == first.record
-    assert says(artifacts.load(folder.store, first.record.key), "first")
+    assert says(build_cache.load(folder.store, first.record.key), "first")
 
 
 @docker
@@ -249,9 +249,9 @@ def test_a_prebuilt_folder_is_kept_as_it_was(folder):
     assert says(second, "second", "bin/app")
     assert str((first.folder / "libpart.so").readlink()) == "libpart.so.1"
     assert not (first.folder / "libsdk.so").is_symlink()
-    assert artifacts.prune(folder.store, [second.record.key]) > 0
-    assert artifacts.load(folder.store, first.record.key) is None
-    assert artifacts.load(folder.store, second.record.key) == second
+    assert build_cache.prune(folder.store, [second.record.key]) > 0
+    assert build_cache.load(folder.store, first.record.key) is None
+    assert build_cache.load(folder.store, second.record.key) == second
     for variant, name in (({"ref": "main"}, "out"), ({}, "missing")):
         with pytest.raises(UsageError, match=r"prebuilt|not a folder"):
             folder.build(variant, prebuilt=name)

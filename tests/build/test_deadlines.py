@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossprof.build import base, downloads, git
-from crossprof.events import silent
-from crossprof.findings import BuildError, UsageError
+from crossprof.build.source import git
+from crossprof.build.toolchain import base_image as base
+from crossprof.build.toolchain import downloads
+from crossprof.model.events import silent
+from crossprof.model.findings import BuildError, UsageError
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.build import inventory
+from crossprof.build.sysroot import inventory
 from crossprof.verify import verify
 from support.cli import crossprof
 from support.projects import ORIN, Folder, board_with, codes, profiled, says, warnings

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from crossprof import config, platforms
 from crossprof.build.compile import build
-from crossprof.events import silent
-from crossprof.findings import BuildError
+from crossprof.model import config, platforms
+from crossprof.model.events import silent
+from crossprof.model.findings import BuildError
 from support.projects import ORIN, Folder
 
 HERE = platforms.gpu_machine(machine=platform.machine(), sm=86, driver_cuda="12.6", cuda=None)

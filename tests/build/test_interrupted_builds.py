@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import docker
 import pytest
 
-from crossprof.engine import Engine
+from crossprof.docker_engine import Engine
 from support.cli import CROSSPROF
 from support.projects import says
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from crossprof.board.link import LinkLost
-from crossprof.build import inventory
-from crossprof.engine import Engine
-from crossprof.findings import BoardError, BuildError, UsageError
+from crossprof.board.link.link import LinkLost
+from crossprof.build.sysroot import inventory
+from crossprof.docker_engine import Engine
+from crossprof.model.findings import BoardError, BuildError, UsageError
 from support.cli import crossprof
 from support.projects import Folder, board_with, says
 

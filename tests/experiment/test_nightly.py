@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from crossprof.engine import Engine
+from crossprof.docker_engine import Engine
 from crossprof.store import Store
 from support.lab import statuses
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossprof.experiment.plan import order
-from crossprof.experiment.variants import choose_builds
-from crossprof.manifest import Manifest
+from crossprof.experiment.planning.plan import order
+from crossprof.experiment.planning.variants import choose_builds
+from crossprof.model.manifest import Manifest
 from crossprof.store import Store
 
 BASE = '[app]\nrun = ["./app"]\n[boards.orin]\nhost = "orin-a"\n'

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from crossprof.build import copies
+from crossprof.build.source import copies
 from support.lab import statuses
 
 SAY = 'echo "$(cat data) $A $B $C $D" >>"$NOTES/seen"'

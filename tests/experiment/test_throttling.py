@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from crossprof.config import Board, Compare
 from crossprof.experiment.throttling import findings, reason_to_drop
-from crossprof.manifest import Conditions, Round, Run
+from crossprof.model.config import Board, Compare
+from crossprof.model.manifest import Conditions, Round, Run
 
 BOARD, LENIENT = Board(host="orin"), Board(host="orin", drop_throttled=False)
 

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
-from crossprof import catalogue, config
-from crossprof.build.log import Log
-from crossprof.engine import NETWORK_VARIABLE
-from crossprof.events import silent
-from crossprof.platforms import gpu_machine, jetson
-from crossprof.report.findings import render
+from crossprof import known_failures
+from crossprof.build.workspace.log import Log
+from crossprof.docker_engine import NETWORK_VARIABLE
+from crossprof.model import config
+from crossprof.model.events import silent
+from crossprof.model.platforms import gpu_machine, jetson
+from crossprof.report.console.findings import render
 
 ORIN = jetson("agx-orin", "6.2")
 MODULES = "/usr/share/cmake-3.25/Modules"
@@ -257,7 +258,7 @@ def test_the_cure_is_printed_once():
 
 
 def test_explain_finds_the_same_cause_in_the_whole_log():
-    assert [finding.code for finding in catalogue.explain(HARMLESS + AMENT)] == ["no-such-package"]
+    assert [finding.code for finding in known_failures.explain(HARMLESS + AMENT)] == ["no-such-package"]
 
 
 @pytest.mark.parametrize(
@@ -273,5 +274,5 @@ def test_explain_finds_the_same_cause_in_the_whole_log():
     ],
 )
 def test_an_image_or_a_toolchain_that_fails_always_gets_a_cause(during, line, code, cure):
-    (cause,) = catalogue.causes(line, catalogue.Context(during))
+    (cause,) = known_failures.causes(line, known_failures.Context(during))
     assert (cause.code, cure in cause.fix) == (code, True)

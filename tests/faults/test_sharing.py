@@ -35,7 +35,7 @@ def test_two_users_who_start_at_once_never_overlap(lab, colleague):
 
 
 def test_building_holds_no_lock(lab, colleague):
-    pause = "import time, crossprof.experiment.building as b; b.verify = lambda *a, **k: time.sleep(999)"
+    pause = "import time, crossprof.experiment.build_stage as b; b.verify = lambda *a, **k: time.sleep(999)"
     with lab.start("profile", patch=pause) as running:
         running.until_it_says("build ")
         assert colleague.configure(board={"wait": 0}).profile().status == 0

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from docker.errors import APIError
 
-from crossprof.engine import Engine
+from crossprof.docker_engine import Engine
 from crossprof.store import Store
 from support.lab import IMPATIENT, eventually
 
@@ -14,8 +14,8 @@ pytestmark = pytest.mark.docker
 
 # The stages that are over in an instant wait for the signal in one of their functions.
 _PAUSES = {
-    "verify": ("crossprof.experiment.building", "verify"),
-    "read": ("crossprof.profilers.nsys.command", "read_file"),
+    "verify": ("crossprof.experiment.build_stage", "verify"),
+    "read": ("crossprof.profilers.nsys.capture", "read_file"),
     "store": ("crossprof.store", "_write_table"),
     "compare": ("crossprof.analysis.judgement", "judge"),
 }

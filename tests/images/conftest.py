@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from crossprof import cache
-from crossprof.engine import Engine
+from crossprof.docker_engine import Engine
 from crossprof.resources import EXAMPLES
 from support.projects import Folder
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from crossprof import config, platforms
-from crossprof.build import downloads, images
-from crossprof.build.base import DEBIAN
-from crossprof.build.downloads import Wheel, unpacked
-from crossprof.build.jetpack import MIRROR_VARIABLE, repository
-from crossprof.build.portable import pins, portable_cuda, portable_recipe
-from crossprof.build.recipes import Recipe, Take
-from crossprof.findings import BuildError, UsageError
+from crossprof.build.toolchain import downloads, images
+from crossprof.build.toolchain.base_image import DEBIAN
+from crossprof.build.toolchain.downloads import Wheel, unpacked
+from crossprof.build.toolchain.jetpack import MIRROR_VARIABLE, repository
+from crossprof.build.toolchain.portable import pins, portable_cuda, portable_recipe
+from crossprof.build.toolchain.recipes import Recipe, Take
+from crossprof.model import config, platforms
+from crossprof.model.findings import BuildError, UsageError
 from support.projects import ORIN, codes
 
 

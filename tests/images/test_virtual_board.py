@@ -9,18 +9,19 @@ import time
 import docker
 import pytest
 
-from crossprof import config, virtual
-from crossprof.board.connect import connect
-from crossprof.board.probe import probe
-from crossprof.events import silent
-from crossprof.virtual import virtual_board
+from crossprof.board.link.connect import connect
+from crossprof.board.probe.probe import probe
+from crossprof.model import config
+from crossprof.model.events import silent
+from crossprof.workflows import virtual_board as virtual
+from crossprof.workflows.virtual_board import virtual_board
 
 pytestmark = pytest.mark.docker
 
 _HOLD = """
 import time
-from crossprof.events import silent
-from crossprof.virtual import virtual_board
+from crossprof.model.events import silent
+from crossprof.workflows.virtual_board import virtual_board
 
 with virtual_board(silent) as board:
     print(board.container.id, flush=True)

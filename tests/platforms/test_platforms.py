@@ -1,7 +1,7 @@
 import pytest
 
-from crossprof import platforms
-from crossprof.findings import BoardError, UsageError
+from crossprof.model import platforms
+from crossprof.model.findings import BoardError, UsageError
 from support.cli import crossprof
 
 ORIN_NANO = ["nvidia,p3768-0000+p3767-0005-super", "nvidia,p3767-0005", "nvidia,tegra234"]

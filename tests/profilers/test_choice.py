@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossprof import platforms
-from crossprof.board.probe import InstalledProfiler
-from crossprof.config import Profile
-from crossprof.findings import CaptureError, Failure
-from crossprof.profilers.choose import check_program, choose, hottest, tracer
+from crossprof.board.probe.probe import InstalledProfiler
+from crossprof.model import platforms
+from crossprof.model.config import Profile
+from crossprof.model.findings import CaptureError, Failure
+from crossprof.profilers.capture.choose import check_program, choose, hottest, tracer
 from crossprof.profilers.read import read
 from support.captures import BLUR, MANGLED_BLUR, Capture, rows, three_frames
 

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 from crossprof.profilers.kernel_metrics import limiter
 from crossprof.profilers.read import read
 from support import nvidia

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossprof.board.probe import InstalledProfiler
-from crossprof.config import Profile
-from crossprof.findings import UsageError
+from crossprof.board.probe.probe import InstalledProfiler
+from crossprof.model.config import Profile
+from crossprof.model.findings import UsageError
+from crossprof.profilers.capture.recording import OUT
 from crossprof.profilers.kernel_metrics import limiter
-from crossprof.profilers.ncu.command import Ncu
-from crossprof.profilers.nsys.command import Nsys
-from crossprof.profilers.nvprof.command import Nvprof, NvprofMetrics
+from crossprof.profilers.ncu.capture import Ncu
+from crossprof.profilers.nsys.capture import Nsys
+from crossprof.profilers.nvprof.capture import Nvprof, NvprofMetrics
 from crossprof.profilers.read import read
-from crossprof.profilers.recording import OUT
 from support import nvidia
 from support.captures import BLUR, metrics, rows
 from support.data import CORPUS, needs_corpus

@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from crossprof.commands.results import failure_document
-from crossprof.findings import Finding, Status
-from crossprof.report import figures
+from crossprof.model.findings import Finding, Status
+from crossprof.report.content import figures
 from support.data import CORPUS, needs_corpus
 from support.experiments import compared, measure, profiled, row, summarized
 

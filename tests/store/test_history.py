@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from crossprof.analysis.shifts import shifts
-from crossprof.config import Compare
-from crossprof.findings import UsageError
+from crossprof.analysis.change_points import shifts
+from crossprof.model.config import Compare
+from crossprof.model.findings import UsageError
 from crossprof.store import Store
 from support.experiments import history_of, measure, row
 

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from crossprof.findings import UsageError
-from crossprof.manifest import Round
+from crossprof.model.findings import UsageError
+from crossprof.model.manifest import Round
+from crossprof.model.table import label_run
 from crossprof.store import Store
-from crossprof.table import label_run
 from support.data import FIXTURES
 from support.experiments import compared, history_of, manifest, measure, profiled, row, run, summarized
 from support.release import assert_holds

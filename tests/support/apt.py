@@ -10,12 +10,12 @@ from dataclasses import replace
 from email.utils import formatdate
 from pathlib import Path
 
-from crossprof.build.base import DEBIAN
-from crossprof.build.downloads import Wheel, unpacked
-from crossprof.build.portable import portable_recipe
-from crossprof.build.recipes import Recipe, image
-from crossprof.engine import Engine
-from crossprof.events import silent
+from crossprof.build.toolchain.base_image import DEBIAN
+from crossprof.build.toolchain.downloads import Wheel, unpacked
+from crossprof.build.toolchain.portable import portable_recipe
+from crossprof.build.toolchain.recipes import Recipe, image
+from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 
 _SIGNER = Recipe("signer", "ARG BASE\nFROM $BASE\nRUN apt-install gpg gpg-agent")
 _SIGN = """

@@ -18,10 +18,10 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from crossprof import config
-from crossprof.board.connect import CONFIG_VARIABLE, connect
-from crossprof.board.probe import probe
-from crossprof.events import silent
+from crossprof.board.link.connect import CONFIG_VARIABLE, connect
+from crossprof.board.probe.probe import probe
+from crossprof.model import config
+from crossprof.model.events import silent
 from support import dress
 from support.network import Relay
 
@@ -147,8 +147,8 @@ class StandIn:
 @contextmanager
 def stand_in(name="orin-nano-6.2", *, sudo="free", host="stand-in", host_config=None):
     """`host_config` is Docker's: {"Tmpfs": {"/small": "size=1m,exec"}} makes a disk to fill."""
-    from crossprof.build.recipes import Recipe, image
-    from crossprof.engine import Engine
+    from crossprof.build.toolchain.recipes import Recipe, image
+    from crossprof.docker_engine import Engine
 
     engine = Engine.connect()
     built = image(engine, Recipe("stand-in", _DOCKERFILE), silent)

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 from crossprof.profilers.read import read
 from support.data import CORPUS, FIXTURES
 

@@ -6,9 +6,9 @@ import json
 import re
 from functools import cache
 
-from crossprof.build.recipes import Recipe, image
-from crossprof.engine import Engine
-from crossprof.events import silent
+from crossprof.build.toolchain.recipes import Recipe, image
+from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 
 RECIPE = Recipe(
     "chromium",

@@ -10,11 +10,11 @@ import pytest
 from rich.console import Console
 
 from crossprof.commands import compare, history, results, summarize
-from crossprof.config import Variant
-from crossprof.events import silent
-from crossprof.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
+from crossprof.model.config import Variant
+from crossprof.model.events import silent
+from crossprof.model.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, label_run, run_table
 from crossprof.store import Store
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, label_run, run_table
 
 MS = 1e6
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from crossprof.build.downloads import Conda, unpacked
-from crossprof.build.recipes import Recipe, image
-from crossprof.engine import Engine
-from crossprof.events import silent
+from crossprof.build.toolchain.downloads import Conda, unpacked
+from crossprof.build.toolchain.recipes import Recipe, image
+from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 
 # The packages depend on the driver, so they are unpacked and not installed.
 _DOCKERFILE = """

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from crossprof.platforms import jetson
-from crossprof.verify import elf, kernels, verify
+from crossprof.model.platforms import jetson
+from crossprof.verify import elf, gpu_rules, verify
 from support import cuobjdump
 from support.data import CORPUS
 from support.elves import CUDA12, CUDA13, codes
@@ -17,7 +17,7 @@ FILES = [*CUDA12.iterdir(), *CUDA13.iterdir(), *CORPUS.glob("elf/*cuda1*")]
 def check_images(path):
     expected = cuobjdump.images(path)
     assert expected
-    assert Counter(image.target for image in kernels.read(elf.read(path)).images) == expected
+    assert Counter(image.target for image in gpu_rules.read(elf.read(path)).images) == expected
     verdict = verify([path], THOR)
     assert {*verdict.files[0].sass, *verdict.files[0].ptx} == set(expected)
     return verdict

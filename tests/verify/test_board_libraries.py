@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from crossprof.board.connect import connect
-from crossprof.board.libraries import BoardLibraries, Wanted
-from crossprof.events import silent
-from crossprof.platforms import gpu_machine
+from crossprof.board.link.connect import connect
+from crossprof.board.probe.libraries import BoardLibraries, Wanted
+from crossprof.model.events import silent
+from crossprof.model.platforms import gpu_machine
 from crossprof.verify import verify
 from support.elves import CHAIN, CUDA12, codes, lay_out, message
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from crossprof.platforms import gpu_machine, jetson
-from crossprof.verify import elf, fatbin, kernels, verify
+from crossprof.model.platforms import gpu_machine, jetson
+from crossprof.verify import elf, fatbin, gpu_rules, verify
 from support.elves import CUDA12, CUDA13, codes, message
 
 ORIN = jetson("agx-orin", "6.2")
@@ -80,7 +80,7 @@ def test_a_loose_cubin_is_gpu_code_and_not_another_machines_program(tmp_path):
     program = CUDA12 / "sm80-packed"
     with program.open("rb") as file:
         (tmp_path / "fill.cubin").write_bytes(
-            fatbin.unpack(file, kernels.read(elf.read(program)).units[0][0], 1 << 20)
+            fatbin.unpack(file, gpu_rules.read(elf.read(program)).units[0][0], 1 << 20)
         )
     verdict = verify([tmp_path], ORIN)
     assert ([file.machine for file in verdict.files], verdict.findings) == (["cuda"], ())

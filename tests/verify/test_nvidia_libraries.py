@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.platforms import jetson
+from crossprof.model.platforms import jetson
 from crossprof.verify import verify
 from support.elves import CUDA12, message
 

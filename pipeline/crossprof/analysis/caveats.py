@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
-from crossprof.analysis import forms, names
+from crossprof.analysis import forms, row_names
 from crossprof.analysis.comparison import Change, Comparison, recounted
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
-from crossprof.analysis.significance import outliers
-from crossprof.findings import Finding, Severity
-from crossprof.manifest import differing_env
+from crossprof.analysis.statistical_test import outliers
+from crossprof.model.findings import Finding, Severity
+from crossprof.model.manifest import differing_env
 
 _CLOCKS = {"gpu_mhz": "GPU clock", "cpu_mhz": "CPU clock", "emc_mhz": "memory clock"}
 _CLOCK_TOLERANCE = 0.03
@@ -100,7 +100,7 @@ def _on_forms(pair: Pair) -> Iterator[Finding]:
 
 def _on_rows(comparison: Comparison) -> Iterator[Finding]:
     def short(changes: Sequence[Change]) -> dict[Change, str]:
-        labels = names.labels((change.key for change in changes), 60)
+        labels = row_names.labels((change.key for change in changes), 60)
         return {change: labels[change.key] for change in changes}
 
     if renamed := [change for change in comparison.changes if change.renamed]:
@@ -123,7 +123,7 @@ def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
         odd: dict[int, str] = {}
         for change in gated:
             for round, ratio in outliers(getattr(change, side)).items():
-                odd.setdefault(round, f"run {round} ({names.label(change.key)} {ratio:.3g}x the median)")
+                odd.setdefault(round, f"run {round} ({row_names.label(change.key)} {ratio:.3g}x the median)")
         if odd:
             message = f"Far from the other runs, but kept: {listed(odd[round] for round in sorted(odd))}."
             fix = "Something may have disturbed the board. The HTML report shows every run."

@@ -7,14 +7,14 @@ from functools import cached_property
 from math import isclose
 from statistics import fmean, geometric_mean
 
-from crossprof.analysis import names, significance
+from crossprof.analysis import row_names, statistical_test
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.rows import BUSY, FRAME, WALL, Key, Row, total_first
 from crossprof.analysis.samples import Sample
-from crossprof.analysis.significance import Estimate, Verdict
-from crossprof.config import Compare
-from crossprof.findings import UsageError
-from crossprof.table import GPU_KINDS, ROW_KINDS
+from crossprof.analysis.statistical_test import Estimate, Verdict
+from crossprof.model.config import Compare
+from crossprof.model.findings import UsageError
+from crossprof.model.table import GPU_KINDS, ROW_KINDS
 
 PER_CALL = "call"
 GATED_SHARE = 0.01  # of GPU time
@@ -181,8 +181,8 @@ def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) ->
         for change in each.changes
         if (estimate := _estimate(each, change))
     }
-    weights = significance.weights([change.gated for change in estimates])
-    adjusted = significance.holm([estimate.p for estimate in estimates.values()], weights)
+    weights = statistical_test.weights([change.gated for change in estimates])
+    adjusted = statistical_test.holm([estimate.p for estimate in estimates.values()], weights)
     whole = sum(weights)
     judged = {
         change: replace(
@@ -220,7 +220,7 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
         shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
         minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
         counts = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
-        ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
+        ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
         verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
         limit = threshold(key, settings)
         uneven = key == WALL and _is_uneven((before, after), (units[a], units[b]), limit)
@@ -234,7 +234,9 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
 
 def threshold(key: Key, settings: Compare) -> float:
     """As a fraction. The first pattern that matches wins."""
-    matching = (percent for pattern, percent in settings.thresholds.items() if names.matches(key, pattern))
+    matching = (
+        percent for pattern, percent in settings.thresholds.items() if row_names.matches(key, pattern)
+    )
     return next(matching, settings.threshold) / 100
 
 
@@ -269,7 +271,7 @@ def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
         return sample.rows[FRAME] if framed else None
     rows = [row for row in sample.rows.values() if row.counts and row.kind != "total"]
     found = [row for row in rows if row.name == per] or [
-        row for row in rows if per in names.spellings(row.key)
+        row for row in rows if per in row_names.spellings(row.key)
     ]
     if len(found) == 1:
         return found[0]
@@ -280,7 +282,7 @@ def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
         "unknown-row",
         f"--per {per!r} names {len(found) or 'no'} rows of {sample.label}, and must name one.",
         "Give `call`, or an NVTX range or a kernel that every build has"
-        + (f", such as {', '.join(names.labels(choices, 60).values())}." if choices else "."),
+        + (f", such as {', '.join(row_names.labels(choices, 60).values())}." if choices else "."),
         stage="compare",
     )
 
@@ -294,7 +296,7 @@ def _match(
         if key in before and key in after:
             yield key, before[key], after[key]
         elif key not in (FRAME, WALL):  # one source not telling these is no change in the program
-            loose = (row.kind, names.identity(row.name)) if row.kind == "kernel" else key
+            loose = (row.kind, row_names.identity(row.name)) if row.kind == "kernel" else key
             leftovers[loose][key in after].append(row)
     for removed, added in leftovers.values():
         if len(removed) == len(added) == 1:
@@ -321,8 +323,8 @@ def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
     first, second = list(before.values()), list(after.values())
     in_pairs = comparison.interleaved and before.keys() == after.keys()
     if change.has_zeros:
-        return significance.difference(first, second, resolution, in_pairs=in_pairs)
-    return (significance.paired if in_pairs else significance.welch)(first, second, resolution)
+        return statistical_test.difference(first, second, resolution, in_pairs=in_pairs)
+    return (statistical_test.paired if in_pairs else statistical_test.welch)(first, second, resolution)
 
 
 def _doubt_idle_gpu(comparison: Comparison) -> Comparison:

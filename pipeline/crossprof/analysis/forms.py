@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, KINDS, Kind
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, KINDS, Kind
 
 _KIND, _NAME = pl.col("kind"), pl.col("name")
 _TIMES = ("total_ns", "median_ns", "p95_ns", "min_ns", "max_ns")

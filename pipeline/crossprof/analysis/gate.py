@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from crossprof.analysis import names
+from crossprof.analysis import row_names
 from crossprof.analysis.caveats import about, listed
 from crossprof.analysis.comparison import Change, Comparison
 from crossprof.analysis.rows import FRAME
 from crossprof.analysis.samples import Sample
-from crossprof.findings import Finding, Severity, Status, has_errors
-from crossprof.manifest import EXIT_STATUS
+from crossprof.model.findings import Finding, Severity, Status, has_errors
+from crossprof.model.manifest import EXIT_STATUS
 
 REGRESSION = "regression"
 _NEEDS = "It needs two builds that each ran at least twice, on one board and under one profiler."
@@ -89,7 +89,7 @@ def _told(comparison: Comparison, changes: Sequence[Change]) -> str:
             return f"{change.ratio - 1:+.1%}"
         return "up from 0" if change.candidate_ns else "down to 0"
 
-    labels = names.labels({change.key for change in (*comparison.changes, *changes)}, 60)
+    labels = row_names.labels({change.key for change in (*comparison.changes, *changes)}, 60)
     repeated = comparison.frame_range if any(change.key == FRAME for change in changes) else None
     return listed(f"{labels[change.key]} {size(change)}" for change in changes if change is not repeated)
 

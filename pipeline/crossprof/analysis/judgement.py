@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from crossprof.analysis import caveats, gate
 from crossprof.analysis.comparison import Comparison, compare, line_up
-from crossprof.analysis.outcome import Outcome
 from crossprof.analysis.pairs import Pair, within
+from crossprof.analysis.result import Outcome
 from crossprof.analysis.samples import Sample, samples_of
-from crossprof.config import Compare
-from crossprof.findings import Failure, Finding, Status
-from crossprof.manifest import Manifest
+from crossprof.model.config import Compare
+from crossprof.model.findings import Failure, Finding, Status
+from crossprof.model.manifest import Manifest
 from crossprof.store import Experiment
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from crossprof.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Kind
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Kind
 
 Key = tuple[Kind, str]
 BUSY: Key = ("total", GPU_BUSY)

@@ -12,10 +12,10 @@ import polars as pl
 
 from crossprof.analysis.forms import Form, narrowed
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
-from crossprof.table import GPU_KINDS
+from crossprof.model.table import GPU_KINDS
 
 if TYPE_CHECKING:  # files are summarised without loading pydantic
-    from crossprof.manifest import Cell, Manifest, Run, VariantRecord
+    from crossprof.model.manifest import Cell, Manifest, Run, VariantRecord
     from crossprof.store import Experiment
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from crossprof.analysis import names
+from crossprof.analysis import row_names
+from crossprof.analysis.change_points import LASTING, Series, Shift, shifts
 from crossprof.analysis.comparison import threshold
 from crossprof.analysis.judgement import measurement
 from crossprof.analysis.rows import FRAME, Key, total_first
-from crossprof.analysis.shifts import LASTING, Series, Shift, shifts
-from crossprof.manifest import Cell, Manifest
+from crossprof.model.manifest import Cell, Manifest
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,9 @@ class _Times:
     def __init__(self, digests: pl.DataFrame) -> None:
         keys = digests.select("kind", "name").unique().with_row_index("row")
         self.keys: list[Key] = keys.select("kind", "name").rows()
-        self.loose = [(kind, names.identity(name) if kind == "kernel" else name) for kind, name in self.keys]
+        self.loose = [
+            (kind, row_names.identity(name) if kind == "kernel" else name) for kind, name in self.keys
+        ]
         is_frame = (pl.col("kind") == FRAME[0]) & (pl.col("name") == FRAME[1])
         cells = (
             digests.join(keys, on=["kind", "name"])
@@ -137,8 +139,8 @@ def _track(points: Sequence[Point], times: _Times, patterns: Sequence[str]) -> T
     settings, trends = newest.manifest.compare, []
     for row, line, ns in zip(rows, logs, latest, strict=True):
         key = times.keys[row]
-        if not patterns or any(names.matches(key, pattern) for pattern in patterns):
-            ignored = any(names.matches(key, pattern) for pattern in settings.ignore)
+        if not patterns or any(row_names.matches(key, pattern) for pattern in patterns):
+            ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
             found = [] if ignored else list(_shifts(line, rebased, threshold(key, settings)))
             trends.append(Trend(key, np.exp(line), ns, found))
     return Track(points, rebased, sorted(trends, key=_place))

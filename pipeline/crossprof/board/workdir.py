@@ -11,8 +11,8 @@ The first release may share the folder. It keeps its own caches in blobs/ and pr
 from pathlib import PurePosixPath
 from shlex import quote
 
-from crossprof.board.link import Completed, Link
-from crossprof.findings import BoardError, Stage
+from crossprof.board.link.link import Completed, Link
+from crossprof.model.findings import BoardError, Stage
 
 MARK = ".made-by-crossprof"
 _FIX = "Set the board's `workdir` to a writable folder with room, on a disk that allows programs to run."

@@ -5,23 +5,27 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof import cache, config
-from crossprof.build import artifacts, flags, host, host_inputs, prebuilt, products, snapshot, systems
-from crossprof.build.artifacts import Artifact, Draft
-from crossprof.build.board_tools import with_board_tools
-from crossprof.build.images import Toolchain, toolchain_image
-from crossprof.build.log import Log
-from crossprof.build.products import Records
-from crossprof.build.snapshot import Snapshot
-from crossprof.build.spec import Spec, merged
-from crossprof.build.sysroot import Sysroot
-from crossprof.build.systems import BuildSystem
-from crossprof.build.workspace import ANSWERED, START_AFRESH, Workspace
-from crossprof.engine import Engine
-from crossprof.events import Notify, Progress
-from crossprof.findings import BuildError
-from crossprof.manifest import BuildRecord
-from crossprof.platforms import Platform
+from crossprof import cache
+from crossprof.build import build_cache, prebuilt
+from crossprof.build.build_cache import Artifact, Draft
+from crossprof.build.source import snapshot
+from crossprof.build.source.snapshot import Snapshot
+from crossprof.build.sysroot.board_tools import with_board_tools
+from crossprof.build.sysroot.sysroot import Sysroot
+from crossprof.build.toolchain import host, host_inputs
+from crossprof.build.toolchain.images import Toolchain, toolchain_image
+from crossprof.build.workspace import build_systems, flags, products
+from crossprof.build.workspace.build_systems import BuildSystem
+from crossprof.build.workspace.log import Log
+from crossprof.build.workspace.products import Records
+from crossprof.build.workspace.spec import Spec, merged
+from crossprof.build.workspace.workspace import ANSWERED, START_AFRESH, Workspace
+from crossprof.docker_engine import Engine
+from crossprof.model import config
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import BuildError
+from crossprof.model.manifest import BuildRecord
+from crossprof.model.platforms import Platform
 from crossprof.verify import code_hash
 
 
@@ -42,7 +46,7 @@ def build(
 
     engine = None if settings.toolchain == "host" else Engine.connect()
     sources = sources or snapshot.take(project, variant.ref, store)
-    system = systems.detect(settings, sources)
+    system = build_systems.detect(settings, sources)
     if engine:
         toolchain = _container_toolchain(engine, platform, settings, sysroot, system, sources, notify)
     else:
@@ -51,13 +55,13 @@ def build(
     spec = Spec(platform, toolchain, sysroot, sources.source, system, settings)
     key = cache.digest(spec.digest(), sources.versions)
 
-    artifact = artifacts.load(store, key)
+    artifact = build_cache.load(store, key)
     if artifact is None:
         workspace = Workspace(engine, spec, sources, project.folder, variant)
         with workspace.held(lambda: notify(Progress("build", "Waiting for another build of this project"))):
-            artifact = artifacts.load(store, key)
+            artifact = build_cache.load(store, key)
             if artifact is None:
-                with artifacts.draft(store, key) as draft:
+                with build_cache.draft(store, key) as draft:
                     artifact = _compile(workspace, spec, sources, draft, notify)
     # Two commits can have the same files.
     record = artifact.record.model_copy(update={"commit": sources.commit, "dirty": sources.dirty})
@@ -78,8 +82,8 @@ def _container_toolchain(
     notify: Notify,
 ) -> Toolchain:
     """Return the platform's toolchain, with the tools that this project's build files call for."""
-    instructions = systems.instructions(system, sources)
-    python_tools = systems.python_tools(system, instructions)
+    instructions = build_systems.instructions(system, sources)
+    python_tools = build_systems.python_tools(system, instructions)
     toolchain = toolchain_image(
         engine, platform, settings, notify, has_board=sysroot is not None, python_tools=python_tools
     )
@@ -122,7 +126,7 @@ def _compile(workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, 
         raise log.failure(status, draft.keep_log(), findings)
 
     products.add_vendored(draft.folder, sources, spec.platform.machine)
-    files = artifacts.hashes(draft.folder)
+    files = build_cache.hashes(draft.folder)
     if not files:
         raise BuildError(
             "nothing-built",

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof import cache, config
-from crossprof.build import artifacts, git
-from crossprof.build.artifacts import Artifact
-from crossprof.build.checkout import checked_out
-from crossprof.build.snapshot import folder_versions, version
-from crossprof.findings import UsageError
-from crossprof.manifest import BuildRecord
+from crossprof import cache
+from crossprof.build import build_cache
+from crossprof.build.build_cache import Artifact
+from crossprof.build.source import git
+from crossprof.build.source.checkout import checked_out
+from crossprof.build.source.snapshot import folder_versions, version
+from crossprof.model import config
+from crossprof.model.findings import UsageError
+from crossprof.model.manifest import BuildRecord
 from crossprof.verify import code_hash
 
 
@@ -84,14 +86,14 @@ def _keep_folder(folder: Path, store: Path) -> Artifact | None:
 def _keep(key_now: Callable[[], str], fill: Callable[[Path], None], store: Path) -> Artifact:
     key = key_now()
     with cache.locked(cache.entry("workspaces", key)):
-        if found := artifacts.load(store, key):
+        if found := build_cache.load(store, key):
             return found
-        with artifacts.draft(store, key) as draft:
+        with build_cache.draft(store, key) as draft:
             fill(draft.folder)
             if key_now() != key:
                 message = "A `prebuilt` or `tracked` file changed while it was being copied."
                 raise UsageError("source-changed", message, "Run again.", stage="configure")
-            files = artifacts.hashes(draft.folder)
+            files = build_cache.hashes(draft.folder)
             record = BuildRecord(
                 key=key, toolchain="prebuilt", files=files, code_hash=code_hash([draft.folder])
             )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from crossprof.commands.options import Allow, Boards, ConfigFile, Jetpack, Module, Option, StoreFolder
-from crossprof.events import Notify
-from crossprof.findings import UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
 
 
@@ -20,12 +20,12 @@ def build(
     store: StoreFolder = None,
 ) -> Document:
     """Build and verify, for the configured boards or for --module and --jetpack."""
-    from crossprof import platforms
-    from crossprof.config import load
-    from crossprof.experiment.dry_build import DryBuild
-    from crossprof.experiment.pruning import trim_caches
-    from crossprof.experiment.variants import choose_builds
+    from crossprof.experiment.planning.variants import choose_builds
+    from crossprof.model import platforms
+    from crossprof.model.config import load
     from crossprof.store import Store
+    from crossprof.workflows.build import DryBuild
+    from crossprof.workflows.clean import trim_caches
 
     project = load(config, required=not (module or jetpack))
     project = project.override(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 from crossprof.commands import results
 from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
 from crossprof.commands.results import Frame, Gate, Per, Skip
-from crossprof.events import Notify
-from crossprof.findings import Finding, Status, UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import Finding, Status, UsageError
 from crossprof.report.document import Document
 
 if TYPE_CHECKING:
     from crossprof.analysis.pairs import Pair
     from crossprof.analysis.samples import Sample
-    from crossprof.commands.sources import Source
-    from crossprof.config import Compare
+    from crossprof.model.config import Compare
+    from crossprof.workflows.inputs.sources import Source
 
 FORMATS = results.FORMATS
 
@@ -38,8 +38,9 @@ def compare(
     ID is an experiment's id, a unique prefix of it, its label, `latest` or `latest~1`.
     """
     from crossprof.analysis.judgement import judge
-    from crossprof.commands.sources import Loader
-    from crossprof.report import outline, records, views
+    from crossprof.report import views
+    from crossprof.report.content import outline, records
+    from crossprof.workflows.inputs.sources import Loader
 
     loader = Loader(config, store, frame, skip)
     sources = _told_apart(list(map(loader.load, source)))
@@ -99,7 +100,7 @@ def _pairs(sources: Sequence["Source"]) -> list["Pair"]:
 
 def _settings(config: Path | None, samples: Sequence["Sample"]) -> "Compare":
     """The configuration's [compare] if it has one, or else what the last experiment was judged by."""
-    from crossprof.config import load
+    from crossprof.model.config import load
 
     configured = load(config, required=False).config
     stored = [sample.manifest.compare for sample in samples if sample.manifest]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Label, Option, Rounds
-from crossprof.events import Notify
-from crossprof.findings import Finding
+from crossprof.model.events import Notify
+from crossprof.model.findings import Finding
 from crossprof.report.document import Document
 from crossprof.resources import EXAMPLES, cache_folder
 
 if TYPE_CHECKING:
-    from crossprof.config import Project
+    from crossprof.model.config import Project
     from crossprof.store import Store
 
 FORMATS = ("csv", "markdown", "html", "junit")
@@ -42,7 +42,7 @@ def demo(
     ] = None,
 ) -> Document:
     """Compare the example's two variants on a virtual board, or with --host on your own."""
-    from crossprof.config import FILE_NAME, STORE_NAME, load
+    from crossprof.model.config import FILE_NAME, STORE_NAME, load
     from crossprof.store import Store
 
     project = load(_example() / FILE_NAME)
@@ -56,12 +56,12 @@ def demo(
 def _on_real_board(
     project: "Project", host: str, store: "Store", label: str | None, notify: Notify
 ) -> Document:
-    from crossprof.board.local import LOCAL
+    from crossprof.board.link.local import LOCAL
     from crossprof.commands.results import experiment_document
-    from crossprof.config import Board
-    from crossprof.experiment.execute import run
-    from crossprof.experiment.plan import freeze
-    from crossprof.experiment.variants import choose_builds
+    from crossprof.experiment.planning.plan import freeze
+    from crossprof.experiment.planning.variants import choose_builds
+    from crossprof.experiment.run import run
+    from crossprof.model.config import Board
 
     name = host if re.fullmatch(r"\w[\w.-]*", host) else "board"
     project = project.override(
@@ -101,13 +101,14 @@ def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 def _on_virtual_board(
     project: "Project", experiments: "Store", label: str | None, notify: Notify
 ) -> Document:
-    from crossprof import platforms, virtual
     from crossprof.commands.results import experiment_document
-    from crossprof.config import Board
-    from crossprof.experiment.dry_build import DryBuild
-    from crossprof.experiment.execute import run
-    from crossprof.experiment.plan import freeze
-    from crossprof.experiment.variants import choose_builds
+    from crossprof.experiment.planning.plan import freeze
+    from crossprof.experiment.planning.variants import choose_builds
+    from crossprof.experiment.run import run
+    from crossprof.model import platforms
+    from crossprof.model.config import Board
+    from crossprof.workflows import virtual_board as virtual
+    from crossprof.workflows.build import DryBuild
 
     project = project.override(app=project.config.app.override(run=_ON_THE_CPU, gpu=False))
     builds = choose_builds(project)

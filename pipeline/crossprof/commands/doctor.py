@@ -4,14 +4,14 @@ import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 from crossprof.commands.options import Argument, ConfigFile
-from crossprof.events import Notify
-from crossprof.findings import Status
+from crossprof.model.events import Notify
+from crossprof.model.findings import Status
 from crossprof.report.document import Document
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from crossprof.experiment.checkup import BoardCheckup, MachineCheckup
+    from crossprof.workflows.doctor import BoardCheckup, MachineCheckup
 
 _SUDO = {
     "root": "not needed: the user is root",
@@ -29,8 +29,8 @@ def doctor(
     """Check this machine and the boards, and list every problem with its fix."""
     from multiprocessing.pool import ThreadPool  # whose threads, unlike an executor's, let Ctrl-C exit
 
-    from crossprof.config import Board, Config
-    from crossprof.experiment.checkup import check_board, check_machine
+    from crossprof.model.config import Board, Config
+    from crossprof.workflows.doctor import check_board, check_machine
 
     machine = check_machine(config)
     settings = machine.project.config if machine.project else Config()
@@ -60,7 +60,7 @@ def doctor(
 
 
 def _fields(checkup: "BoardCheckup") -> dict[str, Any]:
-    from crossprof.board.probe import Facts
+    from crossprof.board.probe.probe import Facts
 
     found = checkup.survey
     platform = found.platform if isinstance(found, Facts) else None
@@ -94,7 +94,7 @@ def _machine_rows(checkup: "MachineCheckup") -> list[tuple[str, str]]:
 def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
     from rich.filesize import decimal
 
-    from crossprof.board.probe import Facts
+    from crossprof.board.probe.probe import Facts
 
     if (found := checkup.survey) is None:
         return [("platform", "could not be asked")]
@@ -122,7 +122,7 @@ def _view(sections: dict[str, list[tuple[str, str]]], demo: str | None, *, healt
     from rich.segment import Segment, Segments
     from rich.style import Style
 
-    from crossprof.report.sheets import printable
+    from crossprof.report.content.sections import printable
 
     lines = []
     for title, rows in sections.items():

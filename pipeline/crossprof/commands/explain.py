@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, cast
 
-from crossprof import catalogue
+from crossprof import known_failures
 from crossprof.commands.options import Argument
-from crossprof.events import Notify
-from crossprof.findings import UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
 
 # Files that are often mistaken for a log, by their first bytes, with the command that unpacks each.
@@ -39,7 +39,7 @@ def explain(
             _refuse_packed(log, head)
             if head.startswith(_NOT_LOGS):
                 raise _binary(log)
-            findings = catalogue.explain_stream(stream)
+            findings = known_failures.explain_stream(stream)
     except OSError as error:
         raise UsageError(
             "unreadable-file",

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from crossprof.commands.options import ConfigFile, Option, StoreFolder
-from crossprof.events import Notify
-from crossprof.findings import Finding, UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import Finding, UsageError
 from crossprof.report.document import Document
 
 FORMATS = ("csv", "markdown", "html")
@@ -21,9 +21,10 @@ def history(
     import polars as pl
 
     from crossprof.analysis.trends import tracks
-    from crossprof.config import load
-    from crossprof.report import history as report
-    from crossprof.report import records, views
+    from crossprof.model.config import load
+    from crossprof.report import views
+    from crossprof.report.content import history as report
+    from crossprof.report.content import records
     from crossprof.store import Store
 
     if last is not None and last < 1:
@@ -45,7 +46,7 @@ def history(
         )
 
     def html() -> str:
-        from crossprof.report.html import history_page
+        from crossprof.report.formats.html import history_page
 
         return history_page(manifests, found, findings)
 

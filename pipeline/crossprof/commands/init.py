@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from crossprof.commands.options import Argument
-from crossprof.events import Notify
+from crossprof.model.events import Notify
 from crossprof.report.document import Document
 
 
@@ -15,7 +15,7 @@ def init(
     """Probe a board, build once, and write a short, commented crossprof.toml in this folder."""
     from rich.text import Text
 
-    from crossprof.experiment.first_configuration import write_configuration
+    from crossprof.workflows.init.configuration import write_configuration
 
     written = write_configuration(Path.cwd(), host, notify)
     summary = f"Wrote {written.path.name}:\n\n{written.text}\nCheck `run`, then try `crossprof profile`."

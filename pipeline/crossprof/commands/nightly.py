@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
-from crossprof.events import Notify, Progress, Question
-from crossprof.findings import Failure, Finding, Status, UsageError
+from crossprof.model.events import Notify, Progress, Question
+from crossprof.model.findings import Failure, Finding, Status, UsageError
 from crossprof.report.document import Document, Format
 
 if TYPE_CHECKING:
-    from crossprof.config import Project
+    from crossprof.model.config import Project
     from crossprof.store import Store
 
 FORMATS = ("csv", "markdown", "html", "junit")
@@ -35,7 +35,7 @@ def nightly(
 ) -> Document:
     """Unattended: profile against the baseline, gate, and write the reports."""
     from crossprof.commands.results import failure_document
-    from crossprof.config import load
+    from crossprof.model.config import load
     from crossprof.store import Store
 
     def unattended(event: Progress | Question) -> str | None:
@@ -64,11 +64,11 @@ def nightly(
 def _measure(
     project: "Project", store: "Store", boards: Boards, label: str | None, notify: Notify
 ) -> Document:
-    from crossprof.build.sources import resolve
+    from crossprof.build.source.project_paths import resolve
     from crossprof.commands.results import experiment_document
-    from crossprof.experiment.execute import run
-    from crossprof.experiment.plan import freeze
-    from crossprof.experiment.variants import PlannedBuild
+    from crossprof.experiment.planning.plan import freeze
+    from crossprof.experiment.planning.variants import PlannedBuild
+    from crossprof.experiment.run import run
 
     baseline = project.config.nightly.baseline
     if baseline is None:

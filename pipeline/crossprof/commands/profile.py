@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from crossprof.commands.options import Allow, Boards, ConfigFile, Label, Option, Rounds, StoreFolder
-from crossprof.events import Notify
-from crossprof.findings import UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
 
 FORMATS = ("csv", "markdown", "html", "junit")
@@ -55,12 +55,12 @@ def profile(
 ) -> Document:
     """Build, verify, deploy, profile and compare."""
     from crossprof.commands.results import experiment_document
-    from crossprof.config import load
-    from crossprof.experiment.execute import run
-    from crossprof.experiment.plan import freeze, preview
-    from crossprof.experiment.resume import load as stored_plan
-    from crossprof.experiment.variants import choose_builds
-    from crossprof.report.plan import plan_document
+    from crossprof.experiment.planning.plan import freeze, preview
+    from crossprof.experiment.planning.resume import load as stored_plan
+    from crossprof.experiment.planning.variants import choose_builds
+    from crossprof.experiment.run import run
+    from crossprof.model.config import load
+    from crossprof.report.content.plan import plan_document
     from crossprof.store import Store
 
     project = load(config)

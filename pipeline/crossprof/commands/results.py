@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Option
-from crossprof.findings import Finding, Status, UsageError
+from crossprof.model.findings import Finding, Status, UsageError
 from crossprof.report.document import Document
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ Skip = Annotated[int, Option("For files: set aside everything before this frame 
 
 def failure_document(findings: Sequence[Finding], status: Status) -> Document:
     """Every view of a job that failed before it had an experiment."""
-    from crossprof.analysis.outcome import Outcome
+    from crossprof.analysis.result import Outcome
     from crossprof.report import views
-    from crossprof.report.sheets import Section
+    from crossprof.report.content.sections import Section
 
     return views.document(Outcome([], findings, status), {}, lambda: [Section("Nothing was measured")])
 
@@ -40,8 +40,9 @@ def experiment_document(
     from crossprof.analysis import caveats, judgement, pairs
     from crossprof.analysis.gate import failure
     from crossprof.analysis.samples import samples_of
-    from crossprof.commands.lookup import is_reserved
-    from crossprof.report import outline, records, views
+    from crossprof.report import views
+    from crossprof.report.content import outline, records
+    from crossprof.workflows.inputs.lookup import is_reserved
 
     manifest = experiment.manifest
     samples = samples_of(experiment)

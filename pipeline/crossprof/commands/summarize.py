@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
 from crossprof.commands.results import Frame, Skip
-from crossprof.events import Notify
-from crossprof.findings import UsageError
+from crossprof.model.events import Notify
+from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
 
 if TYPE_CHECKING:
-    from crossprof.table import Kind
+    from crossprof.model.table import Kind
 
 FORMATS = ("csv", "markdown", "html")
 
@@ -28,9 +28,10 @@ def summarize(
 
     ID is an experiment's id, a unique prefix of it, its label, `latest` or `latest~1`.
     """
-    from crossprof.analysis.outcome import Outcome
-    from crossprof.commands.sources import Loader
-    from crossprof.report import outline, records, views
+    from crossprof.analysis.result import Outcome
+    from crossprof.report import views
+    from crossprof.report.content import outline, records
+    from crossprof.workflows.inputs.sources import Loader
 
     loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
     outcome = Outcome(loaded.samples, loaded.findings, loaded.status)
@@ -39,7 +40,7 @@ def summarize(
 
 
 def _kinds(given: Sequence[str]) -> "list[Kind]":
-    from crossprof.table import KINDS
+    from crossprof.model.table import KINDS
 
     wanted = {word.strip().lower() for each in given for word in each.split(",")}
     if unknown := wanted.difference(KINDS):

@@ -1,13 +1,13 @@
 """`targets`: the modules and JetPack releases."""
 
-from crossprof import platforms
-from crossprof.events import Notify
+from crossprof.model import platforms
+from crossprof.model.events import Notify
 from crossprof.report.document import Document
 
 
 def targets(notify: Notify) -> Document:
     """List the Jetson modules and JetPack releases, with their toolchains and usable profilers."""
-    from crossprof.report.targets import targets_view
+    from crossprof.report.console.targets import targets_view
 
     modules, releases = list(platforms.modules().values()), platforms.releases()
     fields = {

@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-from crossprof import platforms
 from crossprof.commands.options import Allow, Argument, ConfigFile, Jetpack, Module, Option
-from crossprof.events import Notify
-from crossprof.findings import Status, UsageError
+from crossprof.model import platforms
+from crossprof.model.events import Notify
+from crossprof.model.findings import Status, UsageError
 from crossprof.report.document import Document
 
 
@@ -23,7 +23,7 @@ def verify(
 ) -> Document:
     """Tell whether programs and libraries will run on a board, or on --module with --jetpack."""
     from crossprof import verify as verifier
-    from crossprof.report.verdict import verdict_view
+    from crossprof.report.console.verification import verdict_view
 
     verifier.allowed_codes(allow)  # A misspelling should not wait for a connection.
     if module and jetpack and not board:
@@ -31,10 +31,10 @@ def verify(
         verdict = verifier.verify(path, platform, allow=allow)
         findings = [*platform.findings, *verdict.findings]
     elif board and not (module or jetpack):
-        from crossprof.board.connect import connect
-        from crossprof.board.libraries import BoardLibraries
-        from crossprof.board.probe import probe
-        from crossprof.config import load
+        from crossprof.board.link.connect import connect
+        from crossprof.board.probe.libraries import BoardLibraries
+        from crossprof.board.probe.probe import probe
+        from crossprof.model.config import load
 
         settings = load(config).config
         with closing(connect(settings.board(board).host, notify)) as link:

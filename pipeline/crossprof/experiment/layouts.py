@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from crossprof import cache
-from crossprof.board import prepare
-from crossprof.board.deploy import File, Layout
-from crossprof.build import artifacts
-from crossprof.build.artifacts import Artifact
-from crossprof.config import App, Config, Project, Variant
-from crossprof.experiment import shipment
-from crossprof.experiment.station import Station
-from crossprof.findings import UsageError
-from crossprof.manifest import Cell
+from crossprof.board.deploy import prepare
+from crossprof.board.deploy.deploy import File, Layout
+from crossprof.build import build_cache
+from crossprof.build.build_cache import Artifact
+from crossprof.experiment.connected_board import Station
+from crossprof.experiment.planning import shipped_files
+from crossprof.model.config import App, Config, Project, Variant
+from crossprof.model.findings import UsageError
+from crossprof.model.manifest import Cell
 from crossprof.store import Store
 from crossprof.verify import library_folders
 
@@ -31,7 +31,7 @@ def project_folder(project: Project, station: Station) -> PurePosixPath:
 def stored_build(store: Store, cell: Cell) -> Artifact:
     """Return the very files that a cell records. A second build under the same key may differ from them."""
     assert cell.built
-    artifact = artifacts.load(store.folder, cell.built.key)
+    artifact = build_cache.load(store.folder, cell.built.key)
     if artifact is None or artifact.record.files != cell.built.files:
         raise _gone(f"The binary of {cell.build} is")
     return artifact
@@ -39,9 +39,9 @@ def stored_build(store: Store, cell: Cell) -> Artifact:
 
 def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[str, File]) -> Layout:
     """Return all that a cell ships, checked, with no folder or environment yet."""
-    own, tracked = shipment.paths_in(built.folder), _tracked_files(store, cell)
+    own, tracked = shipped_files.paths_in(built.folder), _tracked_files(store, cell)
     sources = [{name: file.source for name, file in each.items()} for each in (tracked, data)]
-    shipment.check(app, own, *sources)
+    shipped_files.check(app, own, *sources)
 
     files = {**_files(built), **tracked, **data}
     links = {name: str(path.readlink()) for name, path in own.items() if name not in files}
@@ -76,7 +76,7 @@ def on_board(
 def _tracked_files(store: Store, cell: Cell) -> dict[str, File]:
     if cell.tracked is None:
         return {}
-    if artifact := artifacts.load(store.folder, cell.tracked):
+    if artifact := build_cache.load(store.folder, cell.tracked):
         return _files(artifact)
     raise _gone(f"The `tracked` files of {cell.build} are")
 

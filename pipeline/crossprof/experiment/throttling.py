@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from crossprof.config import Board, Compare
-from crossprof.findings import Finding
-from crossprof.manifest import Round, Run
+from crossprof.model.config import Board, Compare
+from crossprof.model.findings import Finding
+from crossprof.model.manifest import Round, Run
 
 # An over-current event slows the clocks for about a millisecond. A healthy Orin has one or two a second.
 _EVENT_S = 0.001

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from crossprof.model.table import Kind
 from crossprof.profilers.reading import RunFacts
-from crossprof.table import Kind
 
 Metrics = dict[str, tuple[float | None, str]]  # a value and a unit for each name
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
+from crossprof.model.table import KINDS, Kind
 from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Contents
 from crossprof.profilers.formats import FORMATS
 from crossprof.profilers.parsing.input_file import InputFile
 from crossprof.profilers.reading import Reading, Request, Unreadable
 from crossprof.profilers.refusals import refusal
-from crossprof.table import KINDS, Kind
 
 
 def load(path: Path) -> Contents:

@@ -5,8 +5,8 @@ from typing import Literal
 
 import polars as pl
 
-from crossprof.findings import Finding
-from crossprof.table import GPU_KINDS, KINDS, Kind
+from crossprof.model.findings import Finding
+from crossprof.model.table import GPU_KINDS, KINDS, Kind
 
 Tool = Literal["nsys", "nvprof", "ncu"]
 

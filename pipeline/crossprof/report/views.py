@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from crossprof.analysis.outcome import Outcome
-from crossprof.findings import Finding
-from crossprof.report import records
+from crossprof.analysis.result import Outcome
+from crossprof.model.findings import Finding
+from crossprof.report.content import records
+from crossprof.report.content.sections import Section
 from crossprof.report.document import Document, Format
-from crossprof.report.sheets import Section
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,12 +17,12 @@ def document(
     outcome: Outcome, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
 ) -> Document:
     def html() -> str:
-        from crossprof.report.html import outcome_page
+        from crossprof.report.formats.html import outcome_page
 
         return outcome_page(outcome)
 
     def junit() -> str:
-        from crossprof.report.junit import junit
+        from crossprof.report.formats.junit import junit
 
         return junit(outcome)
 
@@ -37,12 +37,12 @@ def text_views(
     sections: Callable[[], Sequence[Section]], findings: Sequence[Finding]
 ) -> dict[Format, Callable[[], "RenderableType"]]:
     def table() -> "RenderableType":
-        from crossprof.report.terminal import Page
+        from crossprof.report.formats.terminal import Page
 
         return Page(sections())
 
     def markdown() -> str:
-        from crossprof.report.markdown import markdown
+        from crossprof.report.formats.markdown import markdown
 
         return markdown(sections(), findings)
 

@@ -1,7 +1,7 @@
-"""Will these files run there? `elf` and `fatbin` read facts, and `kernels` and `linking` judge them."""
+"""The verifier says whether files will run on a board. `elf` and `fatbin` read, and the rules judge."""
 
+from crossprof.verify.files import library_folders
 from crossprof.verify.hashing import code_hash
-from crossprof.verify.shipment import library_folders
-from crossprof.verify.verdict import File, Verdict, allowed_codes, verify
+from crossprof.verify.verifier import File, Verdict, allowed_codes, verify
 
 __all__ = ["File", "Verdict", "allowed_codes", "code_hash", "library_folders", "verify"]

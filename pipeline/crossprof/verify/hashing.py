@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from crossprof.verify import elf, fatbin, shipment
+from crossprof.verify import elf, fatbin
+from crossprof.verify import files as shipment
 
 _LARGEST_IMAGE = 256 << 20
 _INTERPRETED = {".py", ".sh", ".ptx", ".cubin", ".fatbin"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 from crossprof.profilers.read import read
 from support.captures import (
     BLUR,

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crossprof.findings import UsageError
+from crossprof.model.findings import UsageError
 from crossprof.profilers.read import read
 from support.captures import BLUR, PAGES, refusal, rows, three_frames
 from support.cli import crossprof

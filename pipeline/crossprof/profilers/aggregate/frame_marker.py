@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Collection
 
+from crossprof.model.table import Kind
 from crossprof.profilers.names import function_name
 from crossprof.profilers.reading import Unreadable
-from crossprof.table import Kind
 
 
 def find_marker(frame: str, ranges: Collection[str], kernels: Collection[str]) -> tuple[Kind, str]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.profilers.aggregate.frame_marker import find_marker
 from crossprof.profilers.aggregate.launches import DURATION, END, ISSUED, START, between, linked_work
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Unreadable
-from crossprof.table import GPU_KINDS, Kind
 
 _FOR_EVER = 2**63 - 1
 

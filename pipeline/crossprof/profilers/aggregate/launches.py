@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from crossprof.model.table import GPU_KINDS
 from crossprof.profilers.contents import Trace
-from crossprof.table import GPU_KINDS
 
 START, DURATION, ISSUED = pl.col("start"), pl.col("duration"), pl.col("issued")
 END = START + DURATION

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from crossprof.model.table import RUN_SCHEMA
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.contents import KernelSample
 from crossprof.profilers.kernel_metrics import HEADLINE
 from crossprof.profilers.reading import Request
-from crossprof.table import RUN_SCHEMA
 
 
 def metric_rows(samples: Sequence[KernelSample], request: Request) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.aggregate.trace_rows import trace_rows

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 from crossprof.profilers.aggregate.frame_marker import find_marker
 from crossprof.profilers.reading import Request, Unreadable
 from crossprof.profilers.shapes import commonest_shapes
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
 
 
 def summary_rows(

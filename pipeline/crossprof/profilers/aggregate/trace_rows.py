@@ -5,20 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
 from crossprof.profilers.aggregate.frames import Frames, split_frames
-from crossprof.profilers.aggregate.launches import (
-    DURATION,
-    END,
-    START,
-    between,
-    link_launches,
-    linked_work,
-)
+from crossprof.profilers.aggregate.launches import DURATION, END, START, between, link_launches, linked_work
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Request
 from crossprof.profilers.shapes import commonest_shapes
-from crossprof.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, Kind, run_table
 
 _STATISTICS = (
     pl.len().alias("count"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import isclose
 from typing import Any
 
+from crossprof.model.table import Kind
 from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.parsing.csv_layout import Layout
@@ -11,7 +12,6 @@ from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import csv_format
 from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
-from crossprof.table import Kind
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 # Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
+from crossprof.model.table import Kind
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
 from crossprof.profilers.reading import Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
-from crossprof.table import Kind
 
 _TABLES: dict[Kind, str] = {
     "kernel": "CUPTI_ACTIVITY_KIND_KERNEL",

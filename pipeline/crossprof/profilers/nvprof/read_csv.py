@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, operation, range_name
 from crossprof.profilers.parsing.csv_layout import Layout
@@ -12,7 +13,6 @@ from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, missing_colu
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import csv_format
 from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
-from crossprof.table import GPU_KINDS, Kind
 
 _DOMAIN = re.compile(r'Domain "(.*)"')
 ANNOUNCEMENT = re.compile(r"NVPROF is profiling process (\d+)")

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import polars as pl
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
+from crossprof.model.table import Kind
 from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, demangled, range_name
@@ -19,7 +20,6 @@ from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
 from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
-from crossprof.table import Kind
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _KERNELS = [_CUPTI + table for table in ("CONCURRENT_KERNEL", "KERNEL", "CDP_KERNEL")]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import operation
 from crossprof.profilers.parsing.csv_columns import amounts, counts, read_columns, require
 from crossprof.profilers.parsing.csv_table import CsvTable
-from crossprof.table import GPU_KINDS, Kind
 
 _CALL_NUMBER = r" \[\d+\]$"  # old releases of nvprof append it to a kernel's name
 _DEVICE_NUMBER = r" \(\d+\)$"

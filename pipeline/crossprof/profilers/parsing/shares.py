@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from crossprof.findings import Finding
+from crossprof.model.findings import Finding
 from crossprof.profilers.parsing.csv_table import CsvRow, second_run
 
 

@@ -1,0 +1,35 @@
+"""All that a report shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from crossprof.analysis.ranking import Ranking, rankings
+from crossprof.analysis.samples import Sample
+from crossprof.model.findings import Finding, Status
+
+if TYPE_CHECKING:  # files are summarised without loading pydantic
+    from crossprof.analysis.comparison import Comparison
+    from crossprof.model.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    samples: Sequence[Sample]
+    findings: Sequence[Finding] = ()
+    status: Status = Status.OK
+    comparisons: Sequence[Comparison] = ()
+    since: Sequence[Comparison] = ()  # against earlier experiments, without verdicts
+    gated: bool = False
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return list(
+            {sample.experiment: sample.manifest for sample in self.samples if sample.manifest}.values()
+        )
+
+    @property
+    def rankings(self) -> list[Ranking]:
+        return rankings(self.comparisons)

@@ -1,0 +1,1 @@
+"""These modules put builds, data and the outputs of `prepare` on a board."""

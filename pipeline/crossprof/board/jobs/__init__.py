@@ -1,0 +1,1 @@
+"""These modules lock a board and run jobs on it, through job.sh."""

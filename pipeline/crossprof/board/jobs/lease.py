@@ -1,0 +1,250 @@
+"""Our side of job.sh: take a board, keep the lease alive, run jobs, and let go."""
+
+import getpass
+import secrets
+import socket
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from shlex import quote
+from typing import IO, TypeVar
+
+from crossprof.board import workdir
+from crossprof.board.jobs import sudo
+from crossprof.board.jobs.job import Job, Outcome, assignments, pack
+from crossprof.board.link.link import Completed, Link, LinkLost
+from crossprof.board.probe.probe import Survey
+from crossprof.model import config
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import BoardError, Failure, Finding, Stage
+
+LEASE_S = 30  # a board that hears nothing for this long ends the job, restores its clocks and frees itself
+RECONNECT_S = 60
+_RENEW_S = 5
+_BUSY, _GONE, _RUNNING, _BAD_LOCK = 75, 76, 77, 78
+_SCRIPTS = ("job.sh", "conditions.sh", "processes.sh")
+
+# Unpacks the hold into the folder $1 and takes it. The archive comes straight from us, through no file that
+# the user could change. The lines before the mark are skipped, since sudo may not have read the password.
+_MARK = "crossprof-archive-follows"
+_UNPACK_AND_TAKE = f"""
+    export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+    umask 022
+    until [ "$line" = {_MARK} ]; do read -r line || exit; done
+    mkdir -p "$1" && cd "$1" && tar -xmf - && sh "$1/job.sh" take
+    status=$?
+    [ $status = 0 ] || rm -rf "$1"
+    exit $status
+"""
+
+T = TypeVar("T")
+
+
+class HoldLost(BoardError):
+    """The board let go of us: it restarted, or the lease ran out."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "hold-lost",
+            "The board restarted, or was out of reach for so long that it ended the job.",
+            "Check its power and its network, then finish with `profile --resume`.",
+            stage="capture",
+        )
+
+
+class Hold:
+    """Exclusive use of a board, from `take` until `release`."""
+
+    def __init__(self, link: Link, facts: Survey, settings: config.Board, notify: Notify) -> None:
+        self.link = link
+        self.workdir = PurePosixPath(facts.workdir)
+        self.folder = self.workdir / "holds" / secrets.token_hex(6)
+        self._script = self.folder / "job.sh"
+        self._facts = facts
+        self._settings = settings
+        self._notify = notify
+        self._jobs = 0
+        self._released = threading.Event()
+
+    @property
+    def next_out(self) -> PurePosixPath:
+        """The folder whose files come back with the next job."""
+        return self.folder / "jobs" / str(self._jobs + 1) / "out"
+
+    def take(
+        self, purpose: str, *, root: bool = False, password: str | None = None, root_jobs: bool = False
+    ) -> list[Finding]:
+        """Wait for the lock for as long as the board's `wait` allows.
+
+        Only a root hold locks clocks. Without `root_jobs` it runs no job as root, whoever asks it to.
+        """
+        if root:
+            self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
+        deadline = time.monotonic() + self._settings.wait
+        told = None
+        while (
+            done := self._try(purpose, root, root_jobs, password, _RENEW_S if told else 0)
+        ).status == _BUSY:
+            holder = done.stdout.strip() or "somebody else"
+            if time.monotonic() >= deadline or self._released.is_set():
+                message = f"The board is held by {holder}."
+                raise BoardError(
+                    "board-busy", message, "Try later, or raise the board's `wait`.", stage="deploy"
+                )
+            if holder != told:
+                self._notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
+                told = holder
+        if done.status == _BAD_LOCK:
+            raise bad_lock(done.stdout.strip(), "deploy")
+        workdir.checked(done, self.workdir)
+        threading.Thread(target=self._renew, daemon=True).start()
+        return _findings(done.stdout)
+
+    def _try(
+        self, purpose: str, root: bool, root_jobs: bool, password: str | None, patience: int
+    ) -> Completed:
+        facts, since = self._facts, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        through_sudo = root and facts.sudo != "root"
+        # The probe also finds tools in the user's own folders, where the program could have put them.
+        system_tools = through_sudo and not root_jobs
+        settings = assignments(
+            id=self.folder.name,
+            owner=facts.user,
+            workdir=self.workdir,
+            root_jobs=root_jobs,
+            holder=f"{getpass.getuser()}@{socket.gethostname()} ({purpose}) since {since}",
+            lease=LEASE_S,
+            patience=patience,
+            clocks=root and self._settings.lock_clocks,
+            jetson_clocks="jetson_clocks" if system_tools else facts.jetson_clocks,
+            tegrastats="tegrastats" if system_tools else facts.tegrastats,
+        )
+        scripts = {name: (Path(__file__).parent / name).read_text() for name in _SCRIPTS}
+        prefix = sudo.command(password) if through_sudo else ""
+        folder = quote(str(self.folder))
+        script = f"""
+            {workdir.claim_script(self.workdir)}
+            mkdir -p {folder} || exit
+            {prefix} /usr/bin/env -i /bin/sh -c {quote(_UNPACK_AND_TAKE)} - {quote(str(self._script.parent))}
+            status=$?
+            [ $status = 0 ] || rm -rf {folder}
+            exit $status
+        """
+        preamble = f"{password or ''}\n{_MARK}\n".encode(errors="surrogateescape")
+        return self.link.run(script, stdin=preamble + pack({"settings": settings, **scripts}), timeout=120)
+
+    def _renew(self) -> None:
+        while not self._released.wait(_RENEW_S):
+            with suppress(Failure):  # whoever is using the board will find out
+                self._call("renew", timeout=_RENEW_S * 2)
+
+    def _call(
+        self, verb: str, *, stdin: bytes = b"", stdout: IO[bytes] | None = None, timeout: float
+    ) -> Completed:
+        script = quote(str(self._script))
+        return self.link.run(
+            f"[ -e {script} ] || exit {_GONE}; exec sh {script} {verb}",
+            stdin=stdin,
+            stdout=stdout,
+            timeout=timeout,
+        )
+
+    def persist(self, step: Callable[[], T]) -> T:
+        """Do a step that is safe to repeat, again and again while the link is down."""
+        deadline = None
+        while not self._released.is_set():
+            try:
+                if deadline and self._call("renew", timeout=_RENEW_S * 2).status == _GONE:
+                    break
+                return step()
+            except LinkLost:
+                if deadline is None:
+                    self._notify(Progress("capture", f"lost the link; trying again for {RECONNECT_S} s"))
+                    deadline = time.monotonic() + RECONNECT_S
+                if time.monotonic() > deadline:
+                    raise
+                self._released.wait(1)
+        raise HoldLost
+
+    def run(self, job: Job, into: Path) -> Outcome:
+        """Run a job to its end, and fetch its folder."""
+        self._jobs += 1
+        deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
+        told = False
+        while _ask_again((done := self.persist(lambda: self._submit(job, into))).status):
+            if time.monotonic() > deadline:
+                message = "A job outlasted all its deadlines, and the board could not end it."
+                raise BoardError(
+                    "board-stuck", message, "Its GPU driver may have hung: restart it.", stage="capture"
+                )
+            if "cooling" in done.stderr and not told:
+                self._notify(Progress("capture", "waiting for the board to cool"))
+                told = True
+        if done.status == _GONE:
+            raise HoldLost
+        workdir.checked(done, self.workdir, "capture")
+        return Outcome.read(into)
+
+    def _submit(self, job: Job, into: Path) -> Completed:
+        with tempfile.TemporaryFile(dir=into) as fetched:
+            done = self._call(
+                f"submit {self._jobs}", stdin=job.archive(), stdout=fetched, timeout=4 * _RENEW_S
+            )
+            if done.status == 0:
+                fetched.seek(0)
+                with tarfile.open(fileobj=fetched, mode="r|gz") as archive:
+                    archive.extractall(into, filter=_plain_files)
+        return done
+
+    def release(self) -> list[Finding]:
+        """End any job, restore the clocks and free the lock. Safe from any thread, and more than once."""
+        if self._released.is_set():
+            return []
+        self._released.set()
+        try:
+            return _findings(self._call("release", timeout=60).stdout)
+        except Failure:
+            message = f"The board could not be told to stop. It does so by itself within {LEASE_S} s."
+            return [Finding("board-not-released", "note", message, stage="capture")]
+
+
+def bad_lock(fault: str, stage: Stage) -> BoardError:
+    """Make the error for what `lock_fault` in conditions.sh said."""
+    return BoardError(
+        "bad-lock",
+        f"The board's lock cannot be taken: {fault}.",
+        "When nobody is using the board, run `sudo rm -r /tmp/crossprof.lock` there. /tmp must be writable.",
+        stage=stage,
+    )
+
+
+def _ask_again(status: int) -> bool:
+    """The job is still running, or the script that we asked was killed before it could tell."""
+    return status == _RUNNING or status > 128
+
+
+def _plain_files(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    return tarfile.data_filter(entry, folder) if entry.isfile() or entry.isdir() else None
+
+
+def _findings(output: str) -> list[Finding]:
+    """What job.sh could not do."""
+    findings = []
+    for code, _, detail in (line.partition(" ") for line in output.splitlines()):
+        if code == "clocks-not-locked":
+            message, fix = (
+                f"The clocks could not be locked: {detail}",
+                "Try `sudo jetson_clocks` on the board.",
+            )
+        elif code == "clocks-not-restored":
+            message = "The clocks could not be restored."
+            fix = f"Run `sudo jetson_clocks --restore {quote(detail)}` on the board, or restart it."
+        else:
+            continue
+        findings.append(Finding(code, "warning", message, fix, stage="capture"))
+    return findings

@@ -1,0 +1,20 @@
+"""Chooses the link for a host."""
+
+import os
+from pathlib import Path
+
+from crossprof.board.link.link import Link
+from crossprof.board.link.local import LOCAL, LocalLink
+from crossprof.model.events import Notify
+
+CONFIG_VARIABLE = "CROSSPROF_SSH_CONFIG"
+
+
+def connect(host: str, notify: Notify, *, ssh_config: Path | None = None) -> Link:
+    """A link that connects on first use. `ssh_config` is what `ssh -F` takes."""
+    if host == LOCAL:
+        return LocalLink()
+    from crossprof.board.link.ssh.link import SshLink  # Fabric is slow to import.
+
+    named = ssh_config or os.environ.get(CONFIG_VARIABLE)
+    return SshLink(host, notify, Path(named) if named else None)

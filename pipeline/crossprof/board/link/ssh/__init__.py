@@ -1,0 +1,1 @@
+"""These modules connect over SSH. Only they import Fabric and Paramiko."""

@@ -1,0 +1,221 @@
+"""One live connection: opened hop by hop through Fabric, watched, and stocked with waiting shells."""
+
+import logging
+import queue
+import shlex
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import fabric
+import paramiko
+from paramiko.packet import Packetizer
+
+from crossprof.board.link.exchange import START, Silence, in_background
+from crossprof.board.link.link import LinkLost
+from crossprof.board.link.ssh.config import Hop
+from crossprof.board.link.ssh.host_keys import HostKeyPolicy
+from crossprof.board.link.ssh.login import Login
+from crossprof.model.events import Notify, silent
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # else its threads print tracebacks
+
+_NETWORK_ERRORS = (OSError, EOFError, paramiko.SSHException)
+_WINDOW = 16 * 2**20
+_CONNECT_TIMEOUT = 15
+_PROXY_TIMEOUT = 60  # A ProxyCommand may ask questions of its own.
+_ALIVE_INTERVAL = 10
+# Starting a shell takes two round trips and using it takes one, so with two in stock no script waits.
+_SPARE_SHELLS = 2
+# A start-up file that asks, say, which ROS to use gets no choice, as it would under `ssh -n`.
+_EMPTY_ANSWERS = b"\n" * 8
+
+
+class _Listener(Packetizer):
+    # Paramiko deadlocks if a channel closes during a change of keys that it began, so the server begins them.
+    REKEY_BYTES = REKEY_PACKETS = 2**63
+
+    heard = True
+
+    def read_message(self) -> tuple[int, paramiko.Message]:
+        message = super().read_message()
+        self.heard = True
+        return message
+
+
+class _Transport(paramiko.Transport):
+    packetizer: _Listener
+
+    def __init__(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> None:
+        super().__init__(sock, default_window_size=_WINDOW, packetizer_class=_Listener, **options)
+        self._policy = policy
+        choices = self.get_security_options()
+        choices.ciphers = sorted(choices.ciphers, key=lambda cipher: "gcm" not in cipher)  # the quickest
+
+    @property
+    def preferred_keys(self) -> Sequence[str]:
+        return sorted(super().preferred_keys, key=self._policy.rank)
+
+
+class Connection:
+    def __init__(self, hops: Sequence[Hop], notify: Notify) -> None:
+        self._resources = ExitStack()
+        self._closed = threading.Event()
+        self._closing = threading.Lock()
+        self._shells: queue.SimpleQueue[paramiko.Channel | None] = queue.SimpleQueue()
+        self._transports: list[_Transport] = []
+        self._proxy_log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        try:
+            for hop in hops:
+                self._reach(hop, silent if hop.enabled("batchmode") else notify)
+        except BaseException:
+            self.close()
+            raise
+        self._transport = self._transports[-1]
+        in_background(partial(self._watch, hops[-1]))
+        for _ in range(_SPARE_SHELLS):
+            in_background(self._start_shell)
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed.is_set() and self._transport.is_active()
+
+    def answers(self) -> bool:
+        """Whether the server still replies. The watch ends the wait if it does not."""
+        with suppress(*_NETWORK_ERRORS):
+            self._transport.global_request("keepalive@openssh.com")
+        return self.alive
+
+    def shell(self, timeout: float) -> paramiko.Channel | None:
+        """A waiting shell, or None if the connection has ended."""
+        for _ in range(_SPARE_SHELLS + 1):
+            in_background(self._start_shell)
+            try:
+                shell = self._shells.get(timeout=timeout)
+            except queue.Empty:
+                raise Silence(timeout) from None
+            # sshd's ChannelTimeout closes idle shells. One that has a status has a reason to tell.
+            if shell is None or not shell.closed or shell.exit_status != -1:
+                break
+        return shell
+
+    def release(self, shell: paramiko.Channel) -> None:
+        def close() -> None:
+            with suppress(*_NETWORK_ERRORS):
+                shell.close()
+
+        in_background(close)
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed.set()
+            self._resources.close()  # The socket goes first, which frees every thread that waits on it.
+            for transport in self._transports:
+                transport.close()
+
+    def _reach(self, hop: Hop, notify: Notify) -> None:
+        default = _PROXY_TIMEOUT if hop.get("proxycommand") else _CONNECT_TIMEOUT
+        timeout = int(hop.get("connecttimeout") or 0) or default
+        try:
+            policy = HostKeyPolicy(hop, notify)
+            options = {
+                "sock": self._socket(hop, timeout, may_ask=notify is not silent),
+                "transport_factory": partial(self._new_transport, policy),
+                "auth_strategy": Login(hop, notify, lambda: not policy.suspect),
+                "banner_timeout": timeout,
+                "compress": hop.enabled("compression"),
+            }
+            settings = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+            # The socket is made and the login knows the user, so Fabric needs no address to parse.
+            client = fabric.Connection("board", config=settings, connect_timeout=timeout + 1)
+            client.connect_kwargs = options
+            client.client.set_missing_host_key_policy(policy)
+            client.open()
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(hop, error) from error
+
+    def _new_transport(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> _Transport:
+        self._transports.append(_Transport(policy, sock, **options))
+        return self._transports[-1]
+
+    def _socket(self, hop: Hop, timeout: float, *, may_ask: bool) -> socket.socket | paramiko.Channel:
+        address = hop.hostname, hop.port
+        if self._transports:
+            return self._transports[-1].open_channel("direct-tcpip", address, ("", 0), timeout=timeout)
+        if command := hop.get("proxycommand"):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                proxy = subprocess.Popen(
+                    ["sh", "-c", f"exec {hop.expand(command)}"],
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=self._proxy_log,
+                    start_new_session=not may_ask,
+                )
+            self._resources.callback(_end_proxy, proxy)
+        else:
+            source = hop.get("bindaddress")
+            ours = socket.create_connection(address, timeout, (source, 0) if source else None)
+            ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._resources.callback(_hang_up, ours)
+        return ours
+
+    def _unreachable(self, hop: Hop, error: Exception) -> LinkLost:
+        self._proxy_log.seek(0)
+        reason = self._proxy_log.read(1000).decode(errors="replace").strip() or _reason(error)
+        return LinkLost(
+            "board-unreachable",
+            f"Cannot reach {hop.name} ({hop.hostname}, port {hop.port}): {reason}",
+            f"Check that it is on, that any VPN is up, and that `ssh {hop.name}` works.",
+        )
+
+    def _start_shell(self) -> None:
+        pause = 0.01
+        while self.alive:
+            try:
+                shell = self._transport.open_session()
+                with suppress(*_NETWORK_ERRORS):  # A login that ends at once is explained on use.
+                    shell.exec_command(f"exec {shlex.join(START)}")
+                    shell.sendall(_EMPTY_ANSWERS)
+                self._shells.put(shell)
+                return
+            except _NETWORK_ERRORS:  # sshd allows MaxSessions at a time, and does not say when one is free.
+                self._closed.wait(pause)
+                pause = min(2 * pause, 1)
+        self._shells.put(None)
+
+    def _watch(self, hop: Hop) -> None:
+        """Paramiko's keepalives ask for no reply, so they never notice a frozen board or a dead VPN."""
+        interval = int(hop.get("serveraliveinterval") or 0) or _ALIVE_INTERVAL
+        listener, missed = self._transport.packetizer, 0
+        while self.alive and missed < max(int(hop.get("serveralivecountmax") or 0), 1):
+            listener.heard = False
+            in_background(self.answers)
+            self._closed.wait(interval)
+            missed = 0 if listener.heard else missed + 1
+        self.close()
+
+
+def _end_proxy(proxy: subprocess.Popen[bytes]) -> None:
+    """A proxy that runs through sudo cannot be killed. It ends by itself once its input has closed."""
+    with suppress(PermissionError, subprocess.TimeoutExpired):
+        proxy.kill()
+        proxy.wait(timeout=5)
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with connection, suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, paramiko.ChannelException):
+        return f"the jump host cannot or may not connect to it ({error.text})."
+    if "protocol banner" in str(error) or "No existing session" in str(error):
+        return "no SSH server answers there."
+    return f"{getattr(error, 'strerror', None) or str(error).rstrip('.') or 'it hung up'}."

@@ -1,0 +1,1 @@
+"""These modules ask a board what it is and what it has."""

@@ -1,0 +1,92 @@
+"""From the probe's answers to a platform: a Jetson by its own files, anything else through nvidia-smi."""
+
+import re
+import tomllib
+from typing import Any
+
+from crossprof.model import config, platforms
+from crossprof.model.findings import BoardError, Finding
+from crossprof.model.platforms import Platform
+from crossprof.resources import CONFIGS
+
+Answers = dict[str, list[str]]  # the lines under each key of probe.sh; none for a key that it left out
+
+
+def _find(pattern: str, lines: list[str]) -> str | None:
+    match = re.search(pattern, "\n".join(lines))
+    return ".".join(match.groups()) if match else None
+
+
+def l4t_version(answers: Answers) -> str | None:
+    release = _find(r"R(\d+) \(\w+\), REVISION: (\d+(?:\.\d+)*)", answers["release"])
+    return release or _find(r"^(\d+(?:\.\d+)+)", answers["l4t-package"])
+
+
+def toolkit_version(answers: Answers) -> str | None:
+    stated = _find(r'(?:Version|"version"\s*:|release) *"?(\d+\.\d+)', answers["cuda"])
+    return stated or _find(r"cuda-(\d+\.\d+)$", answers["cuda-home"])
+
+
+def identify(answers: Answers, settings: config.Board) -> tuple[Platform, list[Finding]]:
+    l4t, compatible = l4t_version(answers), answers["compatible"] or _as_flashed(answers["boot-control"])
+    if l4t or settings.module or settings.jetpack or any("nvidia,tegra" in name for name in compatible):
+        return platforms.identify(
+            compatible=compatible, l4t=l4t, module=settings.module, jetpack=settings.jetpack
+        )
+    return _gpu_machine(answers, settings)
+
+
+def _as_flashed(boot_control: list[str]) -> list[str]:
+    """What the device tree would say, from the flashing tool's record. Containers hide the device tree."""
+    part = _find(r"TNSPEC +(\d{4})-[^-]*-(\d{4})", boot_control)
+    chip = _find(r"TEGRA_CHIPID +0x(\d\d)", boot_control)
+    soc = {"21": "tegra210", "18": "tegra186", "19": "tegra194", "23": "tegra234", "26": "tegra264"}
+    return [f"nvidia,{name}" for name in (part and f"p{part.replace('.', '-')}", soc.get(chip or "")) if name]
+
+
+def _gpu_machine(answers: Answers, settings: config.Board) -> tuple[Platform, list[Finding]]:
+    gpus = [line.split(", ", 2) for line in answers["gpu"] if line.startswith("GPU-")]
+    if not gpus:
+        said = " ".join(answers["gpu"][:3])
+        raise BoardError(
+            "no-gpu",
+            f"This is no Jetson, and nvidia-smi {f'says: {said}' if said else 'is missing or silent.'}",
+            "Install or repair NVIDIA's driver. If it is a Jetson, set `module` and `jetpack` for the board.",
+            stage="probe",
+        )
+    table = tomllib.loads((CONFIGS / "gpus.toml").read_text(encoding="utf-8"))
+    stated = [int(text.replace(".", "")) for text in answers["capability"] if re.fullmatch(r"\d+\.\d", text)]
+    visible = settings.env.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip()
+    named = [n for n, gpu in enumerate(gpus) if visible == str(n) or (visible[4:] and visible in gpu[0])]
+    index = named[0] if named else 0
+    _, driver, name = gpus[index]
+    sm = stated[index] if len(stated) == len(gpus) else _sm_by_name(name, table)
+    platform = platforms.gpu_machine(
+        machine=answers["machine"][0],
+        sm=sm,
+        driver_cuda=_find(r"CUDA[A-Z ]*Version: *(\d+\.\d+)", answers["smi"]) or _cuda_of(driver, table),
+        cuda=toolkit_version(answers),
+    )
+    if named or len({gpu[2] for gpu in gpus}) == 1:
+        return platform, []
+    message = f"The machine has GPUs of several kinds. Builds are for the first, a {name} (sm_{sm})."
+    fix = "Choose one by setting CUDA_VISIBLE_DEVICES in the board's `env` to its UUID from `nvidia-smi -L`."
+    return platform, [Finding("several-gpus", "warning", message, fix)]
+
+
+def _sm_by_name(name: str, table: dict[str, Any]) -> int:
+    for sm, pattern in table["sm"].items():
+        if re.search(rf"\b({pattern})\b", name, re.IGNORECASE):
+            return int(sm)
+    raise BoardError(
+        "unknown-gpu",
+        f"The driver is too old to tell the architecture of its {name}, and crossprof does not know it.",
+        "Install the CUDA toolkit's demo suite, whose deviceQuery tells, or a driver of 510 or later.",
+        stage="probe",
+    )
+
+
+def _cuda_of(driver: str, table: dict[str, Any]) -> str:
+    branch = platforms.version(driver)[0]
+    cudas: list[str] = [cuda for first, cuda in table["cuda"].items() if int(first) <= branch]
+    return cudas[-1]

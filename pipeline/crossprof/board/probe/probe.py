@@ -1,0 +1,135 @@
+"""Finds out what a board is and what it has, in one round trip."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from shlex import quote
+from typing import Literal
+
+from crossprof.board.link.link import Link
+from crossprof.board.probe.platform import Answers, identify, l4t_version, toolkit_version
+from crossprof.board.probe.profilers import InstalledProfiler, ProfilerMemory
+from crossprof.model import config
+from crossprof.model.findings import BoardError, Finding
+from crossprof.model.platforms import Platform
+
+__all__ = ["Facts", "InstalledProfiler", "Sudo", "Survey", "probe", "recognise", "survey"]
+
+Sudo = Literal["root", "free", "password", "denied"]
+
+PATIENCE_S = 20  # for any one program that the probe runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """What can be said of any Linux machine, even one that cannot be built for."""
+
+    machine_id: str
+    model: str | None
+    l4t: str | None
+    cuda: str | None  # the installed toolkit
+    cuda_home: str | None
+    user: str
+    uid: int
+    groups: tuple[str, ...]
+    home: str
+    workdir: str  # crossprof's own folder, which may not exist yet
+    free_bytes: int
+    sudo: Sudo  # "denied" also where only listed commands are allowed
+    profilers: tuple[InstalledProfiler, ...]
+    state: str  # changes when the board's packages or libraries do
+    jetson_clocks: str | None
+    tegrastats: str | None
+    holder: str | None  # who has the board's lock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts(Survey):
+    platform: Platform
+    findings: tuple[Finding, ...] = ()
+
+
+def probe(link: Link, settings: config.Board) -> Facts:
+    return recognise(*survey(link, settings), settings)
+
+
+def recognise(found: Survey, answers: Answers, settings: config.Board) -> Facts:
+    platform, findings = identify(answers, settings)
+    return Facts(**vars(found), platform=platform, findings=tuple(it.at(stage="probe") for it in findings))
+
+
+def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
+    memory = ProfilerMemory(link.host)
+    wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
+    answers = _ask(link, wanted, settings.env, memory)
+
+    def said(key: str) -> str | None:
+        return next(iter(answers[key]), None)
+
+    gpus = [line.split(", ") for line in answers["gpu"] if line.startswith("GPU-")]
+    # Boards flashed from one image share a machine-id, and some carriers have no serial number.
+    identity = [*answers["serial-number"], *answers["machine-id"], *(gpu[0] for gpu in gpus)]
+    free_kib = re.search(r"(\d+) +\d+% /", said("disk") or "")
+    home = answers["home"][0]
+    found = Survey(
+        machine_id=_digest(identity or answers["hostname"]),
+        model=said("model") or (gpus[0][-1] if gpus else None),
+        l4t=l4t_version(answers),
+        cuda=toolkit_version(answers),
+        cuda_home=said("cuda-home"),
+        user=answers["user"][0],
+        uid=int(answers["uid"][0]),
+        groups=tuple(answers["groups"][0].split()),
+        home=home,
+        workdir=str(home / wanted),
+        free_bytes=int(free_kib[1]) * 1024 if free_kib else 0,
+        sudo=_sudo(answers),
+        profilers=memory.profilers(answers),
+        state=_digest(answers["state"]),
+        jetson_clocks=said("jetson-clocks"),
+        tegrastats=said("tegrastats"),
+        holder=said("holder"),
+    )
+    return found, answers
+
+
+def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: ProfilerMemory) -> Answers:
+    home = "" if workdir.is_absolute() else '"$HOME"/'
+    search, libraries = env.get("PATH") or "/usr/local/cuda/bin", env.get("LD_LIBRARY_PATH", "")
+    done = link.run(
+        f"workdir={home}{quote(str(workdir))} search={quote(search)} patience={PATIENCE_S} "
+        f"libraries={quote(libraries)} "
+        f"known={quote(' '.join(memory.stamps))}\n{Path(__file__).with_suffix('.sh').read_text()}",
+        timeout=4 * PATIENCE_S,
+    )
+    answers: Answers = defaultdict(list)
+    for line in done.stdout.split("\n"):
+        key, _, text = line.partition(" ")
+        if text := text.strip():
+            answers[key].append(text)
+    if not all(answers[key] for key in ("machine", "user", "uid", "groups", "home")):
+        raise BoardError(
+            "probe-failed",
+            f"{link.host} did not answer as a Linux machine would. {done.stderr.strip()[-500:]}".strip(),
+            "A board needs a POSIX shell and the base tools of Ubuntu.",
+            stage="probe",
+        )
+    return answers
+
+
+def _sudo(answers: Answers) -> Sudo:
+    if answers["uid"] == ["0"]:
+        return "root"
+    if answers["sudo-free"]:
+        return "free"
+    anything = any(re.match(r"\((ALL|root)\b.*\bALL$", rule) for rule in answers["sudo-rules"])
+    asks = re.search("(password|authentication) is required", " ".join(answers["sudo-refusal"]))
+    return "password" if anything or asks else "denied"
+
+
+def _digest(parts: list[str]) -> str:
+    """Stored experiments name their boards by this digest, so it must never change."""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

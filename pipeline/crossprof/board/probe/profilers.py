@@ -1,0 +1,82 @@
+"""The profilers that the probe found. They take seconds to start, so their answers are remembered here."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from crossprof import cache
+from crossprof.board.probe.platform import Answers
+
+Tool = Literal["nsys", "ncu", "nvprof"]
+
+_MACHINES = {"b700": "aarch64", "3e00": "x86_64", "0300": "i386", "2800": "arm", "1500": "ppc64le"}
+_TIMED_OUT = ("124", "137")
+
+
+@dataclass(frozen=True)
+class InstalledProfiler:
+    tool: Tool
+    path: str
+    version: str | None
+    machine: str | None = None  # from the ELF header; None for a script
+    problem: str | None = None  # why it does not run
+    options: frozenset[str] = frozenset()  # the long options in its help, with their dashes
+    importer: bool = False  # nsys can turn its capture into a report on the board
+
+
+class ProfilerMemory:
+    """What a host's working profilers said, under a stamp of each file."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._known: dict[str, Any] = {}
+        with suppress(OSError):
+            self._known = cache.read(cache.entry("profilers", host)) or {}
+
+    @property
+    def stamps(self) -> list[str]:
+        return list(self._known)
+
+    def profilers(self, answers: Answers) -> tuple[InstalledProfiler, ...]:
+        numbers = [key.removesuffix("path") for key in answers if key.endswith(".path")]
+        current: dict[str, Any] = {}
+        found = [self._read(answers, number, current) for number in numbers]
+        if current != self._known:
+            with suppress(OSError):  # Forgetting costs only time.
+                cache.write(cache.entry("profilers", self._host), current)
+        # An installation for a PC also carries copies for other machines, to deploy there.
+        native = (None, answers["machine"][0])
+        homes = {PurePosixPath(it.path).parents[1] for it in found if it.machine == native[1]}
+        kept = [it for it in found if it.machine in native or PurePosixPath(it.path).parents[1] not in homes]
+        return tuple(sorted(kept, key=lambda it: it.path))
+
+    def _read(self, answers: Answers, prefix: str, current: dict[str, Any]) -> InstalledProfiler:
+        path, header = answers[f"{prefix}path"][0], "".join(answers[f"{prefix}header"])
+        stamp = "".join(answers[f"{prefix}stamp"])
+        machine = _MACHINES.get(header[36:], "another machine") if header.startswith("7f454c46") else None
+        fresh = {"version": answers[f"{prefix}version"], "options": answers[f"{prefix}option"]}
+        said = self._known.get(stamp, fresh)
+        *lines, status = said["version"] or [""]
+        problem = None
+        if not stamp:
+            problem = f"It is a program for {machine}, and the board is {answers['machine'][0]}."
+        elif status in _TIMED_OUT:
+            problem = "It hangs when asked for its version."
+        elif status != "0":
+            problem = "\n".join(lines) or f"It exits with status {status} when asked for its version."
+        elif said["options"]:
+            current[stamp] = said
+        stated = re.search(r"(?i)version (\d+\.\d+(?:\.\d+)?)", "" if problem else "\n".join(lines))
+        version = stated or re.search(r"\b(20\d\d\.\d+(?:\.\d+)?)", path)
+        name = PurePosixPath(path).name
+        return InstalledProfiler(
+            tool="nsys" if "nsys" in name else "nvprof" if "nvprof" in name else "ncu",
+            path=path,
+            version=version[1] if version else None,
+            machine=machine,
+            problem=problem,
+            options=frozenset(said["options"]),
+            importer=bool(answers[f"{prefix}importer"]),
+        )

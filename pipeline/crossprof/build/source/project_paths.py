@@ -1,0 +1,142 @@
+"""What the configuration and the command line name in the user's project: refs, ranges and data files."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from crossprof.build.source import git
+from crossprof.model.config import STORE_NAME, Project
+from crossprof.model.findings import UsageError
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def source_folder(project: Project) -> Path:
+    return (project.folder / project.config.build.source).resolve()
+
+
+def check_source(project: Project) -> None:
+    if not source_folder(project).is_dir():
+        message = f"{source_folder(project)} is not a folder."
+        raise UsageError("no-source", message, "Correct `source` under [build].", stage="configure")
+
+
+def repository(project: Project) -> Path:
+    """The repository that refs are looked up in."""
+    if top := git.top_level(source_folder(project)):
+        return top
+    raise UsageError(
+        "not-a-repository",
+        f"Refs need git, and {source_folder(project)} is not part of a repository, or git is not installed.",
+        "Compare builds by their `defines`, `cmake` or `flags`, or with `--against latest`.",
+        stage="configure",
+    )
+
+
+def resolve(project: Project, ref: str) -> str:
+    """The commit that a ref names."""
+    top = repository(project)
+    if found := git.commit(top, ref):
+        return found
+    fix = "Check its spelling, or fetch it; a CI job's shallow clone often lacks other branches."
+    if git.commit(top, f"origin/{ref}"):
+        fix = f"Did you mean origin/{ref}?"
+    raise UsageError("unknown-ref", f"{ref!r} names no commit in {top}.", fix, stage="configure")
+
+
+def commits(project: Project, span: str) -> list[str]:
+    """The commits from A to B along first parents, oldest first and A included, for "A..B"."""
+    start, dots, end = span.partition("..")
+    if dots and start and not end.startswith("."):
+        first, last = resolve(project, start), resolve(project, end or "HEAD")
+        listed = git.ask(repository(project), "rev-list", "--reverse", "--first-parent", f"{first}..{last}")
+        if listed:
+            return [first, *listed.split()]
+    raise UsageError(
+        "bad-range",
+        f"{span!r} is not a range that holds commits.",
+        "Write OLDER..NEWER, such as main~5..main.",
+        stage="configure",
+    )
+
+
+def data_files(project: Project) -> dict[str, Path]:
+    """Return `files`, by path in the deployed folder."""
+    matches = {pattern: matching(project.folder, pattern, "files") for pattern in project.config.app.files}
+    if unmatched := [pattern for pattern, found in matches.items() if not found]:
+        raise no_match(unmatched[0], "files", project.folder)
+    return combined(matches.values(), "files")
+
+
+def matching(folder: Path, pattern: str, key: str) -> dict[str, Path]:
+    """Return what one pattern of this key matches. A path that climbs out of the folder loses its `../`."""
+    found = combined(({deployed: path} for deployed, path in _matches(folder, pattern)), key)
+    for deployed, path in found.items():
+        _check(path, deployed, key)
+    return found
+
+
+def combined(matches: Iterable[Mapping[str, Path]], key: str) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for deployed, path in chain.from_iterable(each.items() for each in matches):
+        if found.setdefault(deployed, path) != path:
+            raise _bad_data(
+                "conflicting-files",
+                f"{path} and {found[deployed]} would both be deployed as {deployed}.",
+                f"Leave one of them out of `{key}`.",
+            )
+    return dict(sorted(found.items()))
+
+
+def no_match(pattern: str, key: str, folder: Path) -> UsageError:
+    return _bad_data(
+        "no-matching-files",
+        f"{pattern!r} in `{key}` matches no file in {folder}.",
+        "Patterns are relative to crossprof.toml, and ** crosses folders.",
+    )
+
+
+def _matches(folder: Path, pattern: str) -> Iterator[tuple[str, Path]]:
+    """Each file that the pattern names, itself or through a folder. An absolute match keeps only its name."""
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path's own raises for an unknown user)
+    literal = pattern and os.path.lexists(folder / pattern)
+    for match in [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+        relative = PurePosixPath(os.path.normpath(match))
+        kept = (
+            [relative.name] if relative.is_absolute() else [part for part in relative.parts if part != ".."]
+        )
+        start = Path(os.path.normpath(folder / match))
+        for path in _walk(start, frozenset()):
+            yield str(PurePosixPath(*kept, path.relative_to(start))), path
+
+
+def _walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Follows links, since data often lives on another disk, but not in circles."""
+    if not path.is_dir():
+        yield path
+    elif path.name not in (".git", STORE_NAME) and (real := path.resolve()) not in above:
+        for child in path.iterdir():
+            yield from _walk(child, above | {real})
+
+
+def _check(path: Path, deployed: str, key: str) -> None:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        raise _bad_data(
+            "unreadable-file",
+            f"{deployed} is in `{key}`, but is not a file that can be read.",
+            "Look for a dangling link or a missing permission.",
+        )
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            fix = (
+                "Run `git lfs pull`."
+                if key == "files"
+                else "Run `git lfs pull`, and `git lfs fetch` each ref."
+            )
+            raise _bad_data("lfs-pointer", f"{deployed} is a Git LFS pointer, not the data itself.", fix)
+
+
+def _bad_data(code: str, message: str, fix: str) -> UsageError:
+    return UsageError(code, message, fix, stage="configure")

@@ -1,0 +1,1 @@
+"""These modules copy a board's headers, libraries and tools for a build."""

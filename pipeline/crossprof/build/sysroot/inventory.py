@@ -1,0 +1,123 @@
+"""Which of a board's files a build could need."""
+
+import io
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.filesize import decimal
+
+from crossprof import cache
+from crossprof.board.link.link import Link
+from crossprof.build import streams
+from crossprof.model.findings import BoardError, UsageError
+from crossprof.model.platforms import Platform
+
+MAX_BYTES = 30 * 10**9
+SCRIPT = Path(__file__).with_name("inventory.sh").read_text(encoding="utf-8")
+
+_QUIET_SECONDS = 300
+
+
+class Stamp(NamedTuple):
+    """Only ever compared for equality, since a board's clock may be anything."""
+
+    size: int
+    mtime: int
+
+
+@dataclass(frozen=True)
+class Inventory:
+    files: Mapping[str, Stamp]
+    links: Mapping[str, str]
+    folders: tuple[str, ...]  # where libraries find one another
+
+    def __or__(self, other: "Inventory") -> "Inventory":
+        both = Inventory(
+            {**self.files, **other.files}, {**self.links, **other.links}, self.folders + other.folders
+        )
+        if (size := both.size) > MAX_BYTES:
+            raise UsageError(
+                "sysroot-too-large",
+                f"The board's files come to {decimal(size)}, and the limit is {decimal(MAX_BYTES)}.",
+                "Name narrower folders in `sysroot` under [build], or set it to false.",
+                stage="build",
+            )
+        return both
+
+    @property
+    def size(self) -> int:
+        return sum(stamp.size for stamp in self.files.values())
+
+    def digest(self) -> str:
+        return cache.digest(self.files, self.links, self.folders)
+
+    def lacking(self, platform: Platform) -> list[str]:
+        """The packages that the board would need to build C and C++ itself."""
+        has_cxx = any(re.fullmatch(r"/usr/include/c\+\+/\d+/vector", path) for path in self.files)
+        has_c = f"/usr/lib/{platform.machine}-linux-gnu/crt1.o" in self.files
+        return [package for package, has in (("libc6-dev", has_c), ("g++", has_cxx)) if not has]
+
+
+def system(link: Link, platform: Platform) -> Inventory:
+    return _ask(link, f"list_system {platform.machine}-linux-gnu")
+
+
+def tools(link: Link, patterns: Sequence[str]) -> Inventory:
+    """List the programs and folders that match these shell patterns, which come from our own tables."""
+    return _ask(link, f"list_tool {' '.join(patterns)}")
+
+
+def compilers(link: Link, platform: Platform, cuda_home: str) -> Inventory:
+    return _ask(link, shlex.join(["list_compilers", f"{platform.machine}-linux-gnu", cuda_home]))
+
+
+def added(link: Link, paths: Sequence[str]) -> Inventory:
+    """Everything under the paths that the user named."""
+    if not paths:
+        return Inventory({}, {}, ())
+    paths = [posixpath.normpath(path) for path in paths]
+    if bad := [path for path in paths if not re.match(r"/(?!(proc|sys|dev)(/|$))[^/]", path)]:
+        raise UsageError(
+            "bad-configuration",
+            f"build.sysroot: {bad[0]!r} is not the absolute path of a file or folder to copy from the board.",
+            'Write paths in full, as in sysroot = ["/opt/ros/humble"].',
+            stage="configure",
+        )
+    listing = _ask(
+        link, f'for path in {shlex.join(paths)}; do ls -dL "$path" >/dev/null || exit; list "$path"; done'
+    )
+    folders = {posixpath.dirname(path) for path in listing.files if re.search(r"/lib[^/]*\.so[.\d]*$", path)}
+    return Inventory(listing.files, listing.links, tuple(sorted(folders)))
+
+
+def _ask(link: Link, call: str) -> Inventory:
+    output = io.BytesIO()
+    done = link.run(f"{SCRIPT}\n{call}", stdout=output, timeout=_QUIET_SECONDS)
+    if done.status:
+        raise BoardError(
+            "sysroot-failed",
+            f"The board could not list its headers and libraries:\n  {done.stderr.strip()[-500:]}",
+            "Check the paths in `sysroot` under [build], or set it to false.",
+            stage="build",
+        )
+    files: dict[str, Stamp] = {}
+    links, folders = {}, []
+    records = iter(streams.split(output.getvalue()))
+    for record in records:
+        if record[0] == "f":
+            files.update([file_record(record[2:])])
+        elif record[0] == "l":
+            links[record[2:]] = next(records)
+        else:
+            folders.append(record[2:])
+    return Inventory(files, links, tuple(folders))
+
+
+def file_record(record: str) -> tuple[str, Stamp]:
+    size, mtime, path = record.split(" ", 2)
+    return path, Stamp(int(size), int(mtime))

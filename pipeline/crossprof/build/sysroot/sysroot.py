@@ -1,0 +1,165 @@
+"""A board's headers and libraries, in a volume, since a Mac's disk confuses names that differ in case."""
+
+import io
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from crossprof import cache
+from crossprof.board.link.link import Link
+from crossprof.board.probe.probe import Facts
+from crossprof.build import disk_limit, streams
+from crossprof.build.sysroot import inventory, transfer
+from crossprof.build.sysroot.inventory import Inventory
+from crossprof.build.toolchain.images import toolchain_image
+from crossprof.docker_engine import Container, Engine
+from crossprof.model.config import Project
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import Finding
+from crossprof.model.platforms import Platform
+
+MOUNT = "/sysroot"
+
+_LABEL = "crossprof.sysroot"
+
+# Whatever is here already, from an interrupted copy or from the board's last state, need not come again.
+_SURVEY = """
+[ ! -e /previous/.complete ] || [ -n "$(ls -A)" ] || cp -a /previous/. .
+rm -f .complete
+find . -type l -delete
+find . -type f -printf '%s %Ts /%P\\0'
+"""
+
+
+@dataclass(frozen=True)
+class Sysroot:
+    volume: str  # named by its contents, so boards with the same files share it
+    platform: Platform
+    findings: tuple[Finding, ...]
+    host: str
+    home: str
+    cuda_home: str | None
+    link: Link | None = field(compare=False)  # for the board's tools; None while the board is away
+
+
+def sysroot(
+    project: Project, board: str, link: Link | None, facts: Facts | None, notify: Notify
+) -> Sysroot | None:
+    """None where none applies. Without a link, the board's last copy, if there is one."""
+    settings = project.config.build
+    if settings.sysroot is False or settings.prebuilt or settings.toolchain == "host":
+        return None
+    if facts and not facts.platform.release:
+        return None
+    paths = () if settings.sysroot is True else settings.sysroot
+    engine = Engine.connect()
+    host = project.config.board(board).host
+    place = cache.entry("boards", str(project.folder), host, paths)
+    last = cache.read(place)
+    usable = last and _complete(engine, last["volume"])
+
+    if link is None or facts is None:
+        return _recorded(engine, last, board, host, None) if usable and "home" in last else None
+
+    # The board's state says nothing about the user's own folders.
+    added = inventory.added(link, paths)
+    state = cache.digest(
+        facts.machine_id, facts.state, added.digest(), inventory.SCRIPT, asdict(facts.platform)
+    )
+    if not (usable and last["state"] == state):
+        wanted = inventory.system(link, facts.platform) | added
+        volume = f"crossprof-sysroot-{wanted.digest()}"
+        previous = last["volume"] if usable and last["volume"] != volume else None
+        waiting = Progress("build", "Waiting for another copy of the same board's files", board)
+        with cache.locked(_receipt(engine, volume), lambda: notify(waiting)):
+            if not _complete(engine, volume):
+                image = toolchain_image(engine, facts.platform, settings, notify, has_board=True).image
+                _start(engine, volume, project)
+                mounts = {volume: MOUNT} | ({previous: "/previous:ro"} if previous else {})
+                with engine.container(image, volumes=mounts) as container:
+                    _fill(container, link, wanted, notify)
+                cache.write(_receipt(engine, volume), True)
+                disk_limit.record(engine, "volume", volume, wanted.size)
+        last = {
+            "state": state,
+            "volume": volume,
+            "platform": asdict(facts.platform),
+            "lacking": wanted.lacking(facts.platform),
+            "home": facts.home,
+            "cuda_home": facts.cuda_home,
+        }
+        cache.write(place, last)
+        if previous and all(
+            (cache.read(other) or {}).get("volume") != previous for other in place.parent.glob("*.json")
+        ):
+            engine.remove_volume(previous)
+    return _recorded(engine, last, board, host, link)
+
+
+def _recorded(engine: Engine, record: Mapping[str, Any], board: str, host: str, link: Link | None) -> Sysroot:
+    disk_limit.mark_used(engine, record["volume"])
+    platform = TypeAdapter(Platform).validate_python(record["platform"])
+    findings = _told(record, board)
+    return Sysroot(record["volume"], platform, findings, host, record["home"], record["cuda_home"], link)
+
+
+def _told(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...]:
+    if not record["lacking"]:
+        return ()
+    packages = " ".join(record["lacking"])
+    return (
+        Finding(
+            "no-development-files",
+            "note",
+            f"The board lacks development packages ({packages}), so the build used the toolchain's own "
+            "standard headers. The result is still verified against the board's libraries.",
+            f"To build exactly as the board would, run `sudo apt install {packages}` on it.",
+            "build",
+            board,
+        ),
+    )
+
+
+def _receipt(engine: Engine, volume: str) -> Path:
+    return cache.entry("sysroots", engine.endpoint, volume)
+
+
+def _complete(engine: Engine, volume: str) -> bool:
+    return _receipt(engine, volume).exists() and _LABEL in engine.volumes().get(volume, {})
+
+
+def _start(engine: Engine, volume: str, project: Project) -> None:
+    _receipt(engine, volume).unlink(missing_ok=True)
+    if _LABEL not in engine.volumes().get(volume, {}):
+        engine.remove_volume(volume)  # Docker makes an empty one for a build that asks for one just removed
+        engine.volume(volume, {_LABEL: "", "crossprof.project": str(project.folder)})
+
+
+def _fill(container: Container, link: Link, wanted: Inventory, notify: Notify) -> None:
+    survey = io.BytesIO()
+    transfer.run(container, MOUNT, _SURVEY, stdout=survey)
+    present = dict(map(inventory.file_record, streams.split(survey.getvalue())))
+    stale = [f".{path}" for path, stamp in present.items() if wanted.files.get(path) != stamp]
+    transfer.run(
+        container,
+        MOUNT,
+        "xargs -0r rm -- && find . -mindepth 1 -type d -empty -delete",
+        stdin=io.BytesIO(streams.joined(stale)),
+    )
+
+    missing = {path: stamp for path, stamp in wanted.files.items() if present.get(path) != stamp}
+    if missing:
+        transfer.copy(link, missing, container, MOUNT, "headers and libraries", notify)
+
+    # The links are made relative, so that none leads out of the copy. The mark that it is whole comes last.
+    links = {
+        path: posixpath.relpath(posixpath.join(posixpath.dirname(path), target), posixpath.dirname(path))
+        for path, target in wanted.links.items()
+    }
+    notes = {".library-folders": os.fsencode("\n".join(wanted.folders)), ".complete": b""}
+    transfer.add(container, MOUNT, links, notes)

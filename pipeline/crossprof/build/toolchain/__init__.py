@@ -1,0 +1,1 @@
+"""These modules choose the compilers, and make the images that hold them."""

@@ -1,0 +1,109 @@
+"""`toolchain = "host"`: this machine's own compilers, with no container."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from platform import machine
+from typing import IO
+
+from crossprof import cache
+from crossprof.build.toolchain.images import Toolchain
+from crossprof.docker_engine import OnLine
+from crossprof.model import config
+from crossprof.model.findings import BuildError
+from crossprof.model.platforms import Platform
+
+# Its own process group lets us end the whole build. The watcher does so even after SIGKILL, when the kernel
+# closes the pipe whose number is the first argument.
+_WATCHED = '(read -r -u "$1"; kill -KILL 0) <&- >&- 2>&- & shift; exec "$@"'
+# These differ from one shell to the next and say nothing to a build. Any other variable may.
+_SESSION = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|INVOCATION_ID|JOURNAL_STREAM"
+    r"|(TERM|TMUX|SSH_|DBUS_|XDG_SESSION_|GNOME_|VSCODE_)\w*"
+)
+
+
+def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
+    """Find the compilers. Its `image` is a digest of their files and of the environment that they get."""
+    env = _environment(settings)
+    cross = machine() != platform.machine
+    prefix = f"{platform.machine}-linux-gnu-" * cross
+    cuda_home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
+    choices = [
+        [settings.env.get("CC") or f"{prefix}gcc"],
+        [settings.env.get("CXX") or f"{prefix}g++"],
+        [f"{cuda_home}/bin/nvcc"] if cuda_home else ["nvcc", "/usr/local/cuda/bin/nvcc"],
+    ]
+    cc, cxx, nvcc = (_find(names, env.get("PATH")) for names in choices)
+    if not (cc and cxx and sys.platform == "linux"):
+        raise BuildError(
+            "no-compiler",
+            f'toolchain = "host" needs Linux with {choices[0][0]} and {choices[1][0]} on the PATH.',
+            "Install them, name them as CC and CXX in `env` under [build], or build in a container.",
+            stage="build",
+        )
+    files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in (cc, cxx, nvcc) if path]
+    home = str(nvcc.resolve().parents[1]) if nvcc else cuda_home or "/usr/local/cuda"
+    return Toolchain(
+        name="host",
+        image=cache.salted_digest(files, {name: env[name] for name in env if not _SESSION.fullmatch(name)}),
+        cuda_home=home,
+        cc=str(cc),
+        cxx=str(cxx),
+        cross=cross,
+        findings=(),
+    )
+
+
+def _environment(settings: config.Build) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CROSSPROF_")}
+    return inherited | settings.env
+
+
+def _find(names: Sequence[str], path: str | None) -> Path | None:
+    return next((Path(found) for name in names if (found := shutil.which(name, path=path))), None)
+
+
+def run(
+    command: Sequence[str], settings: config.Build, stdin: IO[bytes], stdout: IO[bytes], on_line: OnLine
+) -> int:
+    """As `Engine.run`, on this machine."""
+    watched, lifeline = os.pipe()
+    expired = threading.Event()
+    with subprocess.Popen(
+        ["bash", "-c", _WATCHED, "crossprof", str(watched), *command],
+        env=_environment(settings),
+        stdin=stdin,
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        pass_fds=[watched],
+        start_new_session=True,
+    ) as process:
+
+        def expire() -> None:
+            expired.set()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        deadline = threading.Timer(settings.timeout, expire)
+        deadline.daemon = True
+        try:
+            deadline.start()
+            for line in process.stderr or ():
+                on_line(line.decode(errors="replace").removesuffix("\n"))
+            process.wait()
+        finally:
+            deadline.cancel()
+            os.close(watched)
+            os.close(lifeline)
+    if expired.is_set():
+        message = f"The build was stopped after {settings.timeout:g} s."
+        raise BuildError("timed-out", message, "Raise `timeout` under [build].", stage="build")
+    return process.returncode

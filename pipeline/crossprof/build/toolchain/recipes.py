@@ -1,0 +1,133 @@
+"""Images of our own, named by what goes into them, so that finding one takes no network and no time."""
+
+import hashlib
+import io
+import os
+import re
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from crossprof import known_failures
+from crossprof.build.toolchain.base_image import DEBIAN, base_image
+from crossprof.build.toolchain.downloads import Package, exclusive, unpacked
+from crossprof.docker_engine import LABEL, Engine, Image, Refused, owned_by_root
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import BuildError
+from crossprof.resources import CONTAINERS
+
+
+@dataclass(frozen=True)
+class Take:
+    """Whatever matches a pattern in a package goes into a folder of the build context."""
+
+    package: Package
+    pattern: str
+    into: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A Dockerfile that begins `ARG BASE`, `FROM $BASE`, with its context."""
+
+    name: str
+    dockerfile: str
+    base: "Recipe | str" = DEBIAN
+    args: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, bytes] = field(default_factory=dict)  # executable if they begin with #!
+    takes: Sequence[Take] = ()
+
+    @cached_property
+    def tag(self) -> str:
+        base = self.base if isinstance(self.base, str) else self.base.tag
+        inputs = (self.dockerfile, base, sorted(self.args.items()), sorted(self.files.items()), [*self.takes])
+        return f"{LABEL}/{self.name}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
+
+
+def shipped(path: str) -> str:
+    """The text of a file under containers/."""
+    return (CONTAINERS / path).read_text()
+
+
+def image(engine: Engine, recipe: Recipe, notify: Notify) -> Image:
+    """The recipe's image, built now if the engine lacks it."""
+    if found := engine.image(recipe.tag):
+        return found
+    if isinstance(recipe.base, Recipe):
+        base = image(engine, recipe.base, notify)
+    else:
+        base = _connected(engine, base_image(engine, recipe.base, notify), notify)
+    return _built(engine, recipe, base, notify)
+
+
+def _connected(engine: Engine, stock: Image, notify: Notify) -> Image:
+    """A stock image that trusts this machine's certificate authorities.
+
+    They are in no other recipe's name, so a shell without the variable still finds the finished images.
+    """
+    bundle = Path(os.environ.get("SSL_CERT_FILE", ""))
+    files = {
+        "authorities.crt": bundle.read_bytes() if bundle.is_file() else b"",
+        "apt-install": shipped("base/apt-install").encode(),
+    }
+    return _built(engine, Recipe("base", shipped("base/Dockerfile"), stock.id, files=files), stock, notify)
+
+
+def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image:
+    title = f"Building the {recipe.name} image"
+    layers: list[str] = []  # the base, then one for each finished step
+
+    def show(line: str) -> None:
+        if step := re.match(r"Step (\d+)/(\d+) ", line):
+            notify(Progress("build", title, done=int(step[1]) - 1, total=int(step[2])))
+        layers.extend(re.findall(r"^ ---> ([0-9a-f]{12})$", line))
+
+    if found := engine.image(recipe.tag):
+        return found
+    notify(Progress("build", f"{title} (first use only)"))
+    with exclusive(recipe.tag), tempfile.TemporaryFile() as context:
+        if found := engine.image(recipe.tag):  # another crossprof made it while we waited
+            return found
+        _write_context(recipe, _fetch(recipe, notify), context)
+        context.seek(0)
+        try:
+            made = engine.build(recipe.tag, context, {"BASE": base.id, **recipe.args}, show)
+        except Refused as refusal:
+            if len(layers) > 1:  # They have no name by which `clean` could find them.
+                engine.remove_image(layers[-1])
+            raise _explained(recipe, refusal) from refusal
+    notify(Progress("build", title, done=1, total=1))
+    return made
+
+
+def _fetch(recipe: Recipe, notify: Notify) -> dict[Package, Path]:
+    packages = dict.fromkeys(take.package for take in recipe.takes)
+    folders: dict[Package, Path] = {}
+    for package in packages:
+        folders[package] = unpacked(package)
+        notify(Progress("build", "Downloading packages", done=len(folders), total=len(packages)))
+    return folders
+
+
+def _write_context(recipe: Recipe, folders: Mapping[Package, Path], output: IO[bytes]) -> None:
+    with tarfile.open(fileobj=output, mode="w") as context:
+        for take in recipe.takes:
+            for path in sorted(folders[take.package].glob(take.pattern)):
+                context.add(path, f"{take.into}/{path.name}", filter=owned_by_root)
+        for name, content in {"Dockerfile": recipe.dockerfile.encode(), **recipe.files}.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
+            context.addfile(member, io.BytesIO(content))
+
+
+def _explained(recipe: Recipe, refusal: Refused) -> BuildError:
+    lines = [line for raw in refusal.output if (line := re.sub(r"\x1b\[\d*m", "", raw).strip())]
+    lines = [line for line in lines if not re.match(r"Step \d+/|--->|Removing intermediate", line)]
+    cause = known_failures.causes("\n".join([*lines, refusal.reason]), known_failures.Context("image"))[0]
+    headline = f"The {recipe.name} image did not build. {cause.message}"
+    message = "\n  ".join([headline, *(lines[-12:] or [refusal.reason])])
+    return BuildError(cause.code, message, cause.fix, stage="build")

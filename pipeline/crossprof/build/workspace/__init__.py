@@ -1,0 +1,1 @@
+"""These modules run the project's build system, and read what it did."""

@@ -1,0 +1,192 @@
+"""What the compilers were really given, and where a project overrules what crossprof asked for."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+from crossprof.build.source.snapshot import Snapshot
+from crossprof.build.workspace.build_systems import is_build_file
+from crossprof.build.workspace.spec import Spec
+from crossprof.model.findings import Finding
+
+_UNITS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
+_PLUMBING = re.compile(
+    r"-(c$|dc$|[ILM]|l(?!ineinfo)|x|o |isystem|include|Wl,|forward-unknown|-options-file|D\w+_EXPORTS$)"
+)
+_WITH_VALUE = re.compile(
+    r"-([DUILox]|M[FTQ]|isystem|include|arch|code|gencode|std|maxrregcount|X[a-z]+|-generate-code"
+    r"|-gpu-[a-z]+|-[a-z]+-options|-options-file|-std|-maxrregcount)"
+)
+_ARCHITECTURE = re.compile(r"-(arch|code|gencode|-generate-code|-gpu-)")
+_NAMES_GPUS = r"CUDA_ARCHITECTURES[\s=]+\"?(\d|\$)|\b(sm|compute)_(\d|\$)"
+_REPLACED = "-replaced="
+_SHORTEST_SECRET = 6
+_UNUSED = re.compile(r"variables were not used by the project:\s*\n((?: +\S+\n)+)")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    compiler: str  # cc, cxx or nvcc
+    units: tuple[str, ...]  # relative to the sources, for those that are in them
+    flags: tuple[str, ...]  # each with its value, and without the paths that every command has
+
+
+def compilations(commands: str, work: PurePosixPath, snapshot: Snapshot) -> list[Compilation]:
+    """The last command for each object whose source exists. The record outlasts an incremental build."""
+    latest = {}
+    for line in filter(None, commands.split("\n")):
+        compiler, folder, *words = line.split("\x1f")[:-1]
+        paths = [
+            os.path.normpath(f"{folder}/{word}" if word[0] != "/" else word)
+            for word in words
+            if word.endswith(_UNITS)
+        ]
+        units = tuple(path.removeprefix(f"{work}/src/") for path in paths)
+        if all(unit in snapshot.versions or unit.startswith("/") for unit in units):
+            output = [value for flag, value in pairwise(words) if flag == "-o"]
+            latest[units, folder, *output] = Compilation(compiler, units, tuple(_flags(words)))
+    return [latest[key] for key in sorted(latest)]
+
+
+def _flags(words: Iterable[str]) -> Iterator[str]:
+    words = iter(words)
+    for word in words:
+        flag = f"{word} {next(words, '')}" if _WITH_VALUE.fullmatch(word) else word
+        if flag.startswith("-") and not _PLUMBING.match(flag):
+            yield flag
+
+
+def without_secrets(
+    compiled: Iterable[Compilation], env: Mapping[str, str], hide: Callable[[str], str]
+) -> list[Compilation]:
+    """Hide the values of `env` in flags. A whole flag from CFLAGS is no secret, but a macro's value is."""
+    variables = {word: name for name, value in env.items() for word in value.split() if word.startswith("-")}
+
+    def shown(flag: str) -> str:
+        if flag not in variables:
+            return hide(flag)
+        macro, equals, value = flag.partition("=")
+        hidden = macro.startswith("-D") and equals and len(value) >= _SHORTEST_SECRET
+        return f"{macro}=${variables[flag]}" if hidden else flag
+
+    return [replace(each, flags=tuple(map(shown, each.flags))) for each in compiled]
+
+
+def _is_note(flag: str) -> bool:
+    """The compiler wrapper also records what a project asked for and did not get."""
+    return flag.endswith("=native") or flag.startswith(_REPLACED)
+
+
+def effective(compiled: Iterable[Compilation], spec: Spec) -> tuple[str, ...]:
+    given = [flag for compilation in compiled for flag in compilation.flags if not _is_note(flag)]
+    defines = [f"-D{name}={value}" for name, value in spec.settings.defines.items()]
+    return tuple(dict.fromkeys([*given, *defines]))
+
+
+def _debug_flag(compilation: Compilation) -> str | None:
+    words = re.findall(r"-[\w-]+", " ".join(flag for flag in compilation.flags if not flag.startswith("-D")))
+    levels = [word for word in words if word.startswith("-O")]
+    if compilation.compiler == "nvcc" and {"-G", "--device-debug"} & set(words):
+        return "-G"
+    if levels[-1:] == ["-O0"]:
+        return "-O0"
+    return "-g and no -O" if "-g" in words and not levels else None
+
+
+def _only_ptx(compilation: Compilation) -> str | None:
+    named = " ".join(flag for flag in compilation.flags if _ARCHITECTURE.match(flag))
+    if re.search(r"(sm|lto)_\d", named):
+        return None
+    return next((f"only PTX, for {virtual}" for virtual in re.findall(r"compute_\d+", named)), None)
+
+
+def _replaced_architectures(compilation: Compilation) -> str | None:
+    for flag in compilation.flags:
+        if flag.startswith(_REPLACED):
+            named = re.findall(r"sm_\d+", flag) or re.findall(r"compute_\d+", flag)
+            return ", ".join(dict.fromkeys(named)) or "an empty list of GPUs"
+    return None
+
+
+def _native_flag(compilation: Compilation) -> str | None:
+    return next((flag for flag in compilation.flags if flag.endswith("=native")), None)
+
+
+def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) -> Iterator[Finding]:
+    """What the user's own settings ask for is no surprise, and gets no warning."""
+    settings, sm = spec.settings, spec.platform.sm
+    asked = " ".join([*settings.flags, *map("=".join, settings.cmake.items()), *spec.system.command])
+
+    def forced(
+        code: str, find: Callable[[Compilation], str | None], pattern: str, effect: str, fix: str | None
+    ) -> Iterator[Finding]:
+        found = [(compilation, flag) for compilation in compiled if (flag := find(compilation))]
+        if found and not re.search(pattern, asked, re.IGNORECASE):
+            unit, flag = PurePosixPath(found[0][0].units[0]).name, found[0][1]
+            others = f" and {len(found) - 1} more" if found[1:] else ""
+            lines = _lines(snapshot, pattern)
+            places = "".join(f"\n  {place}: {text}" for place, text in lines)
+            message = f"The project compiles {unit}{others} with {flag}, {effect}.{places}"
+            yield Finding(code, "warning", message, fix, "build")
+
+    yield from forced(
+        "forced-debug",
+        _debug_flag,
+        r"""BUILD_TYPE[\s=]+"?Debug|buildtype=debug|(?-i:(?<![\w-])(-G|-O0|--device-debug|-g)(?![\w-]))""",
+        "so its times are those of a debug build",
+        "Set `optimize = true` under [build].",
+    )
+    yield from forced(
+        "forced-architecture",
+        _only_ptx,
+        _NAMES_GPUS,
+        f"which the driver must compile for the board's sm_{sm} when the program starts",
+        f'For machine code, set flags = ["-arch=sm_{sm}"] under [build].',
+    )
+    yield from forced(
+        "forced-architecture",
+        _replaced_architectures,
+        _NAMES_GPUS,
+        f"which does not serve the board's GPU; crossprof built for sm_{sm} instead",
+        None,
+    )
+    yield from forced(
+        "forced-native",
+        _native_flag,
+        r"(ARCHITECTURES[\s=]+\"?|(arch|cpu|tune|architecture)[= ])native",
+        f"which would describe this machine; crossprof built for sm_{sm} and a generic processor instead",
+        "Remove that setting, or name the board's own GPU and processor.",
+    )
+
+
+def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
+    """The first few lines of the build files that match, those of the project's own folder first."""
+    files = [path for path in snapshot.versions if is_build_file(path) or path.endswith(".sh")]
+    near = [path for path in files if PurePosixPath(path).is_relative_to(snapshot.source)]
+    for paths in (near, files):
+        found = [
+            (f"{snapshot.root / path}:{number}", line.strip()[:200])
+            for path, content in snapshot.contents(sorted(paths, key=lambda path: path.count("/")))
+            for number, line in enumerate(content.decode(errors="replace").splitlines(), 1)
+            if re.search(pattern, line.partition("#")[0], re.IGNORECASE)
+        ]
+        if found:
+            return found[:3]
+    return []
+
+
+def unused_variables(configure_log: str, spec: Spec) -> Iterator[Finding]:
+    listed = " ".join(_UNUSED.findall(configure_log)).split()
+    unused = [name for name in spec.settings.cmake if spec.system.command or name.partition(":")[0] in listed]
+    if unused:
+        yield Finding(
+            "unused-cmake-variable",
+            "warning",
+            f"{'`command` does not get' if spec.system.command else 'The project never reads'} "
+            f"the CMake variable{'s' if unused[1:] else ''} {', '.join(unused)}.",
+            "Check the spelling. For a macro of the compiler, use `defines` in place of `cmake`.",
+            "build",
+        )

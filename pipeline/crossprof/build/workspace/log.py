@@ -1,0 +1,91 @@
+"""A build's output: in the user's own paths, without their secrets, and explained when it fails."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from crossprof import known_failures
+from crossprof.build.sysroot.sysroot import MOUNT
+from crossprof.build.workspace.excerpt import Excerpt
+from crossprof.build.workspace.spec import Spec
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import BuildError, Finding
+
+MAX_BYTES = 50_000_000
+_SHORTEST_SECRET = 6  # hiding "1" or "ON" would garble the log and protect nothing
+_KILLED = 137
+_QUOTED_LINES = 30
+_LONGEST_QUOTE = 300
+
+_STEP = re.compile(r"\[(\d+)/(\d+)\] |\[ *(\d+)%\] ")
+
+
+class Log:
+    def __init__(self, file: IO[str], spec: Spec, work: PurePosixPath, root: Path, notify: Notify) -> None:
+        self._file = file
+        self._spec = spec
+        self._notify = notify
+        self._written = 0
+        self._excerpt = Excerpt()
+        self._source = root / spec.source
+        secrets = {
+            line: f"${name}"
+            for name, value in spec.settings.env.items()
+            for line in value.splitlines()
+            if len(line) >= _SHORTEST_SECRET
+        }
+        self._secrets = sorted(secrets.items(), key=lambda secret: -len(secret[0]))
+        toolkit = spec.toolchain.cuda_home
+        self._paths = [(f"{work}/src", str(root)), (f"{work}/tools/cuda", toolkit), (f"{MOUNT}/", "/")]
+
+    def without_secrets(self, text: str) -> str:
+        for secret, name in self._secrets:
+            text = text.replace(secret, name)
+        return text
+
+    def add(self, line: str) -> None:
+        line = self.without_secrets(line.rstrip("\r"))
+        for ours, theirs in self._paths:
+            line = line.replace(ours, theirs)
+        if self._written < MAX_BYTES:
+            self._written += self._file.write(f"{line}\n")
+        if step := _STEP.match(line):
+            done, total = (int(step[1]), int(step[2])) if step[1] else (int(step[3]), 100)
+            self._notify(Progress("build", f"Building for {self._spec.platform}", done=done, total=total))
+        else:
+            self._excerpt.add(line)
+
+    def failure(self, status: int, kept: Path, related: Iterable[Finding]) -> BuildError:
+        lines = self._excerpt.lines()
+        shown = [self._located(line)[:_LONGEST_QUOTE] for line in lines if line.strip()][:_QUOTED_LINES]
+        quoted = "".join(f"\n  {line}" for line in shown)
+        if status == _KILLED or "Killed" in lines:  # A shell says no more than that of a killed program.
+            lines = [*lines, "Killed signal terminated program"]
+        causes = [
+            cause.at(stage="build") for cause in known_failures.causes("\n".join(lines), _context(self._spec))
+        ]
+        fix = f"The whole log is in {kept}."
+        if causes:
+            fix = f"{causes[0].fix} {fix}"
+        message = f"The build for {self._spec.platform} failed:{quoted or ' it printed nothing.'}"
+        return BuildError("build-failed", message, fix, stage="build", related=[*causes, *related])
+
+    def _located(self, line: str) -> str:
+        """Make and CMake name a file from the source folder, which need not be where the user is."""
+        line = re.sub(r"^/\S+/(?=ld: )", "", line)
+        found = re.match(r"(CMake Error at )?([^\s:(/][^\s:(]*)[:(]\d", line)
+        if found and (self._source / found[2]).is_file():
+            return f"{found[1] or ''}{self._source}/{line[found.start(2) :]}"
+        return line
+
+
+def _context(spec: Spec) -> known_failures.Context:
+    supplier: known_failures.Supplier
+    if spec.sysroot:
+        supplier = "board"
+    elif not spec.contained:
+        supplier = "host"
+    else:
+        supplier = "jetson-image" if spec.platform.release else "image"
+    return known_failures.Context("build", supplier, spec.platform.cuda)

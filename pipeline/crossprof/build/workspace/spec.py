@@ -1,0 +1,184 @@
+"""All that decides a build, other than its sources, and the files that tell the builder so."""
+
+import functools
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from crossprof import cache
+from crossprof.build.sysroot.sysroot import MOUNT, Sysroot
+from crossprof.build.toolchain.images import Toolchain
+from crossprof.build.workspace.build_systems import BuildSystem
+from crossprof.model import config
+from crossprof.model.platforms import Platform
+
+Setting = bool | str | Sequence[str]
+
+DEFINES_HEADER = "tools/defines.h"
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_SERVER_CPU = "neoverse-n1"  # qemu's model for an Arm machine that is no Jetson
+_ROLES = {"cc": "cc", "gcc": "cc", "c++": "cxx", "g++": "cxx", "nvcc": "nvcc"}
+_FOR_BOTH = re.compile(r"-(O\d|g$|[DUI].|std=c\+\+)")
+_FOR_GCC = re.compile(
+    r"-(f(?!mad|tz|atbin|orward-unknown)|m(?!axrregcount|64)|W(?!error$|no-deprecated-gpu)|O|g\d)"
+)
+_TAKES_OPTIONS = re.compile(r"-X[a-z]+|--[a-z]+-options")
+
+# Projects ask `uname` which machine they are being built for. This answers where preload.c cannot.
+_UNAME = """#!/bin/sh
+case ${{0##*/}}$* in arch | uname-[mpi] | uname--machine) echo {machine} ;; *) exec /bin/uname "$@" ;; esac
+"""
+_OS_RELEASE = """NAME="Ubuntu"
+ID=ubuntu
+ID_LIKE=debian
+PRETTY_NAME="Ubuntu {0} LTS"
+VERSION_ID="{0}"
+VERSION_CODENAME={1}
+UBUNTU_CODENAME={1}
+"""
+
+
+@functools.cache
+def scripts() -> dict[str, str]:
+    """Return the builder's scripts by name."""
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(_SCRIPTS.iterdir())}
+
+
+@dataclass(frozen=True)
+class Spec:
+    platform: Platform
+    toolchain: Toolchain
+    sysroot: Sysroot | None
+    source: PurePosixPath
+    system: BuildSystem
+    settings: config.Build  # with the variant's defines, cmake and flags merged in
+
+    @property
+    def contained(self) -> bool:
+        return self.toolchain.name != "host"
+
+    def digest(self) -> str:
+        """Return a key for all of this. It is salted, because `env` may hold secrets and keys are stored."""
+        hashed = cache.salted_digest if self.settings.env or not self.contained else cache.digest
+        return hashed(
+            self.files(PurePosixPath("/")),
+            self.toolchain.image,
+            self.sysroot and self.sysroot.volume,
+            self.settings.env,
+        )
+
+    def files(self, work: PurePosixPath) -> dict[str, str]:
+        """The workspace's tools folder, by path."""
+        triplet = f"{self.platform.machine}-linux-gnu"
+        files = {f"tools/{name}": text for name, text in scripts().items()}
+        files["tools/settings.sh"] = "".join(map(_assignment, self._settings(work, triplet).items()))
+        # A header, unlike -D, carries any text through nvcc's shell, and overrides the project's own -D.
+        files[DEFINES_HEADER] = "".join(
+            "#undef {0}\n#define {0} {1}\n".format(name, value.replace("\n", " "))
+            for name, value in self.settings.defines.items()
+        )
+        tools = shlex.quote(str(work / "tools"))
+        for name, role in {**_ROLES, f"{triplet}-gcc": "cc", f"{triplet}-g++": "cxx"}.items():
+            files[f"tools/bin/{name}"] = (
+                f"#!/bin/bash\nrole={role}\n. {tools}/settings.sh\n. {tools}/compiler.sh\n"
+            )
+        if self.toolchain.cross:
+            uname = _UNAME.format(machine=self.platform.machine)
+            files |= {"tools/bin/uname": uname, "tools/bin/arch": uname}
+        if release := self.platform.release:  # for a build that has no board's files
+            files["tools/etc/os-release"] = _OS_RELEASE.format(release.ubuntu, release.codename)
+        return files
+
+    def _settings(self, work: PurePosixPath, triplet: str) -> Mapping[str, Setting]:
+        settings, toolchain, module = self.settings, self.toolchain, self.platform.module
+        defines = ["-include", str(work / DEFINES_HEADER)] if settings.defines else []
+        routed = list(route(settings.flags))
+        return {
+            "WORK": str(work),
+            "SOURCE": str(self.source),
+            "SYSTEM": self.system.name,
+            "COMMAND": self.system.command,
+            "OPTIMIZE": settings.optimize and not _asks_for_debug(settings),
+            "TARGET": settings.target or "",
+            "CMAKE_SETTINGS": [f"-D{name}={value}" for name, value in settings.cmake.items()],
+            "HOST_FLAGS": [*defines, *(flag for flag, _ in routed if flag)],
+            "NVCC_FLAGS": [*defines, *(flag for _, flag in routed)],
+            "MACHINE": self.platform.machine,
+            "TRIPLET": triplet,
+            "SM": str(self.platform.sm),
+            "USER_SMS": _users_sms(settings),
+            "JETSON": module is not None,
+            "CPU": module.cpu if module else _SERVER_CPU,
+            "CUDA": self.platform.cuda,
+            "TARGET_DIR": self.platform.target_dir,
+            "CROSS": toolchain.cross,
+            "CONTAINED": self.contained,
+            "BOARD_COMPILERS": toolchain.name == "board",
+            "BOARD_HOME": self.sysroot.home if self.sysroot else "",
+            "SYSROOT": MOUNT if self.sysroot else "",
+            "CUDA_HOME": toolchain.cuda_home,
+            "REAL_CC": toolchain.cc,
+            "REAL_CXX": toolchain.cxx,
+            "REAL_NVCC": f"{work / 'tools/cuda' if self.contained else toolchain.cuda_home}/bin/nvcc",
+        }
+
+
+def merged(settings: config.Build, variant: config.Variant) -> config.Build:
+    """A -D among the flags becomes a define, which nvcc neither splits at commas nor shows to a shell."""
+    defines, flags = {}, []
+    for layer in (settings, variant):
+        defines.update(layer.defines)
+        for word in chain.from_iterable(map(_words, layer.flags)):
+            if macro := re.fullmatch(r"-D(\w+)(?:=(.*))?", word, re.DOTALL):
+                defines[macro[1]] = "1" if macro[2] is None else macro[2]
+            else:
+                flags.append(word)
+    changes = {
+        "defines": dict(sorted(defines.items())),
+        "cmake": dict(sorted((settings.cmake | variant.cmake).items())),
+        "flags": tuple(flags),
+    }
+    return settings.model_copy(update=changes)
+
+
+def _words(flag: str) -> list[str]:
+    """People write "-Xptxas -v" as one item, while the space in -DNAME=a b belongs to it."""
+    return flag.split() if re.match(r"-[\w-]+\s", flag) else [flag]
+
+
+def route(flags: Iterable[str]) -> Iterator[tuple[str | None, str]]:
+    """Each flag as GCC takes it, if it is GCC's, and as nvcc takes it."""
+    previous = ""
+    for flag in flags:
+        if _TAKES_OPTIONS.fullmatch(previous):
+            yield None, flag
+        elif _FOR_BOTH.match(flag):
+            yield flag, flag
+        elif _FOR_GCC.match(flag):
+            yield flag, "-Xcompiler=" + flag.replace(",", "\\,")
+        else:
+            yield None, flag
+        previous = flag
+
+
+def _asks_for_debug(settings: config.Build) -> bool:
+    """`optimize` overrules the project, and not a build type that the user set."""
+    build_type = settings.cmake.get("CMAKE_BUILD_TYPE") or settings.env.get("CMAKE_BUILD_TYPE", "")
+    return build_type.lower() == "debug"
+
+
+def _users_sms(settings: config.Build) -> str:
+    """Return the SMs that the user set, between spaces. The compiler wrapper leaves those as they are."""
+    numbers = re.findall(r"\d+", settings.cmake.get("CMAKE_CUDA_ARCHITECTURES", ""))
+    return f" {' '.join(numbers)} "
+
+
+def _assignment(setting: tuple[str, Setting]) -> str:
+    name, value = setting
+    if isinstance(value, bool):
+        value = "1" if value else ""
+    return f"{name}={shlex.quote(value)}\n" if isinstance(value, str) else f"{name}=({shlex.join(value)})\n"

@@ -1,0 +1,143 @@
+"""A workspace is where a variant is built: a copy of the sources and a build tree, kept between builds."""
+
+import os
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from crossprof import cache
+from crossprof.build import disk_limit, streams
+from crossprof.build.source.snapshot import Snapshot
+from crossprof.build.sysroot.sysroot import MOUNT
+from crossprof.build.toolchain import host
+from crossprof.build.workspace.build_systems import is_build_file
+from crossprof.build.workspace.spec import Spec, scripts
+from crossprof.docker_engine import Engine, OnLine
+from crossprof.model import config
+
+# The path is the same in every container, so that paths compiled into a program never make variants differ.
+_MOUNT = PurePosixPath("/crossprof")
+ANSWERED = (0, 10)  # the statuses that come with a whole archive: built, and failed
+START_AFRESH = 75
+_BINARIES = (b"\x7fELF", b"!<ar")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a workspace holds, as this machine last saw it. The workspace confirms it by the token."""
+
+    spec: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def token(self) -> str:
+        return cache.digest(self.spec, self.versions) if self.spec else ""
+
+
+def edited_files(old: Contents, new: Contents) -> list[str] | None:
+    """Return the files to send for an incremental build, or None if the build must be a fresh one.
+
+    Only edits to ordinary files qualify, since scripts/reads.sh can check those. Nothing records who would
+    have seen a new file, followed a link, or made something that a build file no longer mentions.
+    """
+    if old.spec != new.spec or old.versions.keys() != new.versions.keys():
+        return None
+    edited = sorted(path for path in new.versions if old.versions[path] != new.versions[path])
+    for path in edited:
+        modes = {versions[path].partition(" ")[0] for versions in (old.versions, new.versions)}
+        if modes not in ({"100644"}, {"100755"}) or is_build_file(path) or "\n" in path:
+            return None
+    return edited
+
+
+class Workspace:
+    """Each set of defines, CMake variables and flags has its own, because those would rebuild everything.
+
+    Git refs build in the working tree's, because they usually differ from it in few files.
+    """
+
+    def __init__(
+        self, engine: Engine | None, spec: Spec, snapshot: Snapshot, project: Path, variant: config.Variant
+    ) -> None:
+        self.project = project
+        self._engine = engine
+        self._spec = spec
+        self._snapshot = snapshot
+        self._entry = cache.entry(
+            "workspaces",
+            str(project),
+            str(spec.platform),
+            spec.toolchain.name,
+            variant.model_dump(include={"defines", "cmake", "flags"}),
+        )
+        self._contents = Contents(spec.digest(), snapshot.versions)
+        self.path = _MOUNT if engine else PurePosixPath(self._entry.with_suffix(""))
+        self._name = f"crossprof-build-{self._entry.stem}" if engine else str(self.path)
+
+    @contextmanager
+    def held(self, on_wait: Callable[[], object]) -> Iterator[None]:
+        with cache.locked(self._entry, on_wait):
+            disk_limit.mark_used(self._engine, self._name)
+            yield
+
+    def record_size(self, size: int) -> None:
+        if size:
+            disk_limit.record(self._engine, "volume" if self._engine else "folder", self._name, size)
+
+    def build(self, answer: IO[bytes], on_line: OnLine, *, incremental: bool) -> int:
+        """Run the builder, whose tar archive goes to `answer`, and return its status."""
+        last = cache.read(self._entry) or {}
+        old = Contents(last.get("spec", ""), last.get("versions", {}))
+        edited = edited_files(old, self._contents) if incremental else None
+        if edited is None or self._has_binary(edited):
+            return self._attempt("", sorted(self._contents.versions), answer, on_line)
+        return self._attempt(old.token, edited, answer, on_line)
+
+    def _has_binary(self, paths: Sequence[str]) -> bool:
+        """A fresh build takes a binary among the sources for older than them, so a new one needs that too."""
+        return any(content.startswith(_BINARIES) for _, content in self._snapshot.contents(paths))
+
+    def _attempt(self, expected: str, paths: Sequence[str], answer: IO[bytes], on_line: OnLine) -> int:
+        spec = self._spec
+        arguments = [str(self.path), expected, self._contents.token]
+        command = ["bash", "-c", scripts()["builder.sh"], "crossprof", *arguments]
+        with tempfile.TemporaryFile(dir=self._entry.parent) as request:
+            self._pack(paths, request, with_tools=not expected)
+            request.seek(0)
+            cache.write(self._entry, asdict(self._contents))
+            if self._engine is None:
+                Path(self.path).mkdir(exist_ok=True)
+                return host.run(command, spec.settings, request, answer, on_line)
+            self._engine.volume(self._name, {"crossprof.project": str(self.project)})
+            volumes = {self._name: str(_MOUNT)}
+            if spec.sysroot:
+                volumes[spec.sysroot.volume] = f"{MOUNT}:ro"
+            return self._engine.run(
+                spec.toolchain.image,
+                command,
+                volumes=volumes,
+                env=spec.settings.env,
+                stdin=request,
+                stdout=answer,
+                on_line=on_line,
+                network=True,
+                timeout=spec.settings.timeout,
+            )
+
+    def _pack(self, paths: Sequence[str], request: IO[bytes], *, with_tools: bool) -> None:
+        with tarfile.open(fileobj=request, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+            binaries = []
+            for member, stream in self._snapshot.read(paths):
+                member.name = f"src/{member.name}"
+                if member.size and stream.peek(4).startswith(_BINARIES):
+                    binaries.append(member.name)
+                archive.addfile(member, stream)
+            if with_tools:
+                files = {path: os.fsencode(text) for path, text in self._spec.files(self.path).items()}
+                files["binaries"] = streams.joined(binaries if self._spec.system.command else ())
+                for path, content in files.items():
+                    streams.add_file(archive, path, content)

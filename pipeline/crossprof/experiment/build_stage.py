@@ -1,0 +1,152 @@
+"""Builds and verifies every cell, before any board is locked."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from crossprof.board.deploy.deploy import Layout
+from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.build.build_cache import Artifact
+from crossprof.build.compile import build
+from crossprof.build.sysroot.sysroot import Sysroot, sysroot
+from crossprof.experiment import layouts
+from crossprof.experiment.connected_board import Station
+from crossprof.experiment.planning import shipped_files
+from crossprof.experiment.planning.plan import Plan
+from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.model.events import Progress
+from crossprof.model.findings import BuildError, Finding, UsageError
+from crossprof.model.manifest import BuildRecord, Cell
+from crossprof.model.platforms import Platform
+from crossprof.verify import verify
+
+
+class Builder:
+    """One build serves all the boards of a platform, and is verified against each."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._config = plan.project.config
+        self._sysroots: dict[Platform, Sysroot | None] = {}
+        self._built: dict[tuple[Platform, str], Artifact | BuildError] = {}
+
+    def build_for(self, station: Station, journal: Journal) -> dict[str, Layout]:
+        """Return the layouts of the builds that can run on this board, and mark the others as failed."""
+        cells, ready, lacking = journal.pending(), {}, 0
+        libraries: dict[tuple[str, ...], BoardLibraries] = {}
+        for cell in cells:
+            variant = self._plan.builds[cell.build]
+            search = self._config.library_path(station.name, variant)
+            if tuple(search) not in libraries:
+                libraries[tuple(search)] = BoardLibraries(station.link, search)
+            try:
+                artifact = self._artifact(cell, station, journal)
+                self._verify(cell, artifact, station, libraries[tuple(search)], journal)
+                ready[cell.build] = self._layout(cell, artifact, station, journal)
+            except CellFailure as failure:
+                journal.fail(cell.build, failure)
+            except shipped_files.NoProgram as error:
+                lacking += 1
+                an_old_commit = journal.manifest.builds[cell.build].ref is not None
+                if lacking == len(cells) or not an_old_commit:
+                    raise
+                journal.fail(cell.build, CellFailure("build-failed", error.findings))
+        shipped_files.check_shared_outputs(self._config.app, ready)
+        for finding in _identical_builds(journal):
+            journal.notify(Progress("build", finding.message))
+            journal.add([finding])
+        return ready
+
+    def _artifact(self, cell: Cell, station: Station, journal: Journal) -> Artifact:
+        if cell.built:  # a `prebuilt` folder, the binary last measured, or a resumed experiment
+            return layouts.stored_build(self._plan.store, cell)
+        key = station.facts.platform, cell.build
+        if key not in self._built:
+            journal.notify(Progress("build", cell.build))
+            try:
+                self._built[key] = self._compile(cell, station, journal)
+            except BuildError as error:
+                self._built[key] = error
+        result = self._built[key]
+        if isinstance(result, BuildError):
+            raise CellFailure("build-failed", result.findings)
+        self._check_same_toolchain(cell, result.record)
+        journal.set(cell.build, built=result.record)
+        journal.add(result.findings, cell.build)
+        return result
+
+    def _compile(self, cell: Cell, station: Station, journal: Journal) -> Artifact:
+        plan, platform, notify = self._plan, station.facts.platform, journal.notify
+        if platform not in self._sysroots:
+            self._sysroots[platform] = sysroot(plan.project, cell.board, station.link, station.facts, notify)
+        variant = plan.builds[cell.build]
+        artifact = build(
+            plan.project,
+            variant,
+            platform,
+            sysroot=self._sysroots[platform],
+            store=plan.store.folder,
+            notify=notify,
+            sources=None if variant.ref else plan.sources,
+        )
+        if artifact.log.exists():
+            journal.log(f"build {cell.build}", artifact.log.read_text(encoding="utf-8", errors="replace"))
+        return artifact
+
+    def _check_same_toolchain(self, cell: Cell, now: BuildRecord) -> None:
+        """A resumed experiment must compile its last builds as it did its first."""
+        for other in self._plan.manifest.cells:
+            if other.board == cell.board and other.built and not self._plan.builds[other.build].stored:
+                before = other.built
+                common = before.compilers.keys() & now.compilers.keys()
+                upgraded = any(before.compilers[name] != now.compilers[name] for name in common)
+                # Another commit's build files may ask for other tools, and so for another image.
+                same_sources = self._plan.builds[other.build].ref == self._plan.builds[cell.build].ref
+                if upgraded or (same_sources and before.image != now.image):
+                    message = f"The toolchain has changed since {other.build} was built."
+                    raise UsageError("cannot-resume", message, "Start a new experiment.", stage="build")
+
+    def _verify(
+        self, cell: Cell, artifact: Artifact, station: Station, libraries: BoardLibraries, journal: Journal
+    ) -> None:
+        paths = [artifact.folder]
+        verdict = verify(paths, station.facts.platform, libraries=libraries, allow=self._config.build.allow)
+        findings = [
+            replace(each, path=each.path and each.path.removeprefix(f"{artifact.folder}/"))
+            for each in verdict.concerns(gpu=self._config.app.gpu)
+        ]
+        if not verdict.ok:
+            raise CellFailure("will-not-run", findings)
+        journal.add(findings, cell.build)
+
+    def _layout(self, cell: Cell, artifact: Artifact, station: Station, journal: Journal) -> Layout:
+        plan = self._plan
+        layout = layouts.contents(self._config.app, plan.store, cell, artifact, plan.data_files)
+        inputs = {
+            name: file.sha256
+            for name, file in layout.files.items()
+            if name in plan.data or name not in artifact.record.files
+        }
+        journal.set(cell.build, inputs={**inputs, **cell.inputs})
+        place = list(plan.builds).index(cell.build)
+        folder = layouts.project_folder(plan.project, station) / f"build-{place}"
+        return layouts.on_board(layout, folder, self._config, station, plan.builds[cell.build], artifact)
+
+
+def _identical_builds(journal: Journal) -> list[Finding]:
+    twins: Mapping[object, list[str]] = defaultdict(list)
+    for cell in journal.pending():
+        if cell.built and cell.built.code_hash:
+            args, env = journal.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
+            twins[cell.built.code_hash, args, env, cell.tracked].append(cell.build)
+    return [
+        Finding(
+            "identical-builds",
+            "warning",
+            f"{', '.join(names[:-1])} and {names[-1]} compile to the same code.",
+            "If they should differ, check that the source uses the macro or the change.",
+            stage="build",
+        )
+        for names in twins.values()
+        if len(names) > 1
+    ]

@@ -1,0 +1,69 @@
+"""A board that has answered, with its profiler chosen and its sudo tried, before anything is built."""
+
+from dataclasses import dataclass, field
+
+from crossprof.board.jobs import sudo
+from crossprof.board.link.link import Link
+from crossprof.board.probe.probe import Facts, probe
+from crossprof.model import config
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import BoardError, Finding
+from crossprof.model.manifest import BoardRecord
+from crossprof.profilers.capture.choose import choose, tracer
+from crossprof.profilers.capture.recording import Profiler
+
+
+@dataclass(frozen=True)
+class Station:
+    name: str
+    settings: config.Board
+    link: Link
+    facts: Facts
+    profiler: Profiler
+    tracer: Profiler | None  # finds the hottest kernels, for a close look that names none
+    root: bool  # The hold needs root, for the profiler or to lock the clocks.
+    password: str | None = field(repr=False)
+    findings: tuple[Finding, ...]
+
+    @property
+    def root_jobs(self) -> bool:
+        return self.profiler.needs_root or bool(self.tracer and self.tracer.needs_root)
+
+    @property
+    def record(self) -> BoardRecord:
+        platform = self.facts.platform
+        return BoardRecord(
+            host=self.settings.host,
+            machine_id=self.facts.machine_id,
+            model=self.facts.model,
+            module=platform.module.name if platform.module else None,
+            jetpack=platform.release.jetpack if platform.release else None,
+            l4t=self.facts.l4t,
+            cuda=self.facts.cuda,
+            profiler=self.profiler.tool,
+            profiler_version=self.profiler.version,
+            counters=self.profiler.counters,
+            state=self.facts.state,
+        )
+
+
+def open_station(
+    name: str, link: Link, settings: config.Board, profile: config.Profile, notify: Notify
+) -> Station:
+    facts = probe(link, settings)
+    profiler, advice = choose(facts, profile)
+    notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
+    findings = [*facts.findings, *advice]
+    scout = tracer(facts, profile) if profiler.counters and not profile.kernels else None
+
+    profiler_needs_root = profiler.needs_root or bool(scout and scout.needs_root)
+    root, password = profiler_needs_root or settings.lock_clocks, None
+    try:
+        password = sudo.password(link, facts, notify) if root else None
+    except BoardError as error:
+        if profiler_needs_root:
+            raise
+        root = False
+        message = f"The clocks are not locked, so timings will be noisier. {error}"
+        findings.append(Finding("clocks-not-locked", "warning", message, error.finding.fix, stage="probe"))
+    return Station(name, settings, link, facts, profiler, scout, root, password, tuple(findings))

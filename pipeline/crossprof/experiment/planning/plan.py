@@ -1,0 +1,249 @@
+"""The plan: builds x boards x rounds, with every input frozen. The later stages read nothing else."""
+
+import random
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from crossprof.board.deploy.deploy import File
+from crossprof.build import prebuilt
+from crossprof.build.source import project_paths, working_tree
+from crossprof.build.source.snapshot import Snapshot
+from crossprof.build.source.working_tree import WorkingTree
+from crossprof.build.workspace import build_systems
+from crossprof.build.workspace.spec import merged
+from crossprof.experiment import layouts
+from crossprof.experiment.planning import data_files as inputs
+from crossprof.experiment.planning import environment, shipped_files
+from crossprof.experiment.planning.data_files import DataFile
+from crossprof.experiment.planning.latest import last_measured
+from crossprof.experiment.planning.variants import PlannedBuild
+from crossprof.model.config import Config, Project, Variant
+from crossprof.model.findings import BuildError, Finding, UsageError
+from crossprof.model.manifest import (
+    BoardRecord,
+    BuildRecord,
+    Cell,
+    CompareRecord,
+    Manifest,
+    ProfileRecord,
+    VariantRecord,
+)
+from crossprof.profilers.capture.choose import check_program
+from crossprof.store import Experiment, Store
+from crossprof.verify import allowed_codes
+
+ROUNDS_TO_COMPARE = 10
+ROUNDS_ALONE = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The manifest holds the cells, with the `prebuilt` folders and `tracked` files that the store keeps."""
+
+    manifest: Manifest
+    store: Store
+    project: Project  # its configuration, with the command line's flags applied
+    builds: Mapping[str, PlannedBuild]
+    tree: WorkingTree | None  # None if no build is compiled from the working tree
+    data: Mapping[str, DataFile]
+    experiment: Experiment | None = None  # where it was begun, if it is being resumed
+
+    @cached_property
+    def sources(self) -> Snapshot | None:
+        return self.tree.snapshot(self.project) if self.tree else None
+
+    @cached_property
+    def data_files(self) -> dict[str, File]:
+        return {name: file.locate(self.project) for name, file in self.data.items()}
+
+    def confirmation(self) -> Self:
+        """Return the plan of a fresh experiment on the same inputs, which tests this one's result again."""
+        fresh = self.manifest.model_copy(update={**_new_identity(), "confirms": self.manifest.id})
+        return replace(self, manifest=fresh)
+
+
+def freeze(
+    project: Project,
+    store: Store,
+    builds: Mapping[str, PlannedBuild],
+    *,
+    command: str,
+    boards: Sequence[str] = (),
+    label: str | None = None,
+    findings: Sequence[Finding] = (),
+) -> Plan:
+    """Take every input as it is now, and refuse what can be refused without a board."""
+    plan = _draw_up(project, store, builds, boards, store)
+    if plan.tree:
+        plan.tree.keep(project)
+    inputs.keep_data(project, plan.data)
+    about = {"command": command, "label": label, "findings": (*findings, *plan.manifest.findings)}
+    return replace(plan, manifest=plan.manifest.model_copy(update=about))
+
+
+def preview(
+    project: Project, store: Store, builds: Mapping[str, PlannedBuild], boards: Sequence[str] = ()
+) -> Manifest:
+    """Make the plan and all its checks as `freeze` does, but keep nothing."""
+    with TemporaryDirectory(prefix="crossprof-") as scratch:
+        plan = _draw_up(project, store, builds, boards, Store(Path(scratch)))
+    findings = plan.manifest.findings
+    try:
+        if plan.sources:
+            build_systems.detect(project.config.build, plan.sources)
+    except BuildError as error:  # A real run fails only the working tree's cells, and measures the rest.
+        findings += (replace(error.finding, severity="warning"),)
+    return plan.manifest.model_copy(update={"findings": findings})
+
+
+def order(plan: Manifest, number: int) -> list[str]:
+    """Return the builds of one round. Every n rounds, each of n builds has had each place once."""
+    builds = list(plan.builds)
+    block, turn = divmod(number - 1, len(builds))
+    random.Random(f"{plan.seed}/{block}").shuffle(builds)
+    return builds[turn:] + builds[:turn]
+
+
+def _draw_up(
+    project: Project, store: Store, builds: Mapping[str, PlannedBuild], boards: Sequence[str], output: Store
+) -> Plan:
+    """`prebuilt` folders and `tracked` files are copied to `output`."""
+    config = project.config
+    program, boards = _checked(config, boards)
+    salt = environment.salt_for(store)
+    own = {name: build for name, build in builds.items() if not build.stored}
+    paths = project_paths.data_files(project)
+
+    records = {name: VariantRecord.model_validate(build) for name, build in builds.items()}
+    earlier: dict[tuple[str, str], Cell] = {}
+    for name in (name for name in builds if name not in own):
+        found = {board: last_measured(store, config.app, board, name, builds) for board in boards}
+        earlier |= {(board, name): cell for board, (cell, _) in found.items()}
+        first, *others = (
+            record.model_copy(update={"args": builds[name].args}) for _, record in found.values()
+        )
+        if all(other == first for other in others):
+            records[name] = first
+
+    if not config.build.prebuilt:
+        project_paths.check_source(project)
+    compiled = not config.build.prebuilt and any(build.ref is None for build in own.values())
+    tree = working_tree.describe(project, store.folder) if compiled else None
+    adopted = _adopt_prebuilt(project, own, output)
+    tracked, findings = _keep_tracked(project, own, paths, output)
+
+    def cell(board: str, name: str) -> Cell:
+        env = environment.hashed(config.environment(board, builds[name]), salt)
+        if stored := earlier.get((board, name)):
+            files = stored.tracked if config.app.tracked else None
+            return Cell(board=board, build=name, env=env, built=stored.built, tracked=files)
+        return Cell(board=board, build=name, env=env, built=adopted.get(name), tracked=tracked[name])
+
+    manifest = Manifest(
+        **_new_identity(),
+        version=version("crossprof"),
+        command="profile",
+        planned_rounds=config.profile.rounds or (ROUNDS_TO_COMPARE if len(builds) > 1 else ROUNDS_ALONE),
+        program=program,
+        frame=config.app.frame,
+        skip=config.app.skip,
+        salt=salt,
+        profile=ProfileRecord.model_validate(config.profile),
+        allowed=config.build.allow,
+        compare=CompareRecord.model_validate(config.compare),
+        boards={name: BoardRecord(host=config.board(name).host) for name in boards},
+        builds=records,
+        baselines={name: build.baseline for name, build in builds.items() if build.baseline},
+        cells=tuple(cell(board, name) for board in boards for name in builds),
+        findings=(*findings, *inputs.files_differ(project, paths, own)),
+    )
+    plan = Plan(manifest, store, project, builds, tree, inputs.describe_data(project, paths))
+    _check_prebuilt(plan, adopted, output)
+    return plan
+
+
+def _new_identity() -> dict[str, Any]:
+    return {"id": Store.new_id(), "created": datetime.now(UTC), "seed": secrets.randbits(32)}
+
+
+def _checked(config: Config, boards: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """Return the program and the names of the boards, unless the configuration cannot work anywhere."""
+    if config.app.run is None:
+        fix = 'Add it: run = ["./your-program", "its", "arguments"] under [app].'
+        raise UsageError("bad-configuration", "The configuration names no program.", fix, stage="configure")
+    chosen = {name: config.board(name) for name in boards or config.boards}
+    if not chosen:
+        fix = "Add a [boards.NAME] table with its `host`, or run `crossprof init HOST`."
+        raise UsageError("bad-configuration", "The configuration names no board.", fix, stage="configure")
+    if config.profile.delay and config.profile.trigger and config.profile.profiler != "ncu":
+        message = "A capture starts either after a `delay` or at a `trigger`, and both are set."
+        raise UsageError("bad-configuration", message, "Remove one of them.", stage="configure")
+    check_program(config.app.run)
+    allowed_codes(config.build.allow)
+    return config.app.run, list(chosen)
+
+
+def _adopt_prebuilt(project: Project, builds: Mapping[str, Variant], store: Store) -> dict[str, BuildRecord]:
+    """Builds that differ only in how they are run share one copy of the folder."""
+    settings = project.config.build
+    if not settings.prebuilt:
+        return {}
+    for variant in builds.values():
+        prebuilt.check(merged(settings, variant))
+    store.prepare()
+    by_ref = {
+        ref: prebuilt.adopt(project.folder / settings.prebuilt, settings, Variant(ref=ref), store.folder)
+        for ref in dict.fromkeys(variant.ref for variant in builds.values())
+    }
+    return {name: by_ref[variant.ref].record for name, variant in builds.items()}
+
+
+def _keep_tracked(
+    project: Project, builds: Mapping[str, Variant], data: Mapping[str, Path], store: Store
+) -> tuple[dict[str, str | None], list[Finding]]:
+    """Return the key under which the store has each build's `tracked` files, and what a ref lacks of them."""
+    patterns = project.config.app.tracked
+    if not patterns:
+        return dict.fromkeys(builds), []
+    store.prepare()
+    keys, findings, matched = {}, [], set()
+    for name, variant in builds.items():
+        if variant.ref not in keys:
+            with inputs.tracked_files(project, variant.ref) as matches:
+                paths = project_paths.combined(matches.values(), "tracked")
+                shipped_files.check_conflicts({"`tracked`": paths, "`files`": data})
+                keys[variant.ref] = prebuilt.keep_files(paths, store.folder).record.key
+            matched |= {pattern for pattern in patterns if matches[pattern]}
+            findings += [_lacks(name, pattern) for pattern in patterns if not matches[pattern]]
+    if unmatched := [pattern for pattern in patterns if pattern not in matched]:
+        raise project_paths.no_match(unmatched[0], "tracked", project.folder)
+    return {name: keys[variant.ref] for name, variant in builds.items()}, findings
+
+
+def _lacks(build: str, pattern: str) -> Finding:
+    message = f"{pattern!r} in `tracked` matches no file of {build}, which runs without."
+    fix = "If git does not hold the file, name it in `files`."
+    return Finding("no-matching-files", "warning", message, fix, stage="configure")
+
+
+def _check_prebuilt(plan: Plan, adopted: Mapping[str, BuildRecord], store: Store) -> None:
+    """What a `prebuilt` folder ships is known already. Only an old commit may lack the program."""
+    app = plan.project.config.app
+    cells = {plan.builds[cell.build].ref: cell for cell in plan.manifest.cells if cell.build in adopted}
+    shipped, lacking = {}, 0
+    for ref, cell in cells.items():
+        built = layouts.stored_build(store, cell)
+        try:
+            shipped[cell.build] = layouts.contents(app, store, cell, built, plan.data_files)
+        except shipped_files.NoProgram:
+            lacking += 1
+            if ref is None or lacking == len(cells):
+                raise
+    shipped_files.check_shared_outputs(app, shipped)

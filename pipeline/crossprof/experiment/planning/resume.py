@@ -1,0 +1,159 @@
+"""Stores a plan beside its manifest, and loads it again for --resume."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import ValidationError
+
+from crossprof.build.source.working_tree import WorkingTree
+from crossprof.experiment.planning import environment
+from crossprof.experiment.planning.data_files import DataFile
+from crossprof.experiment.planning.plan import Plan
+from crossprof.experiment.planning.variants import PlannedBuild
+from crossprof.model.config import Board, Config, Matrix, Project
+from crossprof.model.findings import UsageError
+from crossprof.model.manifest import Manifest, Record
+from crossprof.store import Experiment, Store
+
+# These say how to reach a board and how long to wait. They change no measurement, so today's values apply.
+_BOARD_ACCESS = {"host", "workdir", "wait"}
+
+
+class _StoredPlan(Record):
+    """What a plan holds beside its manifest. Each `env` table has hashes in place of its values."""
+
+    config: Config
+    builds: dict[str, PlannedBuild]
+    tree: WorkingTree | None
+    data: dict[str, DataFile]
+
+
+def serialize(plan: Plan) -> bytes:
+    config, salt = plan.project.config, plan.manifest.salt
+    settings = config.model_dump(mode="json", exclude={"builds", "matrix", "boards"})
+    settings["boards"] = {name: config.board(name).model_dump(mode="json") for name in plan.manifest.boards}
+    builds = {name: build.model_dump(mode="json") for name, build in plan.builds.items()}
+    for table in (settings["app"], settings["build"], *settings["boards"].values(), *builds.values()):
+        table["env"] = environment.hashed(table["env"], salt)
+    settings["matrix"] = {"env": _shown_values(config.matrix)}
+    stored: dict[str, Any] = {
+        "config": settings,
+        "builds": builds,
+        "tree": plan.tree and asdict(plan.tree),
+        "data": {name: asdict(file) for name, file in plan.data.items()},
+    }
+    return json.dumps(stored, indent=1).encode()
+
+
+def _shown_values(matrix: Matrix) -> dict[str, list[str]]:
+    """Return the matrix's values of `env` that are no secret, since they are in the names of builds."""
+    shown = {
+        name: [value for value in values if not environment.looks_secret(name, value)]
+        for name, values in matrix.env.items()
+    }
+    return {name: values for name, values in shown.items() if values}
+
+
+def load(project: Project, store: Store) -> Plan:
+    """Return the plan of the newest experiment that was interrupted or lost a board.
+
+    Today's configuration gives only what could not be stored, which is checked against its hash.
+    """
+    experiment = _newest_unfinished(store)
+    manifest, stored = reopened(experiment.manifest), _read(experiment)
+    uncompiled = [cell.build for cell in manifest.cells if cell.status == "pending" and not cell.built]
+
+    config = _restore_config(stored.config, project.config, manifest, compiling=bool(uncompiled))
+    builds = _restore_builds(stored, project.config, manifest)
+    project = Project(folder=project.folder, config=config)
+    lost = [name for name, file in stored.data.items() if file.lost(project)]
+    if stored.tree and any(stored.builds[name].ref is None for name in uncompiled):
+        lost += stored.tree.lost(project)
+    if lost:
+        raise _changed(f"{lost[0]}, of which there is no copy,", manifest)
+    return Plan(manifest, store, project, builds, stored.tree, stored.data, experiment)
+
+
+def reopened(manifest: Manifest) -> Manifest:
+    """Give the cells that lost their board another chance, and forget how they lost it."""
+    lost = [cell for cell in manifest.cells if cell.status == "board-failed"]
+    cells = [
+        cell.model_copy(update={"status": "pending"}) if cell in lost else cell for cell in manifest.cells
+    ]
+    places = {(cell.board, build) for cell in lost for build in (cell.build, None)}
+    findings = [
+        each
+        for each in manifest.findings
+        if not (each.severity == "error" and (each.board, each.build) in places)
+        and each.code != "board-not-released"
+    ]
+    return manifest.model_copy(update={"cells": tuple(cells), "findings": tuple(findings), "finished": False})
+
+
+def _newest_unfinished(store: Store) -> Experiment:
+    for experiment in store.newest_first():
+        heading = experiment.heading
+        if not heading.finished or any(cell.status == "board-failed" for cell in heading.cells):
+            return experiment
+    message = f"Every experiment in {store.folder} is finished."
+    raise UsageError("cannot-resume", message, "Leave out --resume to start a new one.", stage="configure")
+
+
+def _read(experiment: Experiment) -> _StoredPlan:
+    try:
+        return _StoredPlan.model_validate(json.loads(experiment.plan_file.read_bytes()))
+    except FileNotFoundError:
+        cause = "was begun by an earlier crossprof, which did not keep its inputs"
+    except ValidationError:
+        cause = f"was begun by crossprof {experiment.heading.version}, with settings that this one lacks"
+    except ValueError:
+        cause = f"has a damaged {experiment.plan_file.name}"
+    message = f"The experiment {experiment.heading.id} {cause}."
+    raise UsageError("cannot-resume", message, "Leave out --resume to start a new one.", stage="configure")
+
+
+def _restore_config(stored: Config, today: Config, manifest: Manifest, *, compiling: bool) -> Config:
+    def same_env(table: str, hashes: Mapping[str, str], values: dict[str, str]) -> dict[str, str]:
+        now = environment.hashed(values, manifest.salt)
+        if names := sorted(name for name in now.keys() | hashes.keys() if now.get(name) != hashes.get(name)):
+            raise _changed(f"{', '.join(names)} in `env` under {table}", manifest)
+        return values
+
+    def board(name: str, planned: Board) -> Board:
+        now = today.boards.get(name) or planned.model_copy(update={"env": {}})
+        env = same_env(f"[boards.{name}]", planned.env, now.env)
+        return planned.model_copy(update={**now.model_dump(include=_BOARD_ACCESS), "env": env})
+
+    app_env = same_env("[app]", stored.app.env, today.app.env)
+    build_env = same_env("[build]", stored.build.env, today.build.env) if compiling else {}
+    return stored.model_copy(
+        update={
+            "app": stored.app.model_copy(update={"env": app_env, "timeout": today.app.timeout}),
+            "build": stored.build.model_copy(update={"env": build_env, "timeout": today.build.timeout}),
+            "boards": {name: board(name, planned) for name, planned in stored.boards.items()},
+        }
+    )
+
+
+def _restore_builds(stored: _StoredPlan, today: Config, manifest: Manifest) -> dict[str, PlannedBuild]:
+    """Find each build's values of `env` by their hashes, in the stored matrix or today's configuration."""
+    matrices = (*stored.config.matrix.env.items(), *today.matrix.env.items())
+    offered = [(name, value) for name, values in matrices for value in values]
+    offered += [pair for variant in today.builds.values() for pair in variant.env.items()]
+    values = {environment.hashed_value(name, value, manifest.salt): value for name, value in offered}
+    builds = {}
+    for label, build in stored.builds.items():
+        if names := [name for name, digest in build.env.items() if digest not in values]:
+            raise _changed(f"{', '.join(names)} in the `env` of {label}", manifest)
+        env = {name: values[digest] for name, digest in build.env.items()}
+        builds[label] = build.model_copy(update={"env": env})
+    return builds
+
+
+def _changed(what: str, manifest: Manifest) -> UsageError:
+    message = f"{what} has changed since {manifest.id} began, so new rounds would not match its plan."
+    return UsageError(
+        "cannot-resume", message, "Undo the change, or start a new experiment.", stage="configure"
+    )

@@ -1,0 +1,117 @@
+"""Which builds an experiment holds: refs, ranges of commits, named variants, and a matrix over them."""
+
+import itertools
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from crossprof.build.source import project_paths
+from crossprof.experiment.planning.environment import looks_secret
+from crossprof.model.config import Matrix, Project, Variant
+from crossprof.model.findings import UsageError
+
+WORKING = "working"  # the working tree, where no build is named
+LATEST = "latest"  # the binary last measured
+MAX_BUILDS = 100
+
+
+class PlannedBuild(Variant):
+    """A variant with its place in an experiment. Its `ref` is a whole commit id."""
+
+    baseline: str | None = None  # the build that this one is compared with
+    stored: bool = False  # It is the binary last measured with these defines and flags, and is not built.
+
+
+def choose_builds(
+    project: Project, *, names: Sequence[str] = (), refs: Sequence[str] = (), against: str | None = None
+) -> dict[str, PlannedBuild]:
+    """Return the builds by name, baselines first.
+
+    Each combination of the matrix has its own baseline, so that a comparison shows one change. Only where the
+    matrix is all that varies are its combinations compared with each other.
+    """
+    configured = project.config.builds
+    if unknown := [name for name in names if name not in configured]:
+        fix = f"Name one of {', '.join(configured)}." if configured else "Describe it under [builds.NAME]."
+        raise UsageError("unknown-build", f"There is no build {unknown[0]!r}.", fix, stage="configure")
+    chosen = {name: configured[name] for name in names} | {ref: Variant(ref=ref) for ref in refs}
+    if not chosen:
+        chosen = configured if configured and not against else {WORKING: Variant()}
+    pinned = dict(_pin(project, chosen))
+    combinations = _combinations(project.config.matrix, len(pinned))
+
+    def label(name: str, combination: str) -> str:
+        return f"{name} {combination}" if combination and len(pinned) > 1 else combination or name
+
+    builds: dict[str, PlannedBuild] = {}
+    first_name, first = next(iter(pinned.items()))
+    baselines = {combination: label(first_name, combination) for combination in combinations}
+    if against:
+        taken = {label(name, combination) for name in pinned for combination in combinations}
+        # The stored binary runs as the candidate does, or one binary could seem slower than itself.
+        base = (
+            PlannedBuild(stored=True, args=first.args, env=first.env)
+            if against == LATEST
+            else PlannedBuild(ref=project_paths.resolve(project, against))
+        )
+        for combination, changes in combinations.items():
+            name = f"{against} {combination}" if len(combinations) > 1 else against
+            baselines[combination] = f"{name} (baseline)" if name in taken else name
+            builds[baselines[combination]] = _merge([base, changes])
+    elif len(pinned) == 1:
+        baselines = dict.fromkeys(combinations, next(iter(baselines.values())))
+
+    for (name, variant), (combination, changes) in itertools.product(pinned.items(), combinations.items()):
+        own, baseline = label(name, combination), baselines[combination]
+        if own in builds:
+            message = f"Two builds would both be named {own!r}."
+            raise UsageError("bad-configuration", message, "Rename one under [builds].", stage="configure")
+        builds[own] = _merge([variant, changes], baseline=None if own == baseline else baseline)
+    return builds
+
+
+def _pin(project: Project, builds: Mapping[str, Variant]) -> Iterator[tuple[str, Variant]]:
+    for name, variant in builds.items():
+        if variant.ref is None:
+            yield name, variant
+        elif ".." in variant.ref:
+            for commit in project_paths.commits(project, variant.ref):
+                prefix = "" if name == variant.ref else f"{name} "
+                yield prefix + commit[:8], variant.model_copy(update={"ref": commit})
+        else:
+            yield name, variant.model_copy(update={"ref": project_paths.resolve(project, variant.ref)})
+
+
+def _combinations(matrix: Matrix, builds: int) -> dict[str, Variant]:
+    """Return each combination by name. An empty matrix has one, which has no name and changes nothing."""
+    axes = [
+        {f"{macro}={value}": Variant(defines={macro: value}) for value in values}
+        for macro, values in matrix.defines.items()
+    ]
+    axes.append({shlex.join(flags) or "no flags": Variant(flags=flags) for flags in matrix.flags})
+    axes.append({shlex.join(args) or "no args": Variant(args=args) for args in matrix.args})
+    axes += [dict(_env_axis(name, values)) for name, values in matrix.env.items()]
+    axes = [axis for axis in axes if axis]
+    if (count := builds * math.prod(map(len, axes))) > MAX_BUILDS:
+        message = f"That makes {count} builds, and an experiment holds at most {MAX_BUILDS}."
+        raise UsageError("too-many-builds", message, "Narrow the range or the matrix.", stage="configure")
+    return {
+        " ".join(name for name, _ in combination): _merge([Variant(), *(each for _, each in combination)])
+        for combination in itertools.product(*(axis.items() for axis in axes))
+    }
+
+
+def _env_axis(name: str, values: Sequence[str]) -> Iterator[tuple[str, Variant]]:
+    for number, value in enumerate(dict.fromkeys(values), 1):
+        label = f"{name} {number}" if looks_secret(name, value) else f"{name}={value}"
+        yield label, Variant(env={name: value})
+
+
+def _merge(variants: Sequence[Variant], **fields: object) -> PlannedBuild:
+    merged = {
+        "defines": {macro: value for each in variants for macro, value in each.defines.items()},
+        "flags": tuple(flag for each in variants for flag in each.flags),
+        "args": tuple(arg for each in variants for arg in each.args),
+        "env": {name: value for each in variants for name, value in each.env.items()},
+    }
+    return PlannedBuild.model_validate(variants[0].model_dump() | merged | fields)

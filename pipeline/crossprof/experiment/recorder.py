@@ -1,0 +1,114 @@
+"""Writes what happens to an experiment into its manifest and its log of events."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from crossprof.model.events import Notify, Progress, Question
+from crossprof.model.findings import Finding
+from crossprof.model.manifest import BoardRecord, Cell, CellStatus, Manifest, Round
+from crossprof.store import Experiment
+from crossprof.store_files import writing
+
+
+class CellFailure(Exception):
+    """One build cannot be measured on one board. The rest of the batch goes on."""
+
+    def __init__(self, status: CellStatus, findings: Iterable[Finding]) -> None:
+        self.status = status
+        self.findings = tuple(findings)
+
+
+class Journal:
+    """The record of one board's part in an experiment."""
+
+    def __init__(self, experiment: Experiment, board: str, notify: Notify) -> None:
+        self.experiment = experiment
+        self.board = board
+        self._notify = notify
+        self._last_logged = ""
+        self._reopened: list[str] = []
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.experiment.manifest
+
+    def pending(self) -> list[Cell]:
+        return [cell for cell in self.manifest.cells if cell.board == self.board and cell.status == "pending"]
+
+    def pending_builds(self) -> list[str]:
+        return [cell.build for cell in self.pending()]
+
+    def rounds(self) -> list[Round]:
+        return [each for each in self.manifest.rounds if each.board == self.board]
+
+    def notify(self, event: Progress | Question) -> str | None:
+        if isinstance(event, Progress):
+            event = replace(event, board=self.board)
+            if (line := f"{event.stage} {self.board}: {event.message}\n") != self._last_logged:
+                self._last_logged = line
+                self.log("events", f"{datetime.now(UTC).isoformat()} {line}")
+        return self._notify(event)
+
+    def log(self, name: str, text: str) -> None:
+        path = self.experiment.log(name)
+        with writing(path), path.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(text)
+
+    def describe(self, record: BoardRecord) -> None:
+        self.experiment.update(
+            lambda old: old.model_copy(update={"boards": {**old.boards, self.board: record}})
+        )
+
+    def add(self, findings: Iterable[Finding], build: str | None = None) -> None:
+        """What every run would say is said once."""
+        placed = [finding.at(board=self.board, build=build) for finding in findings]
+        if not set(placed) <= set(self.manifest.findings):
+            self.experiment.update(
+                lambda old: old.model_copy(
+                    update={"findings": tuple(dict.fromkeys([*old.findings, *placed]))}
+                )
+            )
+
+    def set(self, build: str | None, **fields: object) -> None:
+        """Change one pending cell of this board or, with no build named, all of them."""
+        self._change(lambda cell: cell.status == "pending" and build in (None, cell.build), **fields)
+
+    def _change(self, chosen: Callable[[Cell], bool], **fields: object) -> None:
+        def change(cell: Cell) -> Cell:
+            return cell.model_copy(update=fields) if cell.board == self.board and chosen(cell) else cell
+
+        self.experiment.update(lambda old: old.model_copy(update={"cells": tuple(map(change, old.cells))}))
+
+    def reopen(self) -> None:
+        """Make this board's measured cells pending again, to take turns with those that were lost."""
+        measured = [cell for cell in self.manifest.cells if (cell.board, cell.status) == (self.board, "ok")]
+        self._reopened = [cell.build for cell in measured]
+        if measured:
+            self._change(lambda cell: cell in measured, status="pending")
+
+    def undo_reopening(self) -> None:
+        """Give those cells their results back, because the others cannot be measured after all."""
+        for build in self._reopened:
+            if not self.manifest.rounds_left(self.board, [build]):
+                self.set(build, status="ok")
+
+    def replace_rounds(self, rounds: Iterable[Round], reason: str) -> None:
+        """Drop these rounds of this board, and count them as never run."""
+        numbers = {each.number for each in rounds if not each.replaced}
+
+        def change(round: Round) -> Round:
+            chosen = round.board == self.board and round.number in numbers
+            dropped = f"run again, because {reason}"
+            return round.model_copy(update={"dropped": dropped, "replaced": True}) if chosen else round
+
+        if numbers:
+            self.experiment.update(
+                lambda old: old.model_copy(update={"rounds": tuple(map(change, old.rounds))})
+            )
+
+    def fail(self, build: str | None, failure: CellFailure) -> None:
+        if build is None:
+            self.undo_reopening()
+        self.add(failure.findings, build)
+        self.set(build, status=failure.status)

@@ -1,0 +1,141 @@
+"""Carries out a plan: probe every board, build everything, then measure on all boards at once."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from crossprof.board.link.connect import connect
+from crossprof.experiment.board_session import Visit
+from crossprof.experiment.build_stage import Builder
+from crossprof.experiment.connected_board import Station, open_station
+from crossprof.experiment.planning import resume
+from crossprof.experiment.planning.plan import Plan
+from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.model.events import Notify, Progress, Question
+from crossprof.model.findings import BoardError, Failure, UsageError
+from crossprof.model.manifest import BoardRecord
+from crossprof.store import Experiment
+from crossprof.workflows import clean
+
+
+def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
+    """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
+    with ExitStack() as stack:
+        stations = _open_stations(plan, stack, notify, ssh_config)
+        experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
+        stack.enter_context(_exclusively(experiment))
+        experiment.update(resume.reopened)
+        try:
+            _in_parallel(_build(plan, experiment, stations, notify), notify)
+        except KeyboardInterrupt:
+            with suppress(Failure):
+                experiment.list_rounds()
+            message = f"{plan.manifest.id} keeps its finished rounds; `profile --resume` finishes it"
+            notify(Progress("store", message))
+            raise
+        experiment.finish()
+    clean.trim_caches(plan.store)
+    return experiment
+
+
+def _open_stations(
+    plan: Plan, stack: ExitStack, notify: Notify, ssh_config: Path | None
+) -> dict[str, Station | BoardError]:
+    config, manifest = plan.project.config, plan.manifest
+    stations: dict[str, Station | BoardError] = {}
+    for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
+        settings, tell = config.board(name), _about(name, notify)
+        try:
+            link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
+            stations[name] = station = open_station(name, link, settings, config.profile, tell)
+            _check_same_board(manifest.boards[name], station.record)
+        except BoardError as error:
+            stations[name] = error
+    return stations
+
+
+def _about(board: str, notify: Notify) -> Notify:
+    def tell(event: Progress | Question) -> str | None:
+        return notify(replace(event, board=board) if isinstance(event, Progress) else event)
+
+    return tell
+
+
+def _check_same_board(before: BoardRecord, now: BoardRecord) -> None:
+    if before.machine_id and before.model_copy(update={"host": now.host}) != now:
+        raise BoardError(
+            "board-changed",
+            "This is not the board that the experiment began on, or its software has changed.",
+            "Start a new experiment.",
+            stage="probe",
+        )
+
+
+@contextmanager
+def _exclusively(experiment: Experiment) -> Iterator[None]:
+    descriptor = os.open(experiment.folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another crossprof is working on {experiment.manifest.id}."
+            raise UsageError("cannot-resume", message, "Let it finish.", stage="store") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _build(
+    plan: Plan, experiment: Experiment, stations: Mapping[str, Station | BoardError], notify: Notify
+) -> list[Visit]:
+    builder, visits = Builder(plan), []
+    journals = {name: Journal(experiment, name, notify) for name in stations}
+    for name, station in stations.items():
+        journal = journals[name]
+        try:
+            if isinstance(station, BoardError):
+                raise station
+            journal.describe(station.record)
+            journal.add(station.findings)
+            journal.reopen()
+            visits.append(Visit(plan, station, journal, builder.build_for(station, journal)))
+        except BoardError as error:
+            journal.fail(None, CellFailure("board-failed", error.findings))
+        except UsageError:
+            for each in journals.values():
+                each.undo_reopening()
+            if plan.experiment is None:  # A plan that is refused must not become `latest`.
+                experiment.discard()
+            raise
+    return visits
+
+
+def _in_parallel(visits: Sequence[Visit], notify: Notify) -> None:
+    try:
+        ended, _ = wait([_start(visit.run) for visit in visits], return_when=FIRST_EXCEPTION)
+        for future in ended:
+            future.result()
+    except BaseException:
+        notify(Progress("capture", "putting the boards back as they were; Ctrl-C again leaves that to them"))
+        wait([_start(visit.cancel) for visit in visits])
+        raise
+
+
+def _start(work: Callable[[], None]) -> Future[None]:
+    """In a daemon thread, which an executor's are not: a second Ctrl-C must not wait for a stalled link."""
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            future.set_result(None)
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -1,0 +1,197 @@
+"""Runs one build's commands on a held board, and judges what comes back."""
+
+import shlex
+import shutil
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from crossprof import known_failures
+from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.prepare import MissingOutputs, Preparer
+from crossprof.board.jobs import telemetry
+from crossprof.board.jobs.job import Cooling, Job, Outcome, Window
+from crossprof.board.jobs.lease import Hold
+from crossprof.experiment import run_errors
+from crossprof.experiment.connected_board import Station
+from crossprof.experiment.planning.environment import looks_secret
+from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.model.config import App, Prepare, Profile
+from crossprof.model.events import Progress
+from crossprof.model.findings import CaptureError
+from crossprof.model.manifest import Run
+from crossprof.profilers.capture.recording import OUT, Profiler, Recording
+from crossprof.profilers.reading import Reading
+from crossprof.store_files import move_in
+
+_PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
+_RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
+
+
+class Runner:
+    def __init__(
+        self,
+        build: str,
+        layout: Layout,
+        app: App,
+        station: Station,
+        hold: Hold,
+        journal: Journal,
+        scratch: Path,
+    ) -> None:
+        self._build = build
+        self._layout = layout
+        self._app = app
+        self._station = station
+        self._hold = hold
+        self._journal = journal
+        self._scratch = scratch
+        self._program = layout.resolve([*journal.manifest.program, *journal.manifest.builds[build].args])
+
+    def prepare(self, preparer: Preparer, step: Prepare) -> dict[str, str]:
+        """Put the step's outputs in this build's folder, from the cache if possible. Returns their hashes."""
+
+        def run() -> None:
+            self._journal.notify(Progress("prepare", shlex.join(step.run)))
+            outcome = self._plain("prepare", step.run, step.timeout)
+            if outcome.status or outcome.ending != "exited":
+                findings = run_errors.step_failed("prepare", outcome, self._by_hand(step.run))
+                raise CellFailure("run-failed", findings)
+
+        try:
+            return preparer.prepare(self._layout, run)
+        except MissingOutputs as error:
+            raise CellFailure("run-failed", error.findings) from error
+
+    def warm_up(self, profiler: Profiler, settings: Profile) -> None:
+        """A run like the others, but its report is neither exported nor kept."""
+        recording = profiler.unexported(profiler.recording(self._program, settings))
+        outcome = self._capture(profiler, settings, recording)
+        with self._judging(profiler, settings, outcome):
+            if not any(outcome.out.iterdir()):  # reading says why
+                self._read(profiler, settings, outcome.out)
+
+    def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
+        """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
+        started = datetime.now(UTC)
+        outcome = self._capture(profiler, settings, profiler.recording(self._program, settings))
+        conditions = telemetry.conditions(
+            outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
+        )
+        run = Run(build=self._build, started=started, ended=datetime.now(UTC), conditions=conditions)
+        move_in(outcome.out, raw)
+        with self._judging(profiler, settings, outcome):
+            return run, self._read(profiler, settings, raw)
+
+    def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
+        """As a person would repeat it, with the report in the program's own folder."""
+        return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
+
+    def _capture(
+        self, profiler: Profiler, settings: Profile, recording: Recording, retries: int = _RETRIES
+    ) -> Outcome:
+        board, out = self._station.settings, str(self._hold.next_out)
+        limit, window = recording.stop_after or self._app.timeout, None
+        if recording.cue:
+            limit, window = self._app.timeout, Window(recording.cue, limit)
+        commands = [
+            self._layout.launch([word.replace(OUT, out) for word in argv])
+            for argv in (recording.command, *recording.exports)
+        ]
+        job = Job(
+            commands,
+            limit_s=limit,
+            window=window,
+            report_limit_s=settings.report_timeout,
+            env=recording.env,
+            as_root=profiler.needs_root,
+            measured=Cooling(board.cool_below, board.cool_timeout),
+        )
+        outcome = self._run("capture", job)
+        self._journal.add(run_errors.disturbances(outcome, board))
+        outcome = replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
+        if retries and run_errors.false_start(outcome):
+            return self._capture(profiler, settings, recording, retries - 1)
+        return outcome
+
+    @contextmanager
+    def _judging(self, profiler: Profiler, settings: Profile, outcome: Outcome) -> Iterator[None]:
+        """Around the reading of a run: it must have ended well before, and must pass `check` after."""
+        try:
+            if problem := run_errors.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
+                raise problem
+            yield
+        except CaptureError as error:
+            raise self._blame(error, profiler, settings, outcome) from error
+        self._check()
+
+    def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
+        reading = profiler.read(raw, frame=self._app.frame, skip=self._app.skip)
+        if self._app.gpu and not reading.gpu_work:
+            raise run_errors.no_gpu_work(settings)
+        return reading
+
+    def _blame(
+        self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: Outcome
+    ) -> CellFailure:
+        """Run the program alone, to learn which of the two is at fault."""
+        said = known_failures.explain(profiled.output)
+        if full := run_errors.full_disk(profiled, self._hold.workdir):
+            return CellFailure("board-failed", [full])
+        self._journal.notify(
+            Progress("capture", f"{self._build}: the capture failed; trying the program alone")
+        )
+        limit = (settings.delay or 0) + settings.duration if settings.duration else self._app.timeout
+        alone = self._plain("alone", self._program, limit, as_root=profiler.needs_root)
+        if not _ended_well(alone, settings):
+            by_hand = self._by_hand(self._program, as_root=profiler.needs_root)
+            return CellFailure("run-failed", run_errors.step_failed("program", alone, by_hand))
+        by_hand = self._by_hand(self.command_line(profiler, settings), as_root=profiler.needs_root)
+        return CellFailure(
+            "nothing-measured", run_errors.capture_failed(error, said, profiler, profiled, by_hand)
+        )
+
+    def _check(self) -> None:
+        if check := self._app.check:
+            outcome = self._plain("check", check, self._app.timeout)
+            if outcome.status or outcome.ending != "exited":
+                raise CellFailure(
+                    "check-failed", run_errors.step_failed("check", outcome, self._by_hand(check))
+                )
+
+    def _plain(self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False) -> Outcome:
+        return self._run(
+            name, Job([self._layout.launch(self._layout.resolve(command))], limit, as_root=as_root)
+        )
+
+    def _run(self, name: str, job: Job) -> Outcome:
+        folder = self._scratch / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        outcome = self._hold.run(job, folder)
+        outcome = replace(outcome, output=self._without_secrets(outcome.output))
+        heading = f"== {name}: {outcome.ending}, status {outcome.status}\n"
+        self._journal.log(f"run {self._journal.board} {self._build}", heading + outcome.output)
+        return outcome
+
+    def _without_secrets(self, output: str) -> str:
+        """Programs print their settings, and what they print is quoted in logs and reports."""
+        for name, value in self._layout.env.items():
+            if looks_secret(name, value):
+                output = output.replace(value, f"${name}")
+        return output
+
+    def _by_hand(self, command: Sequence[str], *, as_root: bool = False) -> str:
+        sudo = ["sudo"] if as_root and self._station.facts.sudo != "root" else []
+        return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
+
+
+def _ended_well(outcome: Outcome, settings: Profile) -> bool:
+    """Only `duration` lets the job stop a program. After a trigger, the profiler may be told to end it."""
+    if outcome.ending == "exited":
+        may_be_ended = bool(settings.duration or settings.trigger)
+        return outcome.status == 0 or (may_be_ended and outcome.status in _PLANNED_STOPS)
+    return outcome.ending == "stopped" and settings.duration is not None

@@ -1,0 +1,197 @@
+"""The known failures of configs/failures.toml, and how they are found in a log."""
+
+import io
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import IO, Any, Literal
+
+from crossprof.model.findings import Finding, Severity
+from crossprof.resources import CONFIGS
+
+_BLOCK = 1 << 20
+_REACH = 300  # how much of a line counts, on either side of a sign
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_WILDCARDS = {"*": rb".*?", "{name}": rb"([\w./+-]*[\w+])"}
+_WILDCARD = re.compile(r"(\*|\{name\})")
+
+# CMake prints a heading and then indented paragraphs, which it wraps at any word.
+_CMAKE_MESSAGE = re.compile(rb"^CMake (Error|Warning)\b.*\n(?:(?:  .*)?\n)*", re.MULTILINE)
+_CMAKE_WRAP = re.compile(rb"(?<=:)\n\n? +|(?<!\n)\n +")
+_CMAKE_SEQUEL = re.compile(rb"\n(?=CMake Error at \S*FindPkgConfig|    linked by target)")
+
+Activity = Literal["log", "build", "image", "proof"]
+Supplier = Literal["unknown", "board", "host", "jetson-image", "image"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What crossprof knows of where a text came from. The right fix depends on it."""
+
+    during: Activity = "log"
+    supplier: Supplier = "unknown"  # where a build's headers, libraries and tools come from
+    cuda: str = "X.Y"
+
+
+_ANY_LOG = Context()
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    code: str
+    cause: str
+    fix: str
+    signs: Sequence[str] = ()
+    unless: Sequence[str] = ()
+    severity: Severity = "error"
+    effect: bool = False
+    during: Sequence[Activity] = ("log",)
+    lacks: str | None = None
+
+    def shows_in(self, line: bytes) -> bool:
+        def any_of(signs: Sequence[str]) -> bool:
+            folded = line.lower()
+            return any(_anchor(sign) in folded and _pattern(sign).search(line) for sign in signs)
+
+        return any_of(self.signs) and not any_of(self.unless)
+
+
+@cache
+def _catalogue() -> dict[str, Any]:
+    return tomllib.loads((CONFIGS / "failures.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def known_failures() -> list[KnownFailure]:
+    return [KnownFailure(**entry) for entry in _catalogue()["failure"]]
+
+
+def finding(code: str, **places: Any) -> Finding:
+    """The catalogue's words for a failure that was found some other way than in a log."""
+    known = {failure.code: failure for failure in reversed(known_failures())}[code]
+    return Finding(code, known.severity, known.cause, known.fix, **places)
+
+
+def explain(text: str) -> list[Finding]:
+    """The known failures in a text, causes first, each with the first line that shows it."""
+    return explain_stream(io.BytesIO(text.encode(errors="replace")))
+
+
+def explain_stream(log: IO[bytes]) -> list[Finding]:
+    """As `explain`, for a log of any size."""
+    shown = _search(log, _ANY_LOG)
+    has_cause = any(failure.severity == "error" and not failure.effect for failure, _ in shown)
+    findings = []
+    for failure, line in shown:
+        found = _worded(failure, line, _ANY_LOG)
+        if failure.effect and has_cause:
+            found = Finding(failure.code, "note", "This probably follows from another failure in the log:")
+        findings.append(replace(found, message=f"{found.message}\n  {line.decode(errors='replace').strip()}"))
+    return findings
+
+
+def causes(text: str, context: Context) -> list[Finding]:
+    """Why one of crossprof's own steps failed, likeliest first. The caller quotes the text itself."""
+    shown = _search(io.BytesIO(text.encode(errors="replace")), context)
+    defaults = [(failure, b"") for failure in _applicable(context) if not failure.signs]
+    return [_worded(failure, line, context) for failure, line in shown or defaults]
+
+
+def _applicable(context: Context) -> list[KnownFailure]:
+    return [failure for failure in known_failures() if context.during in failure.during]
+
+
+def _search(log: IO[bytes], context: Context) -> list[tuple[KnownFailure, bytes]]:
+    """Each failure with its first line. A line belongs to the first entry that it shows."""
+    failures = _applicable(context)
+    seen: dict[int, bytes] = {}
+    for block in map(_unwrapped, _blocks(log)):
+        folded = block.lower()
+        for index, failure in enumerate(failures):
+            if index not in seen:
+                rivals = [failures[earlier] for earlier in seen if earlier < index]
+                if span := min(_lines_showing(failure, rivals, folded), default=None):
+                    seen[index] = block[slice(*span)]
+    return [(failures[index], line) for index, line in sorted(seen.items())]
+
+
+def _worded(failure: KnownFailure, line: bytes, context: Context) -> Finding:
+    """Fills in an entry's cause and fix with the name that the line gives, and the way to install it."""
+    matches = (_pattern(sign).search(line) for sign in failure.signs if "{name}" in sign)
+    name = next((match[1].decode() for match in matches if match), "")
+    words = {"name": name, "cuda": context.cuda.replace(".", "-")}
+    if failure.lacks:
+        kind, supplier = _catalogue()["lacks"][failure.lacks], _catalogue()["supplier"][context.supplier]
+        known = (apt for names, apt in kind["packages"].items() if re.match(names, name, re.IGNORECASE))
+        package = next(known, "").format(dashed=name.lower().replace("_", "-"), **words)
+        words |= {
+            "nowhere": supplier["nowhere"],
+            "supply": supplier["supply"].format(
+                install=f"`sudo apt install {package}`" if package else kind["install"].format(**words),
+                package=package or "its package",
+                elsewhere=kind["elsewhere"],
+            ),
+        }
+    return Finding(failure.code, failure.severity, failure.cause.format(**words), failure.fix.format(**words))
+
+
+def _blocks(log: IO[bytes]) -> Iterator[bytes]:
+    """Runs of lines, without what terminals, serial consoles and web pages add to them."""
+    cut = b""
+    while True:
+        read = log.read(_BLOCK)
+        block = _COLOUR.sub(b"", (cut + read).replace(b"\0", b"")).replace(b"\r\n", b"\n")
+        block = block.replace(b"\r", b"\n").replace("\N{NO-BREAK SPACE}".encode(), b" ")
+        if len(read) < _BLOCK:
+            yield block + b"\n"
+            return
+        end = block.rfind(b"\n") + 1
+        if (heading := block.rfind(b"\nCMake ", -10 * _REACH)) >= 0:  # Its message may not have ended.
+            end = heading + 1
+        if len(block) - end > _BLOCK:  # An endless line is searched in pieces that overlap.
+            yield block
+            cut = block[-2 * _REACH :]
+        else:
+            yield block[:end]
+            cut = block[end:]
+
+
+def _unwrapped(block: bytes) -> bytes:
+    """Puts each paragraph of a CMake error on one line. Warnings go, since they use the same words."""
+
+    def rewrite(message: re.Match[bytes]) -> bytes:
+        return _CMAKE_WRAP.sub(b" ", message[0]) if message[1] == b"Error" else b""
+
+    if b"CMake " not in block:
+        return block
+    return _CMAKE_SEQUEL.sub(b" ", _CMAKE_MESSAGE.sub(rewrite, block))
+
+
+def _lines_showing(
+    failure: KnownFailure, rivals: Sequence[KnownFailure], block: bytes
+) -> Iterator[tuple[int, int]]:
+    """Where each sign first shows. A plain search for its longest part does most of the work."""
+    for sign in failure.signs:
+        anchor = _anchor(sign)
+        end = 0
+        while (at := block.find(anchor, end)) >= 0:
+            before, after = max(at - _REACH, 0), at + len(anchor) + _REACH
+            start = max(block.rfind(b"\n", before, at) + 1, before)
+            end = at + len(block[at:after].partition(b"\n")[0])
+            line = block[start:end]
+            if failure.shows_in(line) and not any(rival.shows_in(line) for rival in rivals):
+                yield start, end
+                break
+
+
+@cache
+def _anchor(sign: str) -> bytes:
+    return max(_WILDCARD.split(sign)[::2], key=len).encode().lower()
+
+
+@cache
+def _pattern(sign: str) -> re.Pattern[bytes]:
+    parts = (_WILDCARDS.get(part) or re.escape(part.encode()) for part in _WILDCARD.split(sign))
+    return re.compile(b"".join(parts), re.IGNORECASE)

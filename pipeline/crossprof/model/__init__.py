@@ -1,0 +1,1 @@
+"""These frozen records pass between the stages. They import nothing of the rest."""

@@ -1,0 +1,281 @@
+"""crossprof.toml: its keys, their defaults, and how a mistake in it is told."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from crossprof.model.findings import UsageError
+
+FILE_NAME = "crossprof.toml"
+STORE_NAME = ".crossprof"
+
+
+def _as_text(value: object) -> object:
+    """TOML users write `TILE = 32` and `jetpack = 6.2`; compilers and tables want text."""
+    return str(int(value) if isinstance(value, bool) else value) if isinstance(value, int | float) else value
+
+
+def _as_keyword(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _identifier(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError(f"{name!r} is not a name: use letters, digits and underscores")
+    return name
+
+
+def _inside(path: str) -> str:
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} must stay inside the deployed folder")
+    return path
+
+
+Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
+Name = Annotated[str, AfterValidator(_identifier)]
+Deployed = Annotated[Text, AfterValidator(_inside)]
+Command = Annotated[tuple[Text, ...], Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Percent = Annotated[float, Field(gt=0, lt=100)]
+Rounds = Annotated[int, Field(ge=1, le=1000)]
+Toolchain = Annotated[Literal["portable", "jetpack", "board", "host"], BeforeValidator(_as_keyword)]
+ProfilerChoice = Annotated[Literal["auto", "nsys", "nvprof", "ncu"], BeforeValidator(_as_keyword)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest(cls, given: object) -> object:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
+                hint = (
+                    f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+                )
+                raise ValueError(f"unknown key {key!r}; {hint}")
+        return given
+
+    def override(self, **flags: object) -> Self:
+        """A checked copy, with the flags that were given in place of the file's values."""
+        given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+        return self.checked({**self.model_dump(exclude_unset=True), **given}, "the command line")
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], origin: str | Path) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = "; ".join(_describe(problem) for problem in error.errors())
+            raise UsageError(
+                "bad-configuration",
+                f"In {origin}: {problems}",
+                "Correct it; docs/configuration.md lists every key.",
+                stage="configure",
+            ) from None
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    message: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "tuple_type":
+        message = 'write a list, such as ["one", "two"]'
+    return f"{place}: {message}" if place else message
+
+
+class Prepare(Section):
+    """A step on the board before any measurement. With declared outputs, it is cached by its inputs."""
+
+    run: Command
+    inputs: tuple[Deployed, ...] = ()
+    outputs: tuple[Deployed, ...] = ()
+    per_build: bool = False
+    timeout: Seconds = 3600
+
+
+def _as_prepare(value: object) -> object:
+    return {"run": value} if isinstance(value, list) else value
+
+
+class App(Section):
+    run: Command | None = None
+    cwd: Deployed = "."
+    env: dict[Name, Text] = {}
+    files: tuple[Text, ...] = ()
+    tracked: tuple[Text, ...] = ()
+    prepare: Annotated[Prepare | None, BeforeValidator(_as_prepare)] = None
+    check: Command | None = None
+    frame: Text | None = None
+    skip: Annotated[int, Field(ge=0)] = 0
+    gpu: bool = True
+    timeout: Seconds = 600
+
+    @model_validator(mode="after")
+    def _skip_counts_frames(self) -> Self:
+        if self.skip and not self.frame:
+            raise ValueError("skip counts frames, so it needs frame")
+        return self
+
+
+class Variant(Section):
+    """One of the builds to compare: what it changes from the working tree as it stands."""
+
+    ref: Text | None = None
+    defines: dict[Name, Text] = {}
+    cmake: dict[Text, Text] = {}
+    flags: tuple[Text, ...] = ()
+    args: tuple[Text, ...] = ()
+    env: dict[Name, Text] = {}
+
+
+class Build(Section):
+    source: Text = "."
+    target: Text | None = None
+    command: Command | None = None
+    prebuilt: Text | None = None
+    toolchain: Toolchain | None = None
+    image: Text | None = None
+    base_image: Text | None = None
+    packages: tuple[Text, ...] = ()
+    sysroot: bool | tuple[Text, ...] = True
+    optimize: bool = False
+    env: dict[Name, Text] = {}
+    defines: dict[Name, Text] = {}
+    cmake: dict[Text, Text] = {}
+    flags: tuple[Text, ...] = ()
+    allow: tuple[Text, ...] = ()
+    timeout: Seconds = 7200
+
+
+class Board(Section):
+    host: Annotated[Text, Field(min_length=1)]
+    module: Annotated[str | None, BeforeValidator(_as_keyword)] = None
+    jetpack: Text | None = None
+    workdir: Annotated[Text, Field(min_length=1)] = "~/.cache"
+    env: dict[Name, Text] = {}
+    lock_clocks: bool = False
+    drop_throttled: bool = True
+    wait: Annotated[float, Field(ge=0, le=86_400)] = 60
+    cool_below: float = 80
+    cool_timeout: Annotated[float, Field(ge=0, le=86_400)] = 180
+
+
+class Matrix(Section):
+    """Every combination of these becomes a build."""
+
+    defines: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
+    flags: tuple[tuple[Text, ...], ...] = ()
+    args: tuple[tuple[Text, ...], ...] = ()
+    env: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
+
+
+class Profile(Section):
+    profiler: ProfilerChoice = "auto"
+    args: tuple[Text, ...] = ()
+    root: bool | None = None
+    rounds: Rounds | None = None
+    delay: Seconds | None = None
+    trigger: Text | None = None
+    duration: Seconds | None = None
+    report_timeout: Seconds = 300
+    kernels: tuple[Text, ...] = ()
+    launches: Annotated[int, Field(ge=1, le=100)] = 3
+
+
+class Compare(Section):
+    threshold: Percent = 3
+    thresholds: dict[Text, Percent] = {}
+    ignore: tuple[Text, ...] = ()
+
+
+class Nightly(Section):
+    baseline: Text | None = None
+    rounds: Rounds = 20
+
+
+class Config(Section):
+    app: App = App()
+    build: Build = Build()
+    boards: dict[Text, Board] = {}
+    builds: dict[Text, Variant] = {}
+    matrix: Matrix = Matrix()
+    profile: Profile = Profile()
+    compare: Compare = Compare()
+    nightly: Nightly = Nightly()
+
+    def board(self, name: str) -> Board:
+        if name not in self.boards:
+            raise UsageError(
+                "unknown-board",
+                f"There is no board {name!r} in {FILE_NAME}.",
+                f"Name one of {', '.join(self.boards)}." if self.boards else "Run `crossprof init HOST`.",
+                stage="configure",
+            )
+        return self.boards[name]
+
+    def environment(self, board: str, variant: Variant | None = None) -> dict[str, str]:
+        """What the user adds to the program's environment on a board. A build's own values come last."""
+        return {**self.app.env, **self.board(board).env, **(variant.env if variant else {})}
+
+    def library_path(self, board: str, variant: Variant | None = None) -> list[str]:
+        folders = self.environment(board, variant).get("LD_LIBRARY_PATH", "").split(":")
+        return [folder for folder in folders if folder]
+
+
+class Project(BaseModel):
+    """A configuration, and the folder that its local paths are relative to."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    folder: Path
+    config: Config
+
+    def override(self, **sections: object) -> Self:
+        return self.model_copy(update={"config": self.config.model_copy(update=sections)})
+
+    def store_folder(self, flag: Path | None = None) -> Path:
+        return flag or self.folder / STORE_NAME
+
+
+def find(start: Path) -> Path | None:
+    """The configuration in this folder or the nearest one above it."""
+    candidates = (folder / FILE_NAME for folder in (start, *start.parents))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def load(path: Path | None = None, *, required: bool = True) -> Project:
+    """Read the named configuration, or the nearest. Unless one is required, none means the defaults."""
+    path = path or find(Path.cwd())
+    if path is None:
+        if not required:
+            return Project(folder=Path.cwd(), config=Config())
+        raise UsageError(
+            "no-configuration",
+            f"There is no {FILE_NAME} in this folder or above it.",
+            "Run `crossprof init HOST` in your project, or name the file with --config.",
+            stage="configure",
+        )
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(
+            "bad-configuration",
+            f"Cannot read {path}: {error}",
+            "It must be a TOML file, saved as UTF-8.",
+            stage="configure",
+            path=path,
+        ) from error
+    return Project(folder=path.resolve().parent, config=Config.checked(values, path))

@@ -1,0 +1,32 @@
+"""The one callback through which the parts report progress and ask questions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from crossprof.model.findings import Stage
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What is happening now. With `done` and `total`, the front end can tell the time left."""
+
+    stage: Stage
+    message: str
+    board: str | None = None
+    done: float | None = None
+    total: float | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something only a person can answer. The reply is None where nobody can be asked."""
+
+    text: str
+    secret: bool = False
+
+
+Notify = Callable[[Progress | Question], str | None]
+
+
+def silent(event: Progress | Question) -> None:
+    """The callback for callers with nothing to show and nobody to ask."""

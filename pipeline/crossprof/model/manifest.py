@@ -1,0 +1,222 @@
+"""What an experiment records about itself. These records are the stored format: add, never rename.
+
+A reader ignores the keys that it does not know. A manifest whose meaning depends on a new key must therefore
+carry a higher format number, which `Manifest.oldest_format` decides.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from crossprof.model.config import Compare
+from crossprof.model.findings import Finding, Status
+
+FORMAT = 2  # the newest that this version reads
+
+CellStatus = Literal[
+    "pending",
+    "ok",
+    "build-failed",
+    "will-not-run",
+    "board-failed",
+    "run-failed",
+    "check-failed",
+    "nothing-measured",
+]
+
+EXIT_STATUS: dict[CellStatus, Status] = {
+    "pending": Status.NOTHING_MEASURED,
+    "ok": Status.OK,
+    "build-failed": Status.BUILD_FAILED,
+    "will-not-run": Status.WILL_NOT_RUN,
+    "board-failed": Status.BOARD_UNFIT,
+    "run-failed": Status.NOTHING_MEASURED,
+    "check-failed": Status.NOTHING_MEASURED,
+    "nothing-measured": Status.NOTHING_MEASURED,
+}
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True, serialize_by_alias=True)
+
+
+# The first release refuses any other key in the next three records. New settings go in `Manifest` or `Cell`.
+
+
+class VariantRecord(Record):
+    """What one build changes. Its `ref` is a whole commit id."""
+
+    ref: str | None = None
+    defines: dict[str, str] = {}
+    cmake: dict[str, str] = {}
+    flags: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class ProfileRecord(Record):
+    """The settings under [profile]."""
+
+    profiler: str = "auto"
+    args: tuple[str, ...] = ()
+    root: bool | None = None
+    rounds: int | None = None
+    delay: float | None = None
+    trigger: str | None = None
+    duration: float | None = None
+    report_timeout: float = 300
+    kernels: tuple[str, ...] = ()
+    launches: int = 3
+
+
+class CompareRecord(Record):
+    """The settings under [compare]."""
+
+    threshold: float = 3
+    thresholds: dict[str, float] = {}
+    ignore: tuple[str, ...] = ()
+
+
+class BoardRecord(Record):
+    """A board as it was probed. All but the host are None if it never answered."""
+
+    host: str
+    machine_id: str | None = None
+    model: str | None = None
+    module: str | None = None
+    jetpack: str | None = None
+    l4t: str | None = None
+    cuda: str | None = None
+    profiler: str | None = None
+    profiler_version: str | None = None
+    counters: bool = False  # kernels were replayed for metrics, so their durations are not a trace's
+    state: str | None = None  # a hash of its packages and libraries
+
+
+class BuildRecord(Record):
+    """Where a finished build came from."""
+
+    key: str  # names it in the store's cache of builds
+    commit: str | None = None
+    dirty: bool = False
+    toolchain: str
+    image: str | None = None
+    compilers: dict[str, str] = {}  # name to version
+    flags: tuple[str, ...] = ()  # as the real compile commands had them
+    files: dict[str, str] = {}  # path to SHA-256
+    code_hash: str | None = None  # equal for builds whose code is identical
+
+
+class Conditions(Record):
+    """The state of the board during one run. None where the board does not say."""
+
+    power_mode: str | None = None
+    clocks_locked: bool | None = None
+    gpu_mhz: float | None = None
+    cpu_mhz: float | None = None
+    emc_mhz: float | None = None
+    temperature_c: float | None = None  # the hottest sensor at its peak
+    power_w: float | None = None
+    energy_j: float | None = None
+    throttled: tuple[str, ...] = ()  # the causes
+    over_current_per_s: float | None = None  # events, each of which slows the clocks for an instant
+
+
+class Run(Record):
+    """One process. Times are this machine's, never the board's."""
+
+    build: str
+    started: datetime
+    ended: datetime
+    conditions: Conditions = Conditions()
+
+
+class Round(Record):
+    """Every build once, on one board, in the order run. A dropped round is counted but never compared."""
+
+    board: str
+    number: int
+    runs: tuple[Run, ...]
+    dropped: str | None = None  # why
+    replaced: bool = False  # It was dropped on resuming, and does not count towards the planned rounds.
+
+
+class Cell(Record):
+    """One build on one board. Only an `ok` cell is ranked or given a verdict."""
+
+    board: str
+    build: str
+    status: CellStatus = "pending"
+    built: BuildRecord | None = None
+    command: tuple[str, ...] = ()  # the profiler's whole command line
+    inputs: dict[str, str] = {}  # data files and the outputs of `prepare`: path to SHA-256
+    kernels: tuple[str, ...] = ()  # those that a close look chose as the hottest
+    tracked: str | None = None  # names its `tracked` files in the store's cache of builds
+    env: dict[str, str] | None = None  # the user's variables: name to salted hash. None if not recorded
+
+
+class Manifest(Record):
+    format: int = 1
+    id: str
+    created: datetime
+    version: str  # of crossprof
+    command: str  # profile, demo or nightly
+    label: str | None = None
+    confirms: str | None = None  # the experiment whose suspected regression this one tests again
+    finished: bool = False
+    seed: int
+    planned_rounds: int
+    program: tuple[str, ...]
+    frame: str | None = None
+    skip: int = 0
+    settings: str = ""  # a hash of [app], which only the first release wrote
+    salt: str = ""  # of the hashes in each cell's `env`
+    profile: ProfileRecord = ProfileRecord()
+    allowed: tuple[str, ...] = ()  # the verifier's errors that the user overruled
+    compare_record: CompareRecord = Field(default=CompareRecord(), alias="compare")
+    boards: dict[str, BoardRecord]
+    builds: dict[str, VariantRecord]
+    baselines: dict[str, str] = {}  # each candidate's baseline. If empty, the first build is everyone's
+    cells: tuple[Cell, ...]
+    rounds: tuple[Round, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def compare(self) -> Compare:
+        """The settings by which this experiment was judged."""
+        return Compare.model_construct(**self.compare_record.model_dump())
+
+    def groups(self) -> list[list[str]]:
+        """The builds that are compared with each other. Each group starts with its baseline."""
+        if not self.baselines:
+            return [list(self.builds)]
+        groups = {name: [name] for name in self.builds if name not in self.baselines}
+        for candidate, baseline in self.baselines.items():
+            groups[baseline].append(candidate)
+        return list(groups.values())
+
+    def whole_rounds(self, board: str, builds: Collection[str]) -> list[Round]:
+        """The board's rounds in which all these builds ran. Only those pair their runs."""
+        rounds = (each for each in self.rounds if each.board == board and not each.replaced)
+        return [each for each in rounds if {run.build for run in each.runs}.issuperset(builds)]
+
+    def rounds_left(self, board: str, builds: Collection[str]) -> int:
+        return max(0, self.planned_rounds - len(self.whole_rounds(board, builds))) if builds else 0
+
+    def oldest_format(self) -> int:
+        """The lowest format whose readers understand this. Format 1 sets every build against the first."""
+        return 1 if len(self.groups()) == 1 else 2
+
+
+def differing_env(first: Manifest, first_cell: Cell, second: Manifest, second_cell: Cell) -> list[str]:
+    """The names of the variables that are known to differ between two cells.
+
+    Values can be compared only under one salt. An experiment inherits the salt of the last in its store.
+    """
+    one, other = first_cell.env, second_cell.env
+    if one is None or other is None:
+        return []
+    if first.salt != second.salt:
+        return sorted(one.keys() ^ other.keys())
+    return sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))

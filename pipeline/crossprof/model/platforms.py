@@ -1,0 +1,276 @@
+"""What a program is built for: a Jetson module on a JetPack release, or a plain machine with a GPU."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from crossprof.model.findings import BoardError, Finding, UsageError
+from crossprof.resources import CONFIGS
+
+Version = tuple[int, ...]
+
+
+def version(text: str) -> Version:
+    """The numbers in a version, for comparing: 2.9 comes before 2.27, and 6.2.0 equals 6.2."""
+    numbers = [int(number) for number in re.findall(r"\d+", text)]
+    while len(numbers) > 2 and numbers[-1] == 0:
+        numbers.pop()
+    return tuple(numbers)
+
+
+@dataclass(frozen=True)
+class Release:
+    jetpack: str
+    l4t: str
+    ubuntu: str
+    cuda: str
+    tensorrt: str  # this and the next two are the numbers in the libraries' SONAMEs
+    cudnn: str
+    cublas: str
+    target_dir: str
+    toolchains: tuple[str, ...]  # the default comes first
+    profilers: tuple[str, ...]
+    nsys: str | None = None
+    ncu: str | None = None
+    stands_in_for: str | None = None  # a release that the tables lack, which takes this one's facts
+
+    @property
+    def toolchain(self) -> str | None:
+        return next(iter(self.toolchains), None)
+
+    @property
+    def codename(self) -> str:
+        return str(_table("jetpack")["ubuntu"][self.ubuntu]["codename"])
+
+    @property
+    def suite(self) -> str:
+        """Its name in NVIDIA's apt repositories, such as r36.4."""
+        return "r{}.{}".format(*version(self.l4t))
+
+    @property
+    def newest_symbols(self) -> Mapping[str, str]:
+        """The last version of GLIBC, GLIBCXX and their kin on a stock board."""
+        return dict(_table("jetpack")["ubuntu"][self.ubuntu]["newest"])
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    title: str
+    soc: str
+    sm: int
+    cpu: str  # the model that qemu emulates for it
+    marks: tuple[str, ...]
+    profilers: tuple[str, ...]  # those that support its GPU
+    jetpacks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Platform:
+    machine: str
+    sm: int
+    cuda: str  # the toolkit to build with
+    driver_cuda: str
+    target_dir: str
+    module: Module | None = None
+    release: Release | None = None
+
+    def __str__(self) -> str:
+        if self.module and self.release:
+            return f"{self.module.title} on JetPack {self.release.jetpack}"
+        return f"{self.machine} Linux with an sm_{self.sm} GPU and CUDA {self.driver_cuda}"
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A warning, where the facts are borrowed from a neighbouring release."""
+        if not (self.release and self.release.stands_in_for):
+            return []
+        return [
+            Finding(
+                "unknown-release",
+                "warning",
+                f"{self.release.stands_in_for} is not in crossprof's tables, so it is treated as "
+                f"JetPack {self.release.jetpack} (L4T {self.release.l4t}, CUDA {self.release.cuda}).",
+                "If another release is closer, name it with `jetpack`; `crossprof targets` lists them.",
+            )
+        ]
+
+
+@cache
+def _table(name: str) -> dict[str, Any]:
+    return tomllib.loads((CONFIGS / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def _by_l4t() -> dict[Version, Release]:
+    found: dict[Version, Release] = {}
+    for series in _table("jetpack")["series"]:
+        for row in series["releases"]:
+            facts = {key: tuple(it) if isinstance(it, list) else it for key, it in (series | row).items()}
+            del facts["releases"]
+            release = Release(**{**facts, "l4t": row["l4t"][0]})
+            found |= {version(l4t): release for l4t in row["l4t"]}
+    return found
+
+
+def releases() -> list[Release]:
+    """Oldest first."""
+    return list(dict.fromkeys(_by_l4t().values()))
+
+
+@cache
+def modules() -> Mapping[str, Module]:
+    def supported(span: Mapping[str, Any]) -> tuple[str, ...]:
+        first, end = version(span["from"]), version(span.get("before", "999"))
+        names = (release.jetpack for release in releases())
+        return tuple(n for n in names if first <= version(n) < end and n not in span.get("except", ()))
+
+    return {
+        name: Module(
+            name,
+            row["title"],
+            row["soc"],
+            row["sm"],
+            row["cpu"],
+            tuple(row["marks"]),
+            tuple(row["profilers"]),
+            supported(row["jetpack"]),
+        )
+        for name, row in _table("modules").items()
+    }
+
+
+def spans(jetpacks: Collection[str]) -> str:
+    """Some releases in few words: "5.1 to 6.2.2, 7.2 to 7.2.1"."""
+    names = (release.jetpack for release in releases())
+    runs = (list(run) for inside, run in groupby(names, jetpacks.__contains__) if inside)
+    return ", ".join(" to ".join(dict.fromkeys([run[0], run[-1]])) for run in runs)
+
+
+def newest_ptx(driver_cuda: str) -> Version | None:
+    """The newest PTX that a driver can compile, where the tables know."""
+    isa = _table("jetpack")["ptx"].get(driver_cuda)
+    return version(isa) if isa else None
+
+
+def _neighbour(known: Mapping[Version, Release], wanted: Version) -> Release | None:
+    """The closest release of the same major: one of the same minor first, then an earlier one."""
+    family = sorted(number for number in known if number[0] == wanted[0])
+    family = [number for number in family if number[:2] == wanted[:2]] or family
+    earlier = [number for number in family if number <= wanted]
+    return known[earlier[-1] if earlier else family[0]] if family else None
+
+
+def _module_named(typed: str) -> Module:
+    def words(name: str) -> list[str]:
+        return sorted(set(re.findall(r"[a-z0-9]+", name.lower())) - {"nvidia", "jetson"})
+
+    for module in modules().values():
+        if words(typed) in (words(module.name), [module.name.replace("-", "")]):
+            return module
+    close = [name for name in modules() if set(words(typed)) & set(words(name))]
+    close = difflib.get_close_matches(typed.lower(), close or modules(), cutoff=0 if close else 0.6)
+    raise UsageError(
+        "unknown-module",
+        f"There is no Jetson module {typed!r}.",
+        f"Did you mean {' or '.join(close)}?" if close else f"The modules are {', '.join(modules())}.",
+        stage="configure",
+    )
+
+
+def _release_named(typed: str) -> Release:
+    known = {version(release.jetpack): release for release in releases()}
+    spelled = re.fullmatch(r"[a-z _-]*(?:4t[ _r-]*)?(\d+(?:\.\d+)*)(?:[+-]b\d+)?", typed.strip().lower())
+    number = version(spelled[1]) if spelled else (0,)
+    if number in known:
+        return known[number]
+    if len(number) > 1 and (neighbour := _neighbour(known, number)):
+        return replace(neighbour, stands_in_for=f"JetPack {'.'.join(map(str, number))}")
+    if family := [release.jetpack for key, release in known.items() if key[0] == number[0]]:
+        fix = f"Its releases differ, so name one: {', '.join(family)}."
+    elif same := _neighbour(_by_l4t(), number):
+        fix = f"That is a version of L4T. Did you mean JetPack {same.jetpack}?"
+    else:
+        fix = f"crossprof knows {_known_span()}; `crossprof targets` lists them."
+    raise UsageError("unknown-jetpack", f"{typed!r} does not name a JetPack release.", fix, stage="configure")
+
+
+def _known_span() -> str:
+    return f"JetPack {releases()[0].jetpack} to {releases()[-1].jetpack}"
+
+
+def _jetson(module: Module, release: Release) -> Platform:
+    return Platform("aarch64", module.sm, release.cuda, release.cuda, release.target_dir, module, release)
+
+
+def _unsupported(module: Module, release: Release) -> Finding | None:
+    if release.jetpack in module.jetpacks:
+        return None
+    message = f"JetPack {release.jetpack} does not support the {module.title}."
+    return Finding("unsupported-jetpack", "warning", message, f"Its releases are {spans(module.jetpacks)}.")
+
+
+def jetson(module: str, jetpack: str) -> Platform:
+    """The platform that a user named. Its `findings` say whether the release was a guess."""
+    pair = _module_named(module), _release_named(jetpack)
+    if unsupported := _unsupported(*pair):
+        raise UsageError(unsupported.code, unsupported.message, unsupported.fix, stage="configure")
+    return _jetson(*pair)
+
+
+def _release_on_board(l4t: str | None) -> Release:
+    number = version(l4t or "")
+    if number in _by_l4t():
+        return _by_l4t()[number]
+    if number and (neighbour := _neighbour(_by_l4t(), number)):
+        return replace(neighbour, stands_in_for=f"L4T {l4t}")
+    raise BoardError(
+        "unknown-jetpack",
+        f"The board runs L4T {l4t}, and crossprof knows only {_known_span()}."
+        if number
+        else "The board does not say which JetPack it runs.",
+        "Set `jetpack` for this board in crossprof.toml to the closest release in `crossprof targets`.",
+        stage="probe",
+    )
+
+
+def _module_on_board(compatible: Sequence[str], release: Release) -> tuple[Module, list[Finding]]:
+    said = " ".join(compatible)
+    family = [module for module in modules().values() if module.soc in said]
+    for module in family or modules().values():
+        if len(family) == 1 or any(mark in said for mark in module.marks):
+            return module, []
+    fix = "Set `module` for this board in crossprof.toml; `crossprof targets` lists the names."
+    if not family:
+        message = f"The board's device tree names no module that crossprof knows: {said or 'it is empty'}."
+        raise BoardError("unknown-module", message, fix, stage="probe")
+    # Other makers' carriers often name only the chip, whose modules all have the same GPU.
+    guess = next((module for module in family if release.jetpack in module.jetpacks), family[0])
+    message = f"The board names its chip, {guess.soc}, but not its module; it is treated as a {guess.title}."
+    return guess, [Finding("unknown-module", "warning", message, fix)]
+
+
+def identify(
+    *, compatible: Sequence[str], l4t: str | None, module: str | None = None, jetpack: str | None = None
+) -> tuple[Platform, list[Finding]]:
+    """A Jetson's platform, from its device tree and L4T version. `module` and `jetpack` overrule them."""
+    release = _release_named(jetpack) if jetpack else _release_on_board(l4t)
+    found, findings = (_module_named(module), []) if module else _module_on_board(compatible, release)
+    # The board's owner may know better than the tables, and a release that the board reports is a fact.
+    if jetpack and (unsupported := _unsupported(found, release)):
+        findings.append(unsupported)
+    platform = _jetson(found, release)
+    return platform, [*platform.findings, *findings]
+
+
+def gpu_machine(*, machine: str, sm: int, driver_cuda: str, cuda: str | None) -> Platform:
+    """A Linux machine that is no Jetson. Builds match its toolkit, if it has one that its driver can run."""
+    driver = version(driver_cuda)[:2]
+    toolkit = version(cuda)[:2] if cuda and version(cuda)[0] <= driver[0] else driver
+    target_dir = "sbsa-linux" if machine == "aarch64" else f"{machine}-linux"
+    return Platform(machine, sm, ".".join(map(str, toolkit)), ".".join(map(str, driver)), target_dir)

@@ -1,0 +1,1 @@
+"""These modules choose a board's profiler, and describe how it records a run."""

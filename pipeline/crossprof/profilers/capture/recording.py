@@ -1,0 +1,112 @@
+"""A profiler on a board: how it is told to record a run, and how its output is read back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+
+from crossprof.board.probe.probe import InstalledProfiler
+from crossprof.model import config
+from crossprof.model.findings import CaptureError, Finding, UsageError
+from crossprof.profilers.reading import Reading, Request, Tool, Unreadable
+
+# Stands in a command line for the run's output folder, until the board's path for it is known.
+OUT = "@CROSSPROF_OUT@"
+
+# How long past its window a program may run before the job stops it. Profilers are slow to start.
+SLACK_S = 20
+
+
+@dataclass(frozen=True)
+class Recording:
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    exports: tuple[tuple[str, ...], ...] = ()  # run afterwards, on the board
+    stop_after: float | None = None  # seconds, after which the program is asked to stop
+    cue: str | None = None  # those seconds start when a file in TMPDIR matches this pattern
+
+
+@dataclass(frozen=True)
+class Profiler(ABC):
+    tool: ClassVar[Tool]
+    counters: ClassVar[bool] = False  # it replays kernels for their metrics
+
+    installed: InstalledProfiler
+    settings: config.Profile
+    needs_root: bool
+
+    @property
+    def path(self) -> str:
+        return self.installed.path
+
+    @property
+    def version(self) -> str | None:
+        return self.installed.version
+
+    @abstractmethod
+    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording: ...
+
+    @abstractmethod
+    def _read(self, folder: Path, request: Request) -> Reading: ...
+
+    def unexported(self, recording: Recording) -> Recording:
+        """For a run that nobody will read. On a board, an export can take longer than the run."""
+        return replace(recording, exports=())
+
+    def cautions(self) -> list[Finding]:
+        """What to know before a build is spent on these settings."""
+        return []
+
+    def program_status(self, status: int, output: str) -> int:
+        """How the program ended, as a shell would say it. nsys and ncu exit with that themselves."""
+        return status
+
+    def read(self, folder: Path, *, frame: str | None = None, skip: int = 0) -> Reading:
+        """What a recording left in its output folder."""
+        try:
+            return self._read(folder, Request() if self.counters else Request(frame=frame, skip=skip))
+        except Unreadable as error:
+            message = f"The capture by {self.tool} {error}."
+            raise CaptureError(error.code, message, error.fix, stage="read", path=folder) from error
+
+    def _options(self, *wanted: str) -> list[str]:
+        """Those of these options, each with its value after `=`, that this version's help lists."""
+        return [option for option in wanted if option.partition("=")[0] in self.installed.options]
+
+
+def mentions(arguments: Sequence[str], spellings: Collection[str]) -> str | None:
+    """The first argument that sets one of these options, as `--long`, `--long=x`, `-s` or `-sx`."""
+    for argument in arguments:
+        if (argument.partition("=")[0] if argument.startswith("--") else argument[:2]) in spellings:
+            return argument
+    return None
+
+
+def overridden(
+    ours: Sequence[str], theirs: Sequence[str], rivals: Mapping[str, Collection[str]]
+) -> list[str]:
+    """Our `--option=value` words, less those that the user's arguments set or rival, then the user's.
+
+    The profilers refuse an option that is given twice, so adding the user's after ours is not enough.
+    """
+    names = [word.partition("=")[0] for word in ours]
+    kept = [
+        w for w, name in zip(ours, names, strict=True) if not mentions(theirs, {name, *rivals.get(name, ())})
+    ]
+    return [*kept, *theirs]
+
+
+def refuse_redirection(arguments: Sequence[str], spellings: Collection[str]) -> None:
+    if argument := mentions(arguments, spellings):
+        raise UsageError(
+            "reserved-argument",
+            f"The profiler argument {argument} would change the report that crossprof reads.",
+            "Leave it out. Each run's report is kept in the experiment's raw/ folder.",
+            stage="configure",
+        )
+
+
+def window_end(settings: config.Profile) -> float | None:
+    """When a program that never exits must be stopped, in seconds from the profiler's start."""
+    return settings.duration and (settings.delay or 0) + settings.duration + SLACK_S

@@ -1,0 +1,71 @@
+"""The close look: the counters of a few launches, with the board's ncu."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from crossprof.model import config, platforms
+from crossprof.model.findings import Finding
+from crossprof.profilers.capture.kernel_selection import launch_filter, no_kernels, unused_window
+from crossprof.profilers.capture.recording import (
+    OUT,
+    Profiler,
+    Recording,
+    overridden,
+    refuse_redirection,
+    window_end,
+)
+from crossprof.profilers.read import read_file
+from crossprof.profilers.reading import Reading, Request, Unreadable
+
+# Runs on an Orin have died at about 480 profiled launches.
+MAX_LAUNCHES = 400
+
+_RIVALS = {
+    "--kernel-id": ["-k", "--kernel-name", "--kernel-regex", "-s", "--launch-skip"],
+    "--launch-count": ["-c"],
+    "--force-overwrite": ["-f"],
+}
+_SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
+
+
+class Ncu(Profiler):
+    tool = "ncu"
+    counters = True
+
+    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
+        refuse_redirection(settings.args, ["-o", "--export", "-i", "--import"])
+        old = self.version is not None and platforms.version(self.version) < (2020,)
+        report = f"{OUT}/report.{'nsight-cuprof-report' if old else 'ncu-rep'}"
+        names, invocations = launch_filter(settings)
+        options = [
+            "--target-processes=all",
+            "--clock-control=none",  # ncu cannot hold a Jetson's clocks steady; jetson_clocks can
+            f"--kernel-id=::regex:^{names}$:{invocations}",
+            f"--launch-count={_budget(settings)}",
+            "--force-overwrite",
+            f"--export={report}",
+        ]
+        sections = [f"--section={section}" for section in _SECTIONS]  # these add to the user's own
+        spelling = self._options("--print-units=base", "--units=base")[:1]
+        spelling += self._options("--print-kernel-base=mangled")
+        export = (self.path, f"--import={report}", "--csv", "--page=raw", *spelling)
+        return Recording(
+            (self.path, *sections, *overridden(options, settings.args, _RIVALS), *program),
+            exports=(("sh", "-c", 'exec "$@" >"$0"', f"{OUT}/report.csv", *export),),
+            stop_after=window_end(settings),
+        )
+
+    def cautions(self) -> list[Finding]:
+        return unused_window(self.settings)
+
+    def _read(self, folder: Path, request: Request) -> Reading:
+        if not any(folder.glob("report.n*")):
+            raise no_kernels(self.settings)
+        if not (folder / "report.csv").is_file():
+            raise Unreadable("was not exported", "Check the board's free space.", "no-report")
+        return read_file(folder / "report.csv", request)
+
+
+def _budget(settings: config.Profile) -> int:
+    """Each instance of a template counts its own launches, so a name may take more than its share."""
+    return min(MAX_LAUNCHES, 4 * settings.launches * max(1, len(settings.kernels)))

@@ -1,0 +1,105 @@
+"""Tracing a run with nvprof, and its metrics where ncu does not support the GPU."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from crossprof.model import config
+from crossprof.model.findings import Finding, UsageError
+from crossprof.model.table import run_table
+from crossprof.profilers.capture.kernel_selection import launch_filter, no_kernels, unused_window
+from crossprof.profilers.capture.recording import (
+    OUT,
+    Profiler,
+    Recording,
+    overridden,
+    refuse_redirection,
+    window_end,
+)
+from crossprof.profilers.nvprof.read_sqlite import read_processes
+from crossprof.profilers.read import read_file
+from crossprof.profilers.reading import Reading, Request
+
+_RIVALS = {
+    "--profile-child-processes": ["--cpu-profiling"],  # which nvprof offers for one process only
+    "--force-overwrite": ["-f"],
+    "--timeout": ["-t"],
+}
+_METRICS = (
+    "issue_slot_utilization",
+    "achieved_occupancy",
+    "l2_utilization",
+    "tex_utilization",
+    "shared_utilization",
+    "sysmem_utilization",
+    "gld_efficiency",
+    "gst_efficiency",
+)
+# Each process leaves a database, in which only nvprof itself can read the metrics.
+_EXPORT = 'for f in "$0"/*.nvvp; do "$1" -i "$f" --csv --demangling off 2>&1; done >"$0/metrics.csv"'
+
+
+class Nvprof(Profiler):
+    tool = "nvprof"
+
+    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
+        if settings.trigger:
+            raise UsageError(
+                "unsupported-setting",
+                "nvprof cannot start a capture at an NVTX range, as `trigger` asks.",
+                "Use `delay`, or set the start-up aside with `frame` and `skip` under [app].",
+                stage="configure",
+            )
+        return self._recording(program, settings, [])
+
+    def program_status(self, status: int, output: str) -> int:
+        """nvprof has statuses of its own, and is the one to stop a program at the end of its `duration`."""
+        if "Execution timeout, stopping the application" in output:
+            return 0
+        ending = re.search(r"Error: Application (returned non-zero code|received signal) (\d+)", output)
+        return int(ending[2]) + 128 * ("signal" in ending[1]) if ending else status
+
+    def _recording(self, program: Sequence[str], settings: config.Profile, extra: list[str]) -> Recording:
+        refuse_redirection(settings.args, ["-o", "--export-profile", "-i", "--import-profile"])
+        options = ["--profile-child-processes", "--force-overwrite", f"--export-profile={OUT}/report-%p.nvvp"]
+        if settings.duration:
+            options.append(f"--timeout={math.ceil((settings.delay or 0) + settings.duration)}")
+        # nvprof takes an option's value only as a word of its own.
+        words = [
+            part
+            for word in overridden([*options, *extra], settings.args, _RIVALS)
+            for part in (word.split("=", 1) if word.startswith("--") else [word])
+        ]
+        return Recording((self.path, *words, *program), stop_after=window_end(settings))
+
+    def _read(self, folder: Path, request: Request) -> Reading:
+        # nvprof records from the start, so the delay is applied here.
+        return read_processes(_databases(folder), request, delay=self.settings.delay or 0)
+
+
+class NvprofMetrics(Nvprof):
+    counters = True
+
+    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
+        names, invocations = launch_filter(settings)
+        chosen = [f"--kernels=::{names}:{invocations}", f"--metrics={','.join(_METRICS)}"]
+        recording = self._recording(program, settings, chosen)
+        return replace(recording, exports=(("sh", "-c", _EXPORT, OUT, self.path),))
+
+    def cautions(self) -> list[Finding]:
+        return unused_window(self.settings)
+
+    def _read(self, folder: Path, request: Request) -> Reading:
+        traced = read_processes(_databases(folder), replace(request, kinds=frozenset(["kernel"])))
+        if not (traced.counters and (folder / "metrics.csv").is_file()):
+            raise no_kernels(self.settings)
+        counted = read_file(folder / "metrics.csv", request)
+        rows = traced.table.drop("metrics").join(counted.table.select("name", "metrics"), on="name")
+        return replace(counted, table=run_table(rows), device=traced.device)
+
+
+def _databases(folder: Path) -> list[Path]:
+    """None is no fault: nvprof writes none for a process that never calls CUDA."""
+    return sorted(path for path in folder.glob("*.nvvp") if path.stat().st_size)

@@ -1,0 +1,1 @@
+"""These modules write what only a terminal shows: progress, findings and short tables."""

@@ -1,0 +1,71 @@
+"""Findings on a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+
+from crossprof.model.findings import Finding
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_INDENT = "  "
+
+
+def render(findings: Iterable[Finding]) -> RenderableType:
+    """Errors come last, nearest the prompt. What holds for several builds is said once."""
+    builds: dict[Finding, list[str]] = {}
+    for finding in findings:
+        builds.setdefault(replace(finding, build=None), []).append(finding.build or "")
+    merged = [replace(finding, build=", ".join(filter(None, names))) for finding, names in builds.items()]
+    order = list(_COLOURS)
+    merged.sort(key=lambda finding: -order.index(finding.severity))
+    return _Findings(without_repeated_fixes(merged))
+
+
+def without_repeated_fixes(findings: Sequence[Finding]) -> list[Finding]:
+    """A failed build's fix begins with that of its cause, for scripts. A reader needs it once."""
+    shown = list(findings)
+    for index, (failed, cause) in enumerate(pairwise(findings)):
+        if failed.code == "build-failed" and failed.fix and cause.fix:
+            shown[index] = replace(failed, fix=failed.fix.removeprefix(f"{cause.fix} "))
+    return shown
+
+
+@dataclass(frozen=True)
+class _Findings:
+    findings: list[Finding]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for finding in self.findings:
+            path = None if finding.message.startswith(f"{finding.path} ") else finding.path
+            places = [finding.stage, finding.board, finding.build, path]
+            yield Segment(finding.severity, Style(color=_COLOURS[finding.severity], bold=True))
+            yield Segment(f" [{finding.code}] {_plain(', '.join(filter(None, places)))}".rstrip() + "\n")
+            for text in (finding.message, finding.fix and f"Fix: {finding.fix}"):
+                for line in _plain(text or "").splitlines():
+                    yield Segment(_wrap(line, options.max_width) + "\n")
+
+
+def _plain(text: str) -> str:
+    """A program's output is quoted in findings, and must not drive the terminal."""
+    printable = text.encode(errors="replace").decode()
+    return Text.from_ansi(printable).plain.replace("\x1b", "")
+
+
+def _wrap(line: str, width: int) -> str:
+    """An indented line is quoted output or a command to copy, so it stays whole."""
+    if line.startswith(" "):
+        return _INDENT + line
+    return textwrap.fill(
+        line,
+        width,
+        initial_indent=_INDENT,
+        subsequent_indent=_INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

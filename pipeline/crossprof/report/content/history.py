@@ -1,0 +1,228 @@
+"""Stored experiments and their trends, as sections and as records."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+from math import isnan, log
+
+import numpy as np
+import polars as pl
+
+from crossprof.analysis.change_points import Series, Shift
+from crossprof.analysis.trends import Point, Track, Trend
+from crossprof.model.manifest import Cell, Manifest
+from crossprof.report.content import figures
+from crossprof.report.content.records import Record
+from crossprof.report.content.sections import BARS, Line, Section, Sheet, without_repeated_frame
+
+_MOST_EXPERIMENTS = 15
+_MOST_TRACKS = 6
+_MOST_ROWS = 12
+_MOST_SHIFTS = 3
+_SPARK_WIDTH = 24
+_LEAST_SPAN = log(1.1)  # so that a quiet row looks flat
+
+
+def sections(manifests: Sequence[Manifest], tracks: Sequence[Track]) -> list[Section]:
+    if not manifests:
+        return [Section("There are no experiments yet", ["`crossprof profile` makes one."])]
+    long = [track for track in tracks if len(track.points) > 1]
+    found = [listing(manifests, _MOST_EXPERIMENTS), *map(_track_section, long[-_MOST_TRACKS:])]
+    if len(long) > _MOST_TRACKS:
+        found.append(Section(f"And {len(long) - _MOST_TRACKS} older trends, in --format html or json"))
+    return found
+
+
+def listing(manifests: Sequence[Manifest], limit: int) -> Section:
+    lines = [
+        Line(
+            manifest.id,
+            [
+                _commit(manifest.cells[-1]) if manifest.cells else figures.UNKNOWN,
+                _status(manifest),
+                _what(manifest),
+            ],
+            tone=None if _status(manifest) == "ok" else "inconclusive",
+        )
+        for manifest in manifests[-limit:]
+    ]
+    footer = f"And {len(manifests) - limit} earlier, in --format json." if len(manifests) > limit else None
+    sheet = Sheet("Id (UTC)", ("commit", "status", "what"), lines, footer)
+    return Section(figures.plural(len(manifests), "experiment"), (), [sheet])
+
+
+def title(track: Track) -> str:
+    cell = track.newest.cell
+    return f"{cell.build} on {cell.board}: {measure(track)}"
+
+
+def measure(track: Track) -> str:
+    return (
+        "ratio to the baseline"
+        if track.relative
+        else f"time per {'frame' if track.newest.manifest.frame else 'run'}"
+    )
+
+
+def remarks(track: Track) -> Iterator[str]:
+    first, last = (
+        f"{point.manifest.created.astimezone(UTC):%Y-%m-%d}" for point in (track.points[0], track.newest)
+    )
+    yield (
+        f"{figures.plural(len(track.points), 'experiment')}, {first}" + f" to {last}" * (first != last) + "."
+    )
+    if len(track.rebased) > _MOST_SHIFTS:
+        yield f"The baseline changed {len(track.rebased)} times. Pin it to a tag or a commit to see trends."
+    for index in track.rebased[-_MOST_SHIFTS:]:
+        before, after = (_commit(point.baseline) for point in track.points[index - 1 : index + 1])
+        yield f"The baseline changed from {before} to {after} in {track.points[index].manifest.id}."
+
+
+def value(track: Track, number: float) -> str:
+    known = None if isnan(number) else number
+    return figures.ratio(known) if track.relative else figures.duration(known)
+
+
+def told(track: Track, shift: Shift) -> str:
+    first, last = track.points[shift.start], track.points[shift.end]
+    if not (first.commit and last.commit):
+        where = f"between {first.manifest.id} and {last.manifest.id}"
+    elif first.commit == last.commit:
+        where = f"by {last.manifest.id}, with no new commit"
+    else:
+        where = f"in {first.commit[:8]}..{last.commit[:8]}"
+    return f"{shift.kind} {figures.change(shift.ratio)} {where}"
+
+
+def tone(trend: Trend) -> str | None:
+    return ("slower" if trend.shifts[-1].ratio > 1 else "faster") if trend.shifts else None
+
+
+def experiment_records(manifests: Sequence[Manifest]) -> list[Record]:
+    return [
+        {
+            "id": manifest.id,
+            "created": manifest.created.isoformat(),
+            "command": manifest.command,
+            "label": manifest.label,
+            "confirms": manifest.confirms,
+            "finished": manifest.finished,
+            "results": [
+                {"board": c.board, "build": c.build, "status": c.status, "commit": c.built and c.built.commit}
+                for c in manifest.cells
+            ],
+        }
+        for manifest in manifests
+    ]
+
+
+def track_records(tracks: Sequence[Track]) -> list[Record]:
+    return [
+        {
+            **_track_fields(track),
+            "experiments": [point.manifest.id for point in track.points],
+            "commits": [point.commit for point in track.points],
+            "baseline_changes": [
+                {"experiment": track.points[index].manifest.id, "commit": track.points[index].baseline_commit}
+                for index in track.rebased
+            ],
+            "rows": [
+                {
+                    "kind": trend.key[0],
+                    "name": trend.key[1],
+                    "values": _numbers(track, trend),
+                    "shifts": [_shift_record(track, shift) for shift in trend.shifts],
+                }
+                for trend in track.trends
+            ],
+        }
+        for track in tracks
+    ]
+
+
+def point_records(tracks: Sequence[Track]) -> Iterator[Record]:
+    """One for each row in each experiment."""
+    for track in tracks:
+        points = [{**_track_fields(track), **_point_fields(point)} for point in track.points]
+        for trend in track.trends:
+            (kind, name), marks = trend.key, {shift.end: shift.kind for shift in trend.shifts}
+            for index, number in enumerate(_numbers(track, trend)):
+                yield {
+                    **points[index],
+                    "kind": kind,
+                    "name": name,
+                    "value": number,
+                    "shift": marks.get(index),
+                }
+
+
+def _numbers(track: Track, trend: Trend) -> list[float | None]:
+    return pl.Series(trend.values.round(5 if track.relative else 1), nan_to_null=True).to_list()
+
+
+def _track_fields(track: Track) -> Record:
+    cell = track.newest.cell
+    return {"board": cell.board, "build": cell.build, "unit": "ratio" if track.relative else "ns"}
+
+
+def _point_fields(point: Point) -> Record:
+    return {"experiment": point.manifest.id, "commit": point.commit, "baseline_commit": point.baseline_commit}
+
+
+def _shift_record(track: Track, shift: Shift) -> Record:
+    first, last = track.points[shift.start], track.points[shift.end]
+    return {
+        "kind": shift.kind,
+        "ratio": shift.ratio,
+        "from_experiment": first.manifest.id,
+        "to_experiment": last.manifest.id,
+        "from_commit": first.commit,
+        "to_commit": last.commit,
+    }
+
+
+def _track_section(track: Track) -> Section:
+    lines = [
+        Line(
+            trend.key,
+            [value(track, trend.values[0]), value(track, trend.values[-1]), _spark(trend.values)],
+            [told(track, shift) for shift in trend.shifts[-_MOST_SHIFTS:]],
+            tone(trend),
+        )
+        for trend in track.trends[:_MOST_ROWS]
+    ]
+    lines = without_repeated_frame(lines)
+    rest = track.trends[_MOST_ROWS:]
+    moved = sum(bool(trend.shifts) for trend in rest)
+    footer = f"And {len(rest)} more, {moved or 'none'} with a step or drift. --row chooses." if rest else None
+    sheet = Sheet(
+        "Row", ("first", "latest", "trend"), lines, footer, mixed=True, folded=[each.key for each in rest]
+    )
+    return Section(title(track), list(remarks(track)), [sheet])
+
+
+def _spark(values: Series) -> str:
+    bins = [part[~np.isnan(part)] for part in np.array_split(np.log(values), min(len(values), _SPARK_WIDTH))]
+    levels = [float(part.mean()) if len(part) else None for part in bins]
+    known = [level for level in levels if level is not None] or [0]
+    low, span = min(known), max(max(known) - min(known), _LEAST_SPAN)
+    return "".join(
+        " " if level is None else BARS[round((level - low) / span * (len(BARS) - 1))] for level in levels
+    )
+
+
+def _commit(cell: Cell | None) -> str:
+    built = cell.built if cell else None
+    return built.commit[:8] + "+" * built.dirty if built and built.commit else figures.UNKNOWN
+
+
+def _status(manifest: Manifest) -> str:
+    failed = [cell.status for cell in manifest.cells if cell.status not in ("ok", "pending")]
+    return failed[0] if failed else "ok" if manifest.finished else "unfinished"
+
+
+def _what(manifest: Manifest) -> str:
+    builds, boards = len(manifest.builds), len(manifest.boards)
+    what = manifest.label or ("repeat" if manifest.confirms else manifest.command)
+    what += f", {builds} builds" * (builds > 1 and manifest.command != "nightly")
+    what += f" on {next(iter(manifest.boards))}" if boards == 1 else f" on {boards} boards"
+    return what if len(what) <= 29 else what[:26] + "..."

@@ -1,0 +1,86 @@
+"""Which sections each kind of result shows, and in what order."""
+
+from collections.abc import Iterator, Sequence
+
+from crossprof.analysis.result import Outcome
+from crossprof.analysis.samples import Sample
+from crossprof.model.findings import Status
+from crossprof.report.content.sections import Line, Section, Sheet
+from crossprof.report.content.summary import side_by_side, summary, title
+
+_MOST_ROWS = 20
+_MOST_ROWS_BESIDE = 8  # under a comparison, which must not scroll out of sight
+
+
+def summaries(
+    outcome: Outcome, samples: Sequence[Sample], *, limit: int | None = _MOST_ROWS
+) -> Iterator[Section]:
+    since = {comparison.candidate: comparison for comparison in outcome.since}
+    yield from (summary(sample, since.get(sample), limit=limit) for sample in samples if sample.rows)
+
+
+def overview(outcome: Outcome) -> Iterator[Section]:
+    """What sums up a batch: its rankings and its boards."""
+    usable = [sample for sample in outcome.samples if sample.usable]
+    if outcome.comparisons:
+        from crossprof.report.content.comparison import across_boards, ranking
+
+        yield from map(ranking, outcome.rankings)
+        if boards := across_boards(outcome.samples, outcome.comparisons):
+            yield boards
+    elif len(usable) > 1 and len({sample.build for sample in usable}) == 1 and usable[0].board:
+        yield side_by_side(usable)
+
+
+def failures(outcome: Outcome) -> Iterator[Section]:
+    if failed := [sample for sample in outcome.samples if sample.failed]:
+        lines = [Line(title(sample), [_why(sample)], tone="slower") for sample in failed]
+        yield Section(
+            f"No result for {len(failed)} of {len(outcome.samples)}", (), [Sheet("Build", ["status"], lines)]
+        )
+
+
+def gate(outcome: Outcome) -> Iterator[Section]:
+    if outcome.gated:
+        passed = outcome.status is Status.OK
+        why = "a regression" if outcome.status is Status.REGRESSION else "not everything could be tested"
+        yield Section(
+            "The gate passed" if passed else f"The gate failed: {why}", tone="faster" if passed else "slower"
+        )
+
+
+def of_summary(outcome: Outcome, *, whole: bool) -> list[Section]:
+    tables = summaries(outcome, outcome.samples, limit=None if whole else _MOST_ROWS)
+    return [*tables, *overview(outcome), *failures(outcome)] or [Section("No rows")]
+
+
+def of_comparison(outcome: Outcome) -> list[Section]:
+    from crossprof.report.content.comparison import section
+
+    return [*overview(outcome), *map(section, outcome.comparisons), *failures(outcome), *gate(outcome)]
+
+
+def of_experiment(outcome: Outcome) -> list[Section]:
+    """A build's own table shows where no comparison speaks for it, and for a lone candidate."""
+    from crossprof.report.content.comparison import section
+
+    comparisons = outcome.comparisons
+    compared = {sample for each in comparisons for sample in (each.baseline, each.candidate)}
+    if len(comparisons) == 1:
+        compared.remove(comparisons[0].candidate)
+    own = [
+        sample for sample in outcome.samples if sample.usable and (sample not in compared or sample.counters)
+    ]
+    (manifest,) = outcome.manifests
+    return [
+        *overview(outcome),
+        *map(section, comparisons),
+        *summaries(outcome, own, limit=_MOST_ROWS_BESIDE if comparisons else _MOST_ROWS),
+        *failures(outcome),
+        *gate(outcome),
+        Section(f"Experiment {manifest.id}" + (f" ({manifest.label})" if manifest.label else "")),
+    ]
+
+
+def _why(sample: Sample) -> str:
+    return "no rounds kept" if sample.status == "ok" else sample.status

@@ -1,0 +1,119 @@
+"""Results for programs: the records of the JSON documents, and CSV of the same."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from crossprof.analysis.result import Outcome
+from crossprof.analysis.samples import Sample
+
+if TYPE_CHECKING:
+    from crossprof.analysis.comparison import Comparison
+
+Record = dict[str, Any]
+_TIMES = ("total_ns", "mean_ns", "median_ns", "p95_ns", "min_ns", "max_ns", "gpu_ns")
+_LAUNCH = ("grid", "block", "registers", "shared_bytes")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def rows(samples: Iterable[Sample]) -> list[Record]:
+    return [
+        {
+            "board": sample.board,
+            "build": sample.build,
+            "kind": row.kind,
+            "name": row.name,
+            **{field: _tidy(getattr(row, field)) for field in ("count", *_TIMES)},
+            "runs": len(sample.rounds),
+            "spread": sample.spread(row),
+            **{field: getattr(row, field) for field in _LAUNCH},
+            "metrics": {name: asdict(metric) for name, metric in row.metrics.items()},
+        }
+        for sample in samples
+        for row in sample.rows.values()
+    ]
+
+
+def results(samples: Iterable[Sample]) -> list[Record]:
+    return [
+        {
+            "board": sample.board,
+            "build": sample.build,
+            "status": sample.status,
+            "runs": len(sample.rounds),
+            "energy_j": sample.mean("energy_j"),
+        }
+        for sample in samples
+    ]
+
+
+def changes(comparisons: Iterable[Comparison]) -> list[Record]:
+    return [
+        {
+            "board": comparison.candidate.board,
+            "baseline": comparison.baseline.label,
+            "candidate": comparison.candidate.label,
+            "kind": change.key[0],
+            "name": change.key[1],
+            "baseline_name": change.before and change.before.name,
+            "baseline_ns": _tidy(change.baseline_ns),
+            "candidate_ns": _tidy(change.candidate_ns),
+            "ratio": change.ratio,
+            **dict(zip(("ci_low", "ci_high"), change.interval or (None, None), strict=True)),
+            "p_adjusted": change.p_adjusted,
+            "verdict": change.verdict,
+            "detectable": change.detectable,
+            "per": comparison.per_of(change.key),
+            "baseline_count": _tidy(change.before.count if change.before else None),
+            "candidate_count": _tidy(change.after.count if change.after else None),
+        }
+        for comparison in comparisons
+        for change in comparison.changes
+    ]
+
+
+def ranking(outcome: Outcome) -> list[Record]:
+    return [
+        {
+            "board": place.sample.board,
+            "build": place.sample.label,
+            "rank": rank,
+            "ratio": place.ratio,
+            "baseline": place.baseline.label,
+        }
+        for ranking in outcome.rankings
+        for rank, place in zip(ranking.ranks, ranking.places, strict=True)
+    ]
+
+
+def as_csv(records: Iterable[Mapping[str, Any]]) -> str:
+    """Each metric gets a column, and no text can be taken for a formula."""
+    flat = [dict(_cells(record)) for record in records]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
+    if columns := list(dict.fromkeys(column for record in flat for column in record)):
+        writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(record.get(column)) for column in columns] for record in flat)
+    return text.getvalue()
+
+
+def _cells(record: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    yield from ((column, value) for column, value in record.items() if column != "metrics")
+    for name, metric in record.get("metrics", {}).items():
+        yield f"{name} [{metric['unit']}]" if metric["unit"] else name, metric["value"]
+
+
+def _inert(value: object) -> object:
+    risky = isinstance(value, str) and (
+        value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
+    )
+    return f"'{value}" if risky else value
+
+
+def _tidy(value: float | None) -> float | None:
+    """Counts and nanoseconds are whole numbers unless a mean made them otherwise."""
+    return int(value) if value is not None and float(value).is_integer() else value

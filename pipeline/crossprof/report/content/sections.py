@@ -1,0 +1,76 @@
+"""What a report says, apart from its looks. The terminal, Markdown and HTML all draw these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from crossprof.analysis.row_names import labels
+from crossprof.analysis.rows import FRAME, Key
+
+_WORD_COLUMNS = ("verdict", "status", "commit", "what", "trend")
+BARS = "▁▂▃▄▅▆▇█"
+
+
+@dataclass(frozen=True)
+class Line:
+    name: Key | str  # a row of the table, or anything else
+    cells: Sequence[str]
+    notes: Sequence[str] = ()
+    tone: str | None = None  # a verdict, which colours the line
+
+    @property
+    def note(self) -> str:
+        return printable("; ".join(self.notes))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    heading: str  # of the column of names
+    columns: Sequence[str]
+    lines: Sequence[Line]
+    footer: str | None = None
+    mixed: bool = False  # the heading does not tell the rows' kind, so their labels do
+    folded: Sequence[Key] = ()  # rows that are not shown, from which the labels must differ too
+
+    @property
+    def left_aligned(self) -> list[bool]:
+        return [column in _WORD_COLUMNS for column in self.columns]
+
+    @property
+    def keys(self) -> set[Key]:
+        return {*self.folded, *(line.name for line in self.lines if isinstance(line.name, tuple))}
+
+    def labels(self, width: int) -> list[str]:
+        keys = self.keys
+        tagged = {key for key in keys if self.mixed and key[0] not in ("total", "kernel", key[1])}
+        short = labels(keys - tagged, width)
+        short |= {key: f"{text} ({key[0]})" for key, text in labels(tagged, width - len(" (memcpy)")).items()}
+        return [
+            printable(short[line.name] if isinstance(line.name, tuple) else line.name) for line in self.lines
+        ]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    remarks: Sequence[str] = ()
+    sheets: Sequence[Sheet] = ()
+    tone: str | None = None
+    answer: str | None = None  # to the question that the title stands for
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}: {self.answer}" if self.answer else self.title
+
+
+def without_repeated_frame(lines: Sequence[Line]) -> list[Line]:
+    """Leave out the line of the NVTX range that marks the frames, if it only repeats the frame time's."""
+    frame = next(((line.cells, line.notes) for line in lines if line.name == FRAME), None)
+    repeat = next(
+        (each for each in lines if each.name[0] == "nvtx" and (each.cells, each.notes) == frame), None
+    )
+    return [line for line in lines if line is not repeat]
+
+
+def printable(text: str) -> str:
+    """A program chooses its own names, and they must not drive a terminal or break a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,185 @@
+"""The result table of one build on one board."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
+from crossprof.analysis.samples import Sample
+from crossprof.model.table import ROW_KINDS
+from crossprof.report.content import figures
+from crossprof.report.content.sections import Line, Section, Sheet, without_repeated_frame
+
+if TYPE_CHECKING:
+    from crossprof.analysis.comparison import Comparison
+
+_METRIC_HEADINGS = {
+    "compute_throughput": "compute",
+    "memory_throughput": "memory",
+    "dram_throughput": "DRAM",
+    "occupancy": "occupancy",
+}
+_OTHER_METRICS = 12
+
+
+def summary(sample: Sample, since: Comparison | None = None, *, limit: int | None = 20) -> Section:
+    """`limit` is the most rows of each sheet. With a limit, API calls show only if there is nothing else."""
+    changes = {change.key: change.ratio for change in since.changes} if since else None
+    only_calls = all(row.kind in ("api", "total") for row in sample.rows.values())
+    sheets = []
+    for heading in dict.fromkeys(each.heading for each in ROW_KINDS.values()):
+        kinds = [kind for kind, each in ROW_KINDS.items() if each.heading == heading]
+        rows = [row for row in sample.rows.values() if row.kind in kinds]
+        if not rows or (limit and "api" in kinds and not only_calls):
+            continue
+        if "total" not in kinds:
+            rows.sort(key=lambda row: -(row.total_ns or 0))
+        shown, rest = rows[:limit], rows[limit or len(rows) :]
+        if any(row.metrics for row in shown):
+            sheets.append(_close_look(shown, rest))
+        else:
+            sheets.append(_times(heading, sample, shown, changes, rest))
+    return Section(title(sample), list(_remarks(sample, since)), sheets)
+
+
+def title(sample: Sample) -> str:
+    place = sample.board or sample.device
+    return f"{sample.label} on {place}" if place else sample.label
+
+
+def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
+    """The same build on several boards."""
+    framed = all(FRAME in sample.rows for sample in samples)
+    keys = dict.fromkeys(key for sample in samples for key in sample.rows if key[0] != "api")
+
+    def value(sample: Sample, key: Key) -> float | None:
+        values = sample.rows[key].values(sample.rows[FRAME] if framed else None) if key in sample.rows else {}
+        return sum(values.values()) / len(values) if values else None
+
+    def place(key: Key) -> tuple[int, float]:
+        return total_first(key), -max(value(sample, key) or 0 for sample in samples)
+
+    costliest = sorted(keys, key=place)
+    lines = [Line(key, [figures.duration(value(each, key)) for each in samples]) for key in costliest[:limit]]
+    lines = without_repeated_frame(lines)
+    sheet = Sheet(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
+    return Section("Boards side by side", ["Verdicts hold only within one board."], [sheet])
+
+
+def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
+    runs = len(sample.rounds)
+    method = f"{figures.plural(runs, 'run')} under {sample.profiler}"
+    yield f"{method}. Counts and totals are per run." if runs > 1 else f"{method}."
+    if sample.status != "ok":
+        yield f"The status of this build is {sample.status}, so these times may mislead."
+    if sample.counters:
+        yield "Kernels were replayed for their metrics, so their durations are not those of a normal run."
+    if state := board_state(sample):
+        yield f"Board: {state}."
+    if since:
+        yield f"Change in time per {since.per or 'run'} since {since.baseline.label}, without a verdict."
+
+
+def board_state(sample: Sample) -> str:
+    modes = sorted({run.conditions.power_mode for run in sample.runs.values() if run.conditions.power_mode})
+    clock, power, energy = map(sample.mean, ("gpu_mhz", "power_w", "energy_j"))
+    hottest = max(sample.readings("temperature_c"), default=None)
+    parts = [
+        modes and f"power mode {'/'.join(modes)}",
+        clock and f"GPU at {clock:.0f} MHz",
+        hottest and f"up to {hottest:.0f} C",
+        power and f"{figures.digits(power)} W",
+        energy and f"{figures.digits(energy)} J per run",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _times(
+    heading: str,
+    sample: Sample,
+    rows: Sequence[Row],
+    changes: dict[Key, float | None] | None,
+    rest: Sequence[Row],
+) -> Sheet:
+    ranges, totals = rows[0].kind == "nvtx", rows[0].kind == "total"
+    cells = [
+        {
+            "count": figures.count(None if totals and row.key != FRAME else row.count),
+            "CPU time" if ranges else "total": figures.duration(row.total_ns),
+            "share": figures.percent(None if totals else sample.share(row)),
+            "median": figures.duration(None if totals and row.key != FRAME else row.median_ns),
+            "p95": figures.duration(None if totals and row.key != FRAME else row.p95_ns),
+            "GPU time": figures.duration(row.gpu_ns if ranges else None),
+            "spread": figures.percent(sample.spread(row)),
+            "change": figures.change(changes.get(row.key) if changes else None),
+        }
+        for row in rows
+    ]
+    return _sheet(heading, rows, cells, [()] * len(rows), rest)
+
+
+def _close_look(rows: Sequence[Row], rest: Sequence[Row]) -> Sheet:
+    from crossprof.profilers.kernel_metrics import limiter
+
+    cells = [
+        {
+            "count": figures.count(row.count),
+            "duration": figures.duration(row.median_ns or row.mean_ns),
+            **{heading: _metric(row.metrics.get(name)) for name, heading in _METRIC_HEADINGS.items()},
+            "registers": figures.count(row.registers),
+        }
+        for row in rows
+    ]
+    limiters = [
+        limiter({"metrics": [{"name": name, **asdict(metric)} for name, metric in row.metrics.items()]})
+        for row in rows
+    ]
+    notes = [[limit] if limit else _other_metrics(row) for row, limit in zip(rows, limiters, strict=True)]
+    legend = "Throughput is a share of the GPU's peak; n/a is unavailable. " * any(limiters)
+    return _sheet("Kernels", rows, cells, notes, rest, f"{legend}--format json has every metric.")
+
+
+def _sheet(
+    heading: str,
+    rows: Sequence[Row],
+    cells: list[dict[str, str]],
+    notes: Sequence[Sequence[str]],
+    rest: Sequence[Row],
+    legend: str | None = None,
+) -> Sheet:
+    """A column that the source says nothing about is left out."""
+    columns = [column for column in cells[0] if any(each[column] != figures.UNKNOWN for each in cells)]
+    lines = [
+        Line(row.key, [each[column] for column in columns], note)
+        for row, each, note in zip(rows, cells, notes, strict=True)
+    ]
+    footer = " ".join(filter(None, (_folded(rest), legend)))
+    return Sheet(heading, columns, lines, footer, folded=[row.key for row in rest])
+
+
+def _metric(metric: Metric | None) -> str:
+    if metric is None:
+        return figures.UNKNOWN
+    if metric.value is None:
+        return "n/a"
+    if metric.unit == "%":
+        return f"{metric.value:.1f}%"
+    return f"{figures.count(metric.value)} {metric.unit or ''}".rstrip()
+
+
+def _other_metrics(row: Row) -> list[str]:
+    others = [
+        f"{name} {_metric(metric)}" for name, metric in row.metrics.items() if name not in _METRIC_HEADINGS
+    ]
+    more = [f"and {len(others) - _OTHER_METRICS} more"] * (len(others) > _OTHER_METRICS)
+    return others[:_OTHER_METRICS] + more
+
+
+def _folded(rest: Sequence[Row]) -> str | None:
+    if not rest:
+        return None
+    time = f", {figures.duration(sum(row.total_ns or 0 for row in rest))} in all"
+    nested = rest[0].kind == "nvtx"
+    return f"And {len(rest)} more{'' if nested else time}. `summarize --kind {rest[0].kind}` lists them."

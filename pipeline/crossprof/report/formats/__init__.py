@@ -1,0 +1,1 @@
+"""Each module here writes a report in one format."""

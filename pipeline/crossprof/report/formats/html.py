@@ -1,0 +1,238 @@
+"""Self-contained HTML pages, which work offline."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC
+from math import isnan
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from crossprof.analysis import row_names
+from crossprof.analysis.comparison import Comparison
+from crossprof.analysis.result import Outcome
+from crossprof.analysis.rows import BUSY, FRAME, WALL
+from crossprof.analysis.samples import Sample
+from crossprof.model.findings import Finding
+from crossprof.model.manifest import Manifest
+from crossprof.report.console.findings import without_repeated_fixes
+from crossprof.report.content import comparison, figures, outline, summary
+from crossprof.report.content.charts import Band, Chart, Curve, Dot, Scale
+from crossprof.report.content.sections import printable
+
+if TYPE_CHECKING:
+    from crossprof.analysis.trends import Track
+
+MOST_ROWS = 500
+_COLOURS = 8
+_CONDITIONS = {
+    "gpu_mhz": ("GPU clock", "MHz"),
+    "cpu_mhz": ("CPU clock", "MHz"),
+    "emc_mhz": ("Memory clock", "MHz"),
+    "temperature_c": ("Temperature", "°C"),
+    "power_w": ("Power", "W"),
+}
+
+
+def outcome_page(outcome: Outcome) -> str:
+    labels = dict.fromkeys(sample.label for sample in outcome.samples)
+    colours = {label: index % _COLOURS for index, label in enumerate(labels)}
+    boards = dict.fromkeys(sample.board for sample in outcome.samples)
+    courses = {board: _course([s for s in outcome.samples if s.board == board], colours) for board in boards}
+    return _render(
+        "outcome.html",
+        headline=_headline(outcome),
+        outcome=outcome,
+        findings=without_repeated_fixes(outcome.findings),
+        colours=colours,
+        overview=[*outline.overview(outcome), *outline.failures(outcome)],
+        gate=next(outline.gate(outcome), None),
+        comparisons=list(map(_comparison, outcome.comparisons)),
+        courses={board: charts for board, charts in courses.items() if charts},
+        summaries=list(outline.summaries(outcome, outcome.samples, limit=MOST_ROWS)),
+        provenance={manifest.id: list(_provenance(manifest)) for manifest in outcome.manifests},
+    )
+
+
+def history_page(
+    manifests: Sequence[Manifest], tracks: "Sequence[Track]", findings: Sequence[Finding]
+) -> str:
+    from crossprof.report.content import history
+
+    shown = [
+        {
+            "title": history.title(track),
+            "remarks": list(history.remarks(track)),
+            "charts": list(_trends(track)),
+        }
+        for track in reversed(tracks)
+        if len(track.points) > 1
+    ]
+    return _render(
+        "history.html", tracks=shown, listing=history.listing(manifests, MOST_ROWS), findings=findings
+    )
+
+
+def _headline(outcome: Outcome) -> str:
+    if len(outcome.comparisons) == 1:
+        return comparison.section(outcome.comparisons[0]).headline
+    if len(outcome.samples) == 1:
+        return summary.title(outcome.samples[0])
+    builds = figures.plural(len({sample.label for sample in outcome.samples}), "build")
+    boards = dict.fromkeys(sample.board for sample in outcome.samples if sample.board)
+    return builds + f" on {', '.join(boards)}" * bool(boards) if outcome.samples else "Nothing was measured"
+
+
+def _render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=PackageLoader("crossprof.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    return (
+        environment.get_template(template).render(values, figures=figures, scale_around=Scale.around) + "\n"
+    )
+
+
+def _comparison(compared: Comparison) -> dict[str, Any]:
+    section = comparison.section(compared, first=MOST_ROWS)
+    (sheet,) = section.sheets
+    changes = compared.distinct[:MOST_ROWS]
+    folded = [not comparison.stands_out(change) and (change.minor or len(changes) > 12) for change in changes]
+    telling = [change for change, hidden in zip(changes, folded, strict=True) if not hidden]
+    ends = [end for change in telling for end in change.interval or ()]
+    ratios = [change.ratio for change in telling if change.ratio]
+    # An interval from very few runs can be so wide that it would squeeze the rest into a point.
+    low, high = min(ratios, default=1) / 2, max(ratios, default=1) * 2
+    return {
+        "compared": compared,
+        "section": section,
+        "sheet": sheet,
+        "tiles": [
+            (each, row_names.label(each.key), comparison.phrase(each))
+            for each in comparison.leading(compared)
+        ],
+        "rows": list(zip(changes, sheet.lines, sheet.labels(64), folded, strict=False)),
+        "folded": sum(folded),
+        "left_out": len(compared.distinct) - len(changes),
+        "scale": Scale.of_ratios([*ratios, *(end for end in ends if low < end < high)]),
+    }
+
+
+def _course(samples: Sequence[Sample], colours: dict[str, int]) -> list[Chart]:
+    """One board's runs in the order that they ran, with the dropped ones hollow."""
+    runs = [
+        (sample, round, run)
+        for sample in samples
+        for round in (sample.manifest.rounds if sample.manifest else ())
+        for run in round.runs
+        if (round.board, run.build) == (sample.board, sample.build)
+    ]
+    runs.sort(key=lambda entry: entry[2].started.timestamp())
+    if len(runs) < 2:
+        return []
+    first, last = (f"{runs[index][2].started.astimezone(UTC):%H:%M:%S} UTC" for index in (0, -1))
+
+    def chart(title: str, show: Callable[[float], str], values: Sequence[float | None]) -> Chart:
+        dots: dict[Sample, list[Dot]] = {}
+        for place, ((sample, round, _), value) in enumerate(zip(runs, values, strict=True)):
+            if value is not None:
+                why = f" (dropped: {round.dropped})" if round.dropped else ""
+                tip = f"{sample.label}, round {round.number}{why}"
+                dots.setdefault(sample, []).append(Dot(place, value, tip, hollow=bool(round.dropped)))
+        curves = [Curve(colours[sample.label], each) for sample, each in dots.items()]
+        return Chart(title, curves, Scale(-0.5, len(runs) - 0.5), (first, last), show)
+
+    charts = []
+    for key in (FRAME, BUSY, WALL):
+        times = {s: s.rows[key].values(s.rows.get(FRAME)) for s in samples if key in s.rows}
+        title = key[1] + " per frame" * (key != FRAME and any(FRAME in sample.rows for sample in samples))
+        charts.append(chart(title, figures.duration, [times.get(s, {}).get(r.number) for s, r, _ in runs]))
+    for field, (title, unit) in _CONDITIONS.items():
+        readings = [getattr(run.conditions, field) for _, _, run in runs]
+        charts.append(chart(title, f"{{:.4g}} {unit}".format, readings))
+    return [each for each in charts if each.curves]
+
+
+def _trends(track: "Track") -> Iterator[Chart]:
+    from crossprof.report.content import history
+
+    trends, points = track.trends[:MOST_ROWS], track.points
+    labels = row_names.labels((trend.key for trend in trends), 44)
+    tips = [f"{point.manifest.id} {(point.commit or '')[:8]}" for point in points]
+    ends = tuple(f"{point.manifest.created.astimezone(UTC):%Y-%m-%d}" for point in (points[0], points[-1]))
+    rebased = [
+        Band(index - 0.5, index - 0.5, "rebased", "The baseline changed") for index in track.rebased[-50:]
+    ]
+    for trend in trends:
+        dots = [
+            Dot(index, value, tips[index])
+            for index, value in enumerate(trend.values.tolist())
+            if not isnan(value)
+        ]
+        bands = [
+            Band(
+                shift.start, shift.end, "slower" if shift.ratio > 1 else "faster", history.told(track, shift)
+            )
+            for shift in trend.shifts
+        ]
+        yield Chart(
+            labels[trend.key] + f" ({trend.key[0]})" * (trend.key[0] not in ("total", "kernel")),
+            [Curve(1, dots)],
+            Scale(-0.5, len(points) - 0.5),
+            (ends[0], ends[1]),
+            lambda number: history.value(track, number),
+            [*rebased, *bands],
+            [band.tip for band in bands],
+        )
+
+
+def _provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
+    """Titled lists of facts. Hosts and machine ids stay out, since reports are passed around."""
+    yield (
+        "Experiment",
+        {
+            "id": manifest.id,
+            "label": manifest.label,
+            "started": f"{manifest.created.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+            "made by": f"crossprof {manifest.version} {manifest.command}",
+            "repeats": manifest.confirms,
+            "program": shlex.join(manifest.program),
+            "frame": manifest.frame and f"{manifest.frame}, skipping {manifest.skip}",
+            "rounds": f"{manifest.planned_rounds}, ordered by seed {manifest.seed}",
+            "threshold": f"{manifest.compare.threshold:g}%",
+        },
+    )
+    for name, board in manifest.boards.items():
+        states = [run.conditions for round in manifest.rounds if round.board == name for run in round.runs]
+        locks = {state.clocks_locked for state in states} - {None}
+        yield (
+            f"Board {name}",
+            {
+                "model": board.model or board.module,
+                "JetPack": board.jetpack,
+                "L4T": board.l4t,
+                "CUDA": board.cuda,
+                "profiler": " ".join(filter(None, (board.profiler, board.profiler_version))),
+                "power mode": ", ".join(sorted({state.power_mode for state in states if state.power_mode})),
+                "clocks": locks and ("locked" if all(locks) else "not locked"),
+            },
+        )
+    for cell in manifest.cells:
+        variant, built = manifest.builds[cell.build], cell.built
+        facts: dict[str, object] = {"status": cell.status, "ref": variant.ref}
+        facts["defines"] = " ".join(
+            f"{key}={value}" for key, value in (variant.defines | variant.cmake).items()
+        )
+        facts["arguments"] = shlex.join(variant.args)
+        if built:
+            facts["commit"] = built.commit and built.commit + ", with uncommitted changes" * built.dirty
+            facts |= {"toolchain": built.toolchain, "image": built.image, **built.compilers}
+            facts["flags"] = " ".join(built.flags)
+        hashes = list({**(built.files if built else {}), **cell.inputs}.items())
+        facts["files"] = "\n".join(f"{digest[:12]} {path}" for path, digest in hashes[:MOST_ROWS])
+        facts["command"] = shlex.join(cell.command)
+        yield f"Build {cell.build} on {cell.board}", facts

@@ -1,0 +1,66 @@
+"""The files to be shipped: which of them are programs and libraries, and where."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from crossprof.model.findings import UsageError
+from crossprof.verify import elf
+
+_LIBRARY_NAME = re.compile(r".+\.so(\.\d[\w.]*)?")
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            "unreadable-file",
+            f"Cannot read {error.filename}: {error.strerror}.",
+            "Name a program, a shared library, or a folder of them.",
+            stage="verify",
+            path=error.filename,
+        ) from error
+
+
+def walk(paths: Sequence[Path]) -> Iterator[Path]:
+    """Every file at or under these paths, links to files included, in a fixed order."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for path in paths:
+        if not path.is_dir():
+            path.stat()
+            yield path
+            continue
+        for folder, subfolders, names in os.walk(path, onerror=fail):
+            subfolders.sort()
+            yield from (Path(folder, name) for name in sorted(names))
+
+
+def head(path: Path) -> bytes:
+    """Enough to tell a file's kind. Empty for a dangling link, and for a pipe, which would block."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(len(elf.MAGIC))
+
+
+def named_as_library(path: Path) -> bool:
+    return bool(_LIBRARY_NAME.fullmatch(path.name))
+
+
+def library_homes(files: Iterable[Path]) -> list[Path]:
+    """The folders with shared libraries. Stubs are for the linker, and would hide the real thing."""
+    homes = {path.parent for path in files if named_as_library(path) and path.parent.name != "stubs"}
+    return sorted(homes, key=lambda home: (len(home.parts), home))
+
+
+def library_folders(folder: Path) -> list[str]:
+    """Where the loader must look for the shipped libraries, relative to the folder."""
+    with reading():
+        return [home.relative_to(folder).as_posix() for home in library_homes(walk([folder]))]

@@ -1,0 +1,179 @@
+"""The rules for GPU code: can this GPU and its driver run every kernel in a file?"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Literal, get_args
+
+from crossprof.model import platforms
+from crossprof.model.findings import Finding
+from crossprof.model.platforms import Platform
+from crossprof.verify import fatbin
+from crossprof.verify.elf import Elf
+from crossprof.verify.fatbin import Image, Unit
+from crossprof.verify.wording import demangled, some
+
+# A larger image is taken to hold kernels, unseen. Those without any are a few kilobytes.
+_SMALL = 64 << 10
+_NAMEABLE = 16 << 20
+_UNITS_TO_NAME = 8
+_UNIFIED_CUDA = 13  # from this release on, Jetsons share their toolkit with Arm servers
+_PTX_LAGS_CUDA = 4  # PTX 8 came with CUDA 12, and PTX 9 with 13
+
+_Fit = Literal["sass", "inexact", "jit", "too-new", "none"]  # from best to worst
+
+
+@dataclass(frozen=True)
+class GpuCode:
+    images: tuple[Image, ...]
+    units: tuple[Unit, ...]  # those that hold kernels
+    relocatable: tuple[Unit, ...]  # what -rdc linked them from; the driver can link their PTX again
+    toolkit: int | None  # the major version of the newest CUDA that had a part in it
+
+    def targets(self, *, ptx: bool) -> tuple[str, ...]:
+        return _targets(image for image in self.images if image.is_ptx == ptx)
+
+
+def read(elf: Elf) -> GpuCode:
+    with elf.path.open("rb") as file:
+
+        def units_in(name: str) -> list[Unit]:
+            sections = (section for section in elf.sections if section.name == name)
+            return [unit for it in sections for unit in fatbin.read_units(file, it.offset, it.size)]
+
+        relocatable = units_in("__nv_relfatbin")
+        units = units_in(".nv_fatbin") or relocatable
+        images = tuple(image for unit in units for image in unit)
+        return GpuCode(
+            images,
+            tuple(unit for unit in units if _holds_kernels(file, unit)),
+            tuple(unit for unit in relocatable if _holds_kernels(file, unit)),
+            _toolkit(file, images),
+        )
+
+
+def _holds_kernels(file: IO[bytes], unit: Unit) -> bool:
+    """Linking with nvcc adds a unit without any, for whatever architecture the link line had."""
+    codes = ((image, fatbin.unpack(file, image, _SMALL)) for image in unit)
+    return any(code is None or fatbin.kernel_names(image, code) for image, code in codes)
+
+
+def _toolkit(file: IO[bytes], images: Sequence[Image]) -> int | None:
+    majors = [image.isa[0] + _PTX_LAGS_CUDA for image in images if image.is_ptx]
+    cubins = sorted((image for image in images if not image.is_ptx), key=lambda image: image.size)
+    for image in [each for each in cubins if each.size <= _SMALL] or cubins[:1]:
+        if code := fatbin.unpack(file, image, _NAMEABLE):
+            majors.append(fatbin.toolkit_major(code))
+    return max(majors, default=None)
+
+
+def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
+    fits = [_fit(unit, platform) for unit in code.units]
+    if "none" in fits and code.relocatable:
+        parts = [[image for image in unit if image.is_ptx] for unit in code.relocatable]
+        relinked = max((_fit(part, platform) for part in parts), key=get_args(_Fit).index)
+        fits = [relinked if fit == "none" else fit for fit in fits]
+
+    def units(*kinds: _Fit) -> list[Unit]:
+        return [unit for unit, fit in zip(code.units, fits, strict=True) if fit in kinds]
+
+    gpu = f"sm_{platform.sm}"
+    rebuild = f"Build it for {gpu}: CMAKE_CUDA_ARCHITECTURES={platform.sm}, or nvcc -arch={gpu}."
+    lacking, total = units("none", "too-new"), len(code.units)
+    if lacking and len(lacking) < total:
+        yield Finding(
+            "partial-kernel-image",
+            "warning",
+            f"In {len(lacking)} of its {total} compiled units there is no code that {gpu} can run, so these "
+            f"kernels would fail to launch{_kernels(elf, lacking)}.",
+            f"{rebuild} Large libraries hold such units on purpose, and choose among them as they run.",
+        )
+    elif units("too-new"):
+        images = (image for unit in (*lacking, *code.relocatable) for image in unit)
+        isa = min(image.isa for image in images if image.is_ptx and _suits(image, platform))
+        yield Finding(
+            "ptx-too-new",
+            "error",
+            f"Its only code for {gpu} is PTX {isa[0]}.{isa[1]}, which the board's CUDA "
+            f"{platform.driver_cuda} driver is too old to compile{_kernels(elf, lacking)}.",
+            rebuild,
+        )
+    elif lacking:
+        yield Finding(
+            "no-kernel-image",
+            "error",
+            f"It has code for {', '.join(_targets(image for unit in lacking for image in unit))}, and the "
+            f"board's {gpu} can run none of its kernels{_kernels(elf, lacking)}.",
+            rebuild,
+        )
+    if borrowed := units("inexact"):
+        yield Finding(
+            "inexact-kernel-image",
+            "warning",
+            f"These kernels have machine code for an earlier GPU of the family, but none for {gpu}"
+            f"{_kernels(elf, borrowed)}. Users report that such code runs from CUDA {_UNIFIED_CUDA} on.",
+            rebuild,
+        )
+    if compiled := units("jit"):
+        yield Finding(
+            "jit-only",
+            "warning",
+            f"These kernels have PTX but no machine code for {gpu}{_kernels(elf, compiled)}. The driver "
+            "compiles them as they load, which is slow and may give other code than nvcc would.",
+            rebuild,
+        )
+    if debug := [unit for unit in code.units if any(image.debug for image in unit)]:
+        yield Finding(
+            "device-debug",
+            "warning",
+            f"Its kernels were compiled with -G, which turns optimisation off{_kernels(elf, debug)}.",
+            "For timings that mean something, build in Release. -lineinfo gives source lines at no cost.",
+        )
+
+
+def _fit(unit: Sequence[Image], platform: Platform) -> _Fit:
+    suited = [image for image in unit if _suits(image, platform)]
+    if not all(image.is_ptx for image in suited):
+        return "sass"
+    if any(_may_borrow(image, platform) for image in unit):
+        return "inexact"
+    if not suited:
+        return "none"
+    driver = platforms.version(platform.driver_cuda)
+    newest = platforms.newest_ptx(platform.driver_cuda) or (driver[0] - _PTX_LAGS_CUDA, *driver[1:])
+    return "jit" if any(image.isa <= newest for image in suited) else "too-new"
+
+
+def _suits(image: Image, platform: Platform) -> bool:
+    if image.sm == platform.sm:
+        return True
+    if image.sm > platform.sm or image.suffix == "a":
+        return False
+    same_family = image.sm // 10 == platform.sm // 10
+    if image.is_ptx:
+        return same_family or not image.suffix
+    # A desktop GPU runs the cubins of its elders in the family. A Jetson's GPU neither lends nor borrows.
+    jetsons = {module.sm for module in platforms.modules().values()}
+    return same_family and not jetsons & {image.sm, platform.sm}
+
+
+def _may_borrow(image: Image, platform: Platform) -> bool:
+    """With a CUDA 13 driver, an Orin is reported to run sm_80 cubins, as a desktop GPU would."""
+    unified = platforms.version(platform.driver_cuda)[0] >= _UNIFIED_CUDA
+    elder = image.sm < platform.sm and image.sm // 10 == platform.sm // 10
+    return bool(platform.module) and unified and elder and not image.is_ptx and image.suffix != "a"
+
+
+def _targets(images: Iterable[Image]) -> tuple[str, ...]:
+    ordered = sorted(images, key=lambda image: (image.is_ptx, image.sm, image.suffix))
+    return tuple(dict.fromkeys(image.target for image in ordered))
+
+
+def _kernels(elf: Elf, units: Sequence[Unit]) -> str:
+    """The end of a sentence that names some of these units' kernels."""
+    names = []
+    with elf.path.open("rb") as file:
+        for unit in units[:_UNITS_TO_NAME]:
+            image = min(unit, key=lambda image: image.size)
+            names += fatbin.kernel_names(image, fatbin.unpack(file, image, _NAMEABLE) or b"")
+    listed = some(map(demangled, names), of_more=len(units) > _UNITS_TO_NAME)
+    return f": {listed}" if names else ""

@@ -1,0 +1,269 @@
+"""The rules for libraries: will the loader find all that a process needs, in versions that are new enough?"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from crossprof.board.probe.libraries import Library, Wanted
+from crossprof.model import platforms
+from crossprof.model.findings import Finding
+from crossprof.model.platforms import Platform, Release
+from crossprof.verify import elf as elf_reader
+from crossprof.verify.dependencies import DRIVER, Chain, Need
+from crossprof.verify.elf import Elf
+from crossprof.verify.wording import demangled, some
+
+_SYSTEM = {
+    *("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"),
+    *("libresolv.so.2", "libanl.so.1", "libstdc++.so.6", "libgcc_s.so.1", DRIVER),
+}
+_RUNTIME = re.compile(r"libcudart\.so\.(\d+)[\d.]*")
+# The libraries whose SONAMEs the tables know. TensorRT 5's ONNX parser was numbered 0, apart from the rest.
+_BUNDLED = re.compile(
+    r"lib(?:(?P<tensorrt>nvinfer(?:_plugin|_vc_plugin|_lean|_dispatch)?|nvparsers|nvonnxparser)"
+    r"|(?P<cudnn>cudnn(?:_\w+)?)|cublas(?:Lt)?)\.so\.(?P<number>[1-9]\d*(?:\.\d+)?)"
+)
+_GPU_LIBRARY = re.compile(
+    r"lib(cuda\.so|nvinfer|cudnn|cublas|cufft|curand|cusolver|cusparse|cutensor|cudla|cudss|npp|nvrtc|nvjpeg"
+    r"|nccl|nvvpi|nvds|nvbufsurftransform|cvcuda|torch_cuda|opencv_cuda|onnxruntime|jetson-|ggml-cuda)"
+)
+_CODES = {"GLIBC": "glibc-too-new"} | dict.fromkeys(["GLIBCXX", "CXXABI", "GCC"], "glibcxx-too-new")
+_NUMBERED_AS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+_LARGEST_STUB = 1 << 20  # A real driver is many times this.
+_STUB_FIX = "Stubs are for linking only. Do not ship them, and keep their folder out of RUNPATH and `env`."
+
+OnBoard = Mapping[Wanted, Library]
+
+
+def judge(
+    chain: Chain, platform: Platform, board: OnBoard | None, on_path: Mapping[str, Elf]
+) -> Iterator[Finding]:
+    """`board` has the answer for each library that is not shipped; without it, the tables judge.
+
+    `on_path` holds the shipped libraries by name, since the board's libraries will find them too.
+    """
+    shipped = {**on_path, **{need.wanted.name: need.provider for need in chain.needs if need.provider}}
+    for need in chain.needs:
+        if need.shipped:
+            found = _judge_shipped(need, platform)
+        elif board is None:
+            found = _judge_by_tables(need, platform)
+        else:
+            found = _judge_on_board(need, board[need.wanted], shipped, platform)
+        yield from (replace(finding, path=str(need.by.path)) for finding in found)
+    for finding in (*_conflicts(chain, board or {}), *_unknown(chain, platform, board)):
+        yield replace(finding, path=str(chain.root.path))
+
+
+def with_compat_driver(platform: Platform, board: OnBoard | None) -> Platform:
+    """A cuda-compat package on the library path puts a newer driver in place of the board's."""
+    for wanted, library in (board or {}).items():
+        if wanted.name == DRIVER and (compat := re.search(r"cuda-(\d+\.\d+)/compat/", library.path or "")):
+            return replace(platform, driver_cuda=compat[1])
+    return platform
+
+
+def uses_gpu_library(chain: Chain, board: OnBoard | None) -> bool:
+    """Whether the process loads a library that launches kernels of its own, as TensorRT does."""
+    names = [need.wanted.name for need in chain.needs if not need.optional]
+    for need in chain.needs:
+        if board and need.wanted in board:
+            names += board[need.wanted].loads
+    return any(_GPU_LIBRARY.match(name) for name in names)
+
+
+def judge_toolkit(elf: Elf, major: int | None, platform: Platform) -> Iterator[Finding]:
+    """Judges the CUDA release that made a file's GPU code against the driver."""
+    driver = platforms.version(platform.driver_cuda)[0]
+    runtimes = [int(found[1]) for name in elf.needed if (found := _RUNTIME.fullmatch(name))]
+    if not runtimes:
+        yield from _runtime_too_new("It has a static", major, platform)
+    elif major and max(runtimes) <= driver < major:  # A runtime that is too new is reported as a library.
+        message = (
+            f"Its GPU code was made by CUDA {major}, which the board's CUDA {platform.driver_cuda} driver "
+            "is too old to load."
+        )
+        yield Finding("cuda-runtime-mismatch", "error", message, _rebuild(platform))
+
+
+def _runtime_too_new(what: str, major: int | None, platform: Platform) -> Iterator[Finding]:
+    if major and major > platforms.version(platform.driver_cuda)[0]:
+        message = (
+            f"{what} CUDA {major} runtime, which the board's CUDA {platform.driver_cuda} driver cannot run."
+        )
+        yield Finding("cuda-runtime-mismatch", "error", message, _rebuild(platform))
+
+
+def _rebuild(platform: Platform) -> str:
+    return f"Build it with the toolchain for {platform}, as `crossprof build` does."
+
+
+def _judge_shipped(need: Need, platform: Platform) -> Iterator[Finding]:
+    name, path = need.wanted.name, need.shipped
+    assert path
+    if not need.provider:
+        state = "is not a whole library for this machine" if path.exists() else "is a link to nothing"
+        yield _missing(f"It needs {name}, and {path} {state}.", "Ship the real library, with its links.")
+        return
+    if path.parent.name == "stubs" or (name == DRIVER and path.stat().st_size < _LARGEST_STUB):
+        yield _missing(f"It would load {path}, a stub, in place of the board's {name}.", _STUB_FIX)
+    if runtime := _RUNTIME.fullmatch(name):
+        yield from _runtime_too_new("It ships with the", int(runtime[1]), platform)
+    if offers := need.provider.defines_versions:  # The loader excuses a library without any.
+        lacks = [version for version in need.wanted.versions if version not in offers]
+        yield from _too_new(need, lacks, offers, f"the shipped {name}", platform)
+
+
+def _judge_by_tables(need: Need, platform: Platform) -> Iterator[Finding]:
+    name = need.wanted.name
+    if any(PurePosixPath(folder).name == "stubs" for folder in (*need.wanted.before, *need.wanted.after)):
+        message = "Its RUNPATH names a stubs folder. If the board has that folder, a stub may be loaded."
+        yield Finding("stub-library", "warning", message, _STUB_FIX)
+    if not platform.release:
+        return
+    if _RUNTIME.fullmatch(name) and name != _runtime_of(platform.cuda):
+        yield _no_runtime(name, platform)
+    if bundled := _BUNDLED.fullmatch(name):
+        yield from _judge_bundled(bundled, platform.release)
+    if name in _SYSTEM:
+        newest = platform.release.newest_symbols
+        offers = [f"{family}_{number}" for family, number in newest.items()]
+        lacks = [version for version in need.wanted.versions if _is_beyond(version, newest)]
+        yield from _too_new(
+            need, lacks, offers, f"the {name} of JetPack {platform.release.jetpack}", platform
+        )
+
+
+def _judge_bundled(needed: re.Match[str], release: Release) -> Iterator[Finding]:
+    if needed["tensorrt"]:
+        product, number = "TensorRT", release.tensorrt
+    elif needed["cudnn"]:
+        product, number = "cuDNN", release.cudnn
+    else:
+        product, number = "cuBLAS", release.cublas
+    if needed["number"] != number:
+        yield _missing(
+            f"It needs {needed[0]}, and JetPack {release.jetpack} has {product} {number}.",
+            f"Build it against the board's own {product}, as `crossprof build` does. If that other version "
+            "was installed on the board, verify it with --board.",
+        )
+
+
+def _is_beyond(version: str, newest: Mapping[str, str]) -> bool:
+    family, _, number = _NUMBERED_AS.get(version, version).rpartition("_")
+    return family in newest and platforms.version(number) > platforms.version(newest[family])
+
+
+def _runtime_of(cuda: str) -> str:
+    major = platforms.version(cuda)[0]
+    return f"libcudart.so.{cuda if major < 11 else '11.0' if major == 11 else major}"
+
+
+def _no_runtime(name: str, platform: Platform) -> Finding:
+    message, fix = f"It needs {name}, and the board has CUDA {platform.cuda}.", _rebuild(platform)
+    if name == _runtime_of(platform.cuda):
+        message = f"It needs {name}, which the board's loader cannot find."
+        fix = "Install the CUDA runtime on the board, or add its folder to LD_LIBRARY_PATH under `env`."
+    return Finding("cuda-runtime-mismatch", "error", message, fix)
+
+
+def _judge_on_board(
+    need: Need, library: Library, shipped: Mapping[str, Elf], platform: Platform
+) -> Iterator[Finding]:
+    name = need.wanted.name
+    if library.path is None:
+        if library.problem:
+            message = f"It needs {name}, which the board cannot load: {library.problem}."
+            yield _missing(
+                message, "Install the package of the library at fault again, or ship a whole copy."
+            )
+        elif need.optional:
+            message = f"The board's loader finds no CUDA driver ({DRIVER}), so CUDA calls will fail there."
+            yield Finding("no-cuda-driver", "warning", message, "Install the board's NVIDIA driver packages.")
+        elif _RUNTIME.fullmatch(name):
+            yield _no_runtime(name, platform)
+        else:
+            yield _missing(f"It needs {name}, which is neither shipped nor on the board.")
+        return
+    if PurePosixPath(library.path).parent.name == "stubs":
+        yield _missing(f"It would load {library.path}, a stub, in place of the real {name}.", _STUB_FIX)
+    if runtime := _RUNTIME.fullmatch(name):
+        yield from _runtime_too_new("It needs the", int(runtime[1]), platform)
+    yield from _too_new(need, library.lacks, library.offers, f"the board's {name}", platform)
+    yield from _judge_further_down(name, library, shipped)
+
+
+def _judge_further_down(name: str, library: Library, shipped: Mapping[str, Elf]) -> Iterator[Finding]:
+    """What a library of the board's needs in turn. A shipped library takes the place of the board's."""
+    if misses := [each for each in library.misses if each not in shipped]:
+        yield _missing(f"It needs {name}, which in turn needs {some(misses)}, and the board has none.")
+    unmet = [
+        each
+        for each in library.needs
+        if each.library not in misses
+        and PurePosixPath(each.path).name not in shipped
+        and not (
+            each.version in shipped[each.library].defines_versions if each.library in shipped else each.met
+        )
+    ]
+    for each in {(each.path, each.library): each for each in unmet}.values():
+        whose = "shipped" if each.library in shipped else "board's"
+        yield Finding(
+            _code(each.version),
+            "error",
+            f"It loads the board's {each.path}, which needs {each.version}, and the {whose} "
+            f"{each.library} lacks that.",
+            f"Use a {each.library} that is as new as the board's other libraries.",
+        )
+
+
+def _missing(
+    message: str, fix: str = "Ship it with the program, or install its package on the board."
+) -> Finding:
+    return Finding("missing-library", "error", message, fix)
+
+
+def _code(version: str) -> str:
+    return _CODES.get(version.partition("_")[0], "missing-library")
+
+
+def _too_new(
+    need: Need, lacks: Collection[str], offers: Iterable[str], provider: str, platform: Platform
+) -> Iterator[Finding]:
+    if not lacks:
+        return
+    ordered = sorted(lacks, key=platforms.version, reverse=True)
+    symbols = elf_reader.symbols_by_version(need.by.path)
+    culprits = some(demangled(symbol) for version in ordered for symbol in symbols.get(version, ()))
+    family = ordered[0].rpartition("_")[0]
+    kin = (each for each in offers if each.rpartition("_")[0] == family)
+    newest = max(kin, key=platforms.version, default=None)
+    message = f"It needs {some(ordered)}, and {provider} {f'stops at {newest}' if newest else 'lacks that'}."
+    code = _code(ordered[0])
+    fix = _rebuild(platform) if code != "missing-library" else "Ship the version that it was linked against."
+    yield Finding(code, "error", f"{message} The symbols: {culprits}." if culprits else message, fix)
+
+
+def _conflicts(chain: Chain, board: OnBoard) -> Iterator[Finding]:
+    names = {need.wanted.name for need in chain.needs}
+    names.update(*(board[need.wanted].loads for need in chain.needs if need.wanted in board))
+    by_stem: dict[str, list[str]] = {}
+    for name in sorted(names):
+        by_stem.setdefault(name.partition(".so")[0], []).append(name)
+    for twins in (each for each in by_stem.values() if len(each) > 1):
+        message = f"It loads {' and '.join(twins)} into one process, where their symbols may be mixed up."
+        yield Finding("library-conflict", "warning", message, "Build all its parts against the same version.")
+
+
+def _is_in_tables(name: str) -> bool:
+    return bool(name in _SYSTEM or _RUNTIME.fullmatch(name) or _BUNDLED.fullmatch(name))
+
+
+def _unknown(chain: Chain, platform: Platform, board: OnBoard | None) -> Iterator[Finding]:
+    names: Sequence[str] = [need.wanted.name for need in chain.needs if not need.shipped]
+    if platform.release:
+        names = [name for name in names if not _is_in_tables(name)]
+    if names and board is None:
+        message = f"It needs {', '.join(dict.fromkeys(names))}, which only the board can vouch for."
+        yield Finding("unknown-library", "note", message, "To be sure, verify it with --board.")

@@ -1,0 +1,208 @@
+"""Puts the rules together."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.model.findings import Finding, UsageError, has_errors
+from crossprof.model.platforms import Platform
+from crossprof.verify import dependencies, gpu_rules, library_rules
+from crossprof.verify import elf as elf_reader
+from crossprof.verify import files as shipment
+from crossprof.verify.elf import Elf
+from crossprof.verify.fatbin import Damaged
+from crossprof.verify.gpu_rules import GpuCode
+
+ERRORS = (
+    *("wrong-machine", "corrupt-file", "glibc-too-new", "glibcxx-too-new", "missing-library"),
+    *("cuda-runtime-mismatch", "no-kernel-image", "ptx-too-new"),
+)
+_WARNINGS = (
+    *("jit-only", "partial-kernel-image", "device-debug", "no-cuda-code", "library-conflict"),
+    *("stub-library", "no-cuda-driver", "cannot-tell", "inexact-kernel-image"),
+)
+_MACH_O = b"\xcf\xfa\xed\xfe"
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    machine: str | None = None
+    sass: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ok: bool
+    files: tuple[File, ...]
+    findings: tuple[Finding, ...]
+    platform: Platform
+
+    def concerns(self, *, gpu: bool) -> list[Finding]:
+        """CUDA is not missed where no GPU work is expected, or where all that is shipped is a script."""
+        expected = () if gpu and self.files else ("no-cuda-code", "no-cuda-driver")
+        return [finding for finding in self.findings if finding.code not in expected]
+
+    def fields(self) -> dict[str, Any]:
+        return {"ok": self.ok, "files": [asdict(file) for file in self.files]}
+
+
+def verify(
+    paths: Sequence[Path],
+    platform: Platform,
+    *,
+    libraries: BoardLibraries | None = None,
+    allow: Collection[str] = (),
+) -> Verdict:
+    """Judge these files and folders by a board's own libraries or, without them, by the tables."""
+    allowed = allowed_codes(allow)
+    with shipment.reading():
+        inspection = _Inspection(platform)
+        inspection.run(paths, libraries)
+    findings = tuple(
+        replace(finding, severity="warning").at(stage="verify")
+        if finding.code in allowed
+        else finding.at(stage="verify")
+        for finding in dict.fromkeys(inspection.findings)
+    )
+    return Verdict(not has_errors(findings), tuple(inspection.files.values()), findings, platform)
+
+
+def allowed_codes(typed: Collection[str]) -> set[str]:
+    codes = {code.strip().lower().replace("_", "-") for each in typed for code in each.split(",")}
+    for code in sorted(codes - {*ERRORS, *_WARNINGS}):
+        close = difflib.get_close_matches(code, ERRORS, n=1)
+        fix = f"Did you mean {close[0]}?" if close else f"The errors are {', '.join(ERRORS)}."
+        raise UsageError("unknown-code", f"There is no error {code!r} to allow.", fix, stage="configure")
+    return codes
+
+
+class _Inspection:
+    """Reads each file once, under whichever of its names comes first."""
+
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform
+        self.findings: list[Finding] = []
+        self.files: dict[Path, File] = {}
+        self._elves: dict[Path, Elf | None] = {}
+        self._code: dict[Path, GpuCode] = {}
+
+    def run(self, paths: Sequence[Path], libraries: BoardLibraries | None) -> None:
+        # A library is listed under its own name rather than a link's.
+        found = sorted(shipment.walk(paths), key=Path.is_symlink)
+        for path in found:
+            self._meet(path, named=path in paths)
+        homes = shipment.library_homes(found)
+        on_path = {
+            it.name: elf
+            for it in filter(shipment.named_as_library, found)
+            if it.parent in homes and (elf := self._read(it))
+        }
+        chains = self._chains(homes)
+        wanted = [need.wanted for each in chains for need in each.needs if not need.shipped]
+        board = libraries.find(wanted, self.platform.machine) if libraries else None
+        if libraries and board is None:
+            message = "The board's loader did not answer, so its libraries were judged by the tables."
+            self.findings.append(Finding("cannot-tell", "note", message))
+        platform = library_rules.with_compat_driver(self.platform, board)
+        for each in chains:
+            self._judge(each.root, library_rules.judge(each, platform, board, on_path))
+        for elf in self._native():
+            self._judge(elf, self._judge_code(elf, platform))
+        all_read = sum(bool(elf.sections) for elf in self._native()) == len(self.files)
+        has_kernels = any(code.units for code in self._code.values())
+        if (
+            all_read
+            and not has_kernels
+            and not any(library_rules.uses_gpu_library(it, board) for it in chains)
+        ):
+            message = "These files hold no CUDA kernel, and link no CUDA library that has its own."
+            fix = "That is as it should be if the program opens such a library as it runs."
+            self.findings.append(Finding("no-cuda-code", "warning", message, fix))
+
+    def _meet(self, path: Path, *, named: bool) -> None:
+        """A folder may hold anything, but a file that the user named must be a program of some kind."""
+        head = shipment.head(path)
+        if head == elf_reader.MAGIC:
+            self._read(path, named=named)
+        elif head == _MACH_O:
+            self._wrong_machine(path, "macOS")
+        elif named and not head.startswith(b"#!"):
+            fix = "Name a Linux program or shared library, or the folder that holds them and their data."
+            self._corrupt(path, "it is not an ELF file" if head else "it is empty", fix)
+        elif shipment.named_as_library(path) and path.is_file() and not head:
+            self._corrupt(path, "it is empty")
+
+    def _read(self, path: Path, *, named: bool = False) -> Elf | None:
+        real = Path(os.path.realpath(path))
+        if real not in self._elves:
+            self._elves[real] = None
+            try:
+                self._elves[real] = self._inspect(path, named)
+            except Damaged as damage:
+                self._corrupt(path, str(damage))
+        return self._elves[real]
+
+    def _inspect(self, path: Path, named: bool) -> Elf | None:
+        if shipment.head(path) != elf_reader.MAGIC:
+            return None
+        elf = elf_reader.read(path)
+        if elf.machine == "cuda":  # A loose cubin is the program's to choose and load.
+            self.files[path] = File(str(path), elf.machine)
+            return None
+        if not (elf.linked or named):
+            return None
+        code = self._code[elf.path] = gpu_rules.read(elf)
+        if elf.machine != self.platform.machine:
+            self._wrong_machine(path, elf.machine)
+        self.files[path] = File(str(path), elf.machine, code.targets(ptx=False), code.targets(ptx=True))
+        return elf
+
+    def _native(self) -> list[Elf]:
+        return [elf for elf in self._elves.values() if elf and elf.machine == self.platform.machine]
+
+    def _chains(self, homes: Sequence[Path]) -> list[dependencies.Chain]:
+        """Programs come first, since a library is found by the rules of whatever loads it."""
+        chains: list[dependencies.Chain] = []
+        loaded: set[Path] = set()
+        needed = {name for elf in self._native() for name in elf.needed}
+        for elf in sorted(self._native(), key=lambda it: (not it.interpreter, it.soname in needed)):
+            if elf.path not in loaded:
+                chains.append(
+                    dependencies.follow(elf, homes, self._read, lambda it: bool(self._code[it.path].units))
+                )
+                loaded.update(need.provider.path for need in chains[-1].needs if need.provider)
+        return chains
+
+    def _judge_code(self, elf: Elf, platform: Platform) -> Iterator[Finding]:
+        code = self._code[elf.path]
+        if not elf.sections:
+            message = "Its section headers were stripped, so its symbol versions and GPU code are unknown."
+            yield Finding("cannot-tell", "warning", message, "Verify a copy that still has them.")
+        yield from library_rules.judge_toolkit(elf, code.toolkit, platform)
+        yield from gpu_rules.judge(elf, code, platform)
+
+    def _judge(self, elf: Elf, findings: Iterator[Finding]) -> None:
+        """Rules read further into a file to name what is at fault, and may find damage there."""
+        try:
+            for finding in findings:
+                self.findings.append(replace(finding, path=finding.path or str(elf.path)))
+        except Damaged as damage:
+            self._corrupt(elf.path, str(damage))
+
+    def _corrupt(self, path: Path, reason: str, fix: str = "Build or copy it again.") -> None:
+        self.files.setdefault(path, File(str(path)))
+        self.findings.append(
+            Finding("corrupt-file", "error", f"It cannot be loaded: {reason}.", fix, path=str(path))
+        )
+
+    def _wrong_machine(self, path: Path, machine: str) -> None:
+        self.files.setdefault(path, File(str(path)))
+        message = f"It was built for {machine}, and the board is {self.platform.machine} Linux."
+        fix = "Build it with the cross compiler, as `crossprof build` does. Look for a hard-coded gcc or g++."
+        self.findings.append(Finding("wrong-machine", "error", message, fix, path=str(path)))

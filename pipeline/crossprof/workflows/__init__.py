@@ -1,0 +1,1 @@
+"""A workflow does one command's work and returns records, which the command then renders."""

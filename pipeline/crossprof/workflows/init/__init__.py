@@ -1,0 +1,1 @@
+"""These modules write a project's first configuration."""

@@ -1,0 +1,208 @@
+"""Writes a project's first crossprof.toml, from a probe of the board and one build."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crossprof.board.link.connect import connect
+from crossprof.board.link.link import Link
+from crossprof.board.link.local import LOCAL
+from crossprof.board.probe.probe import Facts, probe
+from crossprof.build.compile import build
+from crossprof.build.source import snapshot
+from crossprof.build.sysroot.sysroot import sysroot
+from crossprof.build.workspace.build_systems import MAKEFILES
+from crossprof.model import config
+from crossprof.model.events import Notify, Progress
+from crossprof.model.findings import Failure, Finding, UsageError
+from crossprof.store import Store
+from crossprof.workflows.doctor import fitness
+from crossprof.workflows.init import programs
+
+_MOST_LISTED = 5
+_BUILDS = (
+    "# Compare with `crossprof profile --against main`, or name the builds here:",
+    "# [builds.base]",
+    "# [builds.tiled]",
+    "# defines = { TILE = 32 }",
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    text: str
+    board: str
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class _FirstBuild:
+    programs: Sequence[str] = ()
+    settings_files: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
+
+
+def write_configuration(root: Path, host: str, notify: Notify) -> Written:
+    path = root / config.FILE_NAME
+    settings = config.Board.checked({"host": host}, "the command line")
+    _check_writable(path, host)
+    notify(Progress("probe", f"Asking {host} what it is"))
+    with closing(connect(host, notify)) as link:
+        facts = probe(link, settings)
+        name = _board_name(host, facts.platform.module.name if facts.platform.module else "gpu")
+        sources = programs.source_folders(root)
+        lines = [
+            *_build_lines(root, sources, host, facts),
+            "",
+            *_board_lines(name, host, facts),
+            "",
+            *_BUILDS,
+        ]
+        if sources:
+            values = tomllib.loads("\n".join(lines))
+            project = config.Project(folder=root.resolve(), config=config.Config.checked(values, path))
+            first = _first_build(project, name, link, facts, notify)
+        else:
+            message = (
+                f"There is no CMakeLists.txt, Makefile, meson.build or ROS package in or just below {root}."
+            )
+            fix = "Under [build], set `command` or `prebuilt`."
+            first = _FirstBuild(findings=[Finding("no-build-system", "warning", message, fix)])
+        text = "\n".join([*_app_lines(first), *_ros_lines(root, link), "", *lines, ""])
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+        written = config.load(path).config
+        findings = [*first.findings, *fitness(link, facts, written.board(name), written)]
+    if not first.programs:
+        fix = "Set `run` under [app]. `crossprof build` lists the files that are shipped."
+        findings.append(Finding("no-program", "warning", "crossprof cannot tell which program to run.", fix))
+    # The file is right whatever the board or the project lacks, so neither is a failure of this command's.
+    warnings = [replace(it, severity="warning") if it.severity == "error" else it for it in findings]
+    return Written(path, text, name, list(dict.fromkeys(warnings)))
+
+
+def _check_writable(path: Path, host: str) -> None:
+    if path.is_symlink() or path.exists():
+        raise UsageError(
+            "configuration-exists",
+            f"{path} exists, and is left as it is.",
+            "Remove it to start again, or add the board to it:\n"
+            f"  [boards.{_board_name(host, 'second')}]\n  host = {_toml(host)}",
+            stage="configure",
+        )
+    if not os.access(path.parent, os.W_OK):
+        fix = "Run init in a folder of your project that you may write to."
+        raise UsageError("cannot-write", f"Cannot write {path}.", fix)
+
+
+def _first_build(
+    project: config.Project, board: str, link: Link, facts: Facts, notify: Notify
+) -> _FirstBuild:
+    """Build as `profile` will, which then finds the result in the store."""
+    store = Store(project.store_folder())
+    try:
+        store.prepare()
+        sources = snapshot.take(project, None, store.folder)
+        artifact = build(
+            project,
+            config.Variant(),
+            facts.platform,
+            sysroot=sysroot(project, board, link, facts, notify),
+            store=store.folder,
+            notify=notify,
+            sources=sources,
+        )
+    except Failure as failure:
+        return _FirstBuild(findings=failure.findings)
+    found = programs.programs(artifact.folder, programs.project_names(sources))
+    settings_files = [
+        path.relative_to(project.folder).as_posix()
+        for path in programs.files_naming_libraries(artifact.folder, sources)
+        if path.is_relative_to(project.folder)
+    ]
+    unshipped = [name for name in settings_files if not (artifact.folder / name).exists()]
+    return _FirstBuild([f"./{path}" for path in found], unshipped, artifact.findings)
+
+
+def _app_lines(first: _FirstBuild) -> list[str]:
+    run = '# run = ["./program", "--frames", "200"]'
+    if first.programs:
+        run = f"run = [{_toml(first.programs[0])}]{_others(first.programs)}"
+    files = '# files = ["data/*.bin"]  # data to ship with it'
+    if first.settings_files:
+        listed = ", ".join(map(_toml, first.settings_files))
+        files = f"files = [{listed}]  # these name its libraries; add its data"
+    return [
+        "[app]",
+        "# The program and its arguments, relative to the folder that is shipped.",
+        run,
+        files,
+        '# frame = "frame"  # an NVTX range or a kernel that comes once a frame',
+    ]
+
+
+def _ros_lines(root: Path, link: Link) -> list[str]:
+    """A ROS node loads its middleware by the variables that setup.bash would set."""
+    if not any(root.glob("**/package.xml")):
+        return []
+    releases = link.run("ls -d /opt/ros/*/lib").stdout.splitlines()
+    if not releases:
+        return []
+    libraries, prefix = _toml(releases[-1]), _toml(releases[-1].removesuffix("/lib"))
+    return [f"env = {{ AMENT_PREFIX_PATH = {prefix}, LD_LIBRARY_PATH = {libraries} }}"]
+
+
+def _build_lines(root: Path, sources: Sequence[Path], host: str, facts: Facts) -> list[str]:
+    lines = ["[build]", "optimize = true  # even if the project forces a debug build"]
+    folders = [folder.relative_to(root).as_posix() for folder in sources]
+    if not sources:
+        lines += [
+            '# command = ["./build.sh"]  # what builds it, using $CXX and $NVCC',
+            '# prebuilt = "dist"  # or a folder to ship as it is',
+        ]
+    elif sources[0] != root and _uses_make(sources[0]):
+        # Make's products lie among the sources. Built from the top, they ship at their paths in the project.
+        lines.append(f'command = ["make", "-C", {_toml(folders[0])}]{_others(folders)}')
+    elif sources[0] != root:
+        lines.append(f"source = {_toml(folders[0])}{_others(folders)}")
+    if host == LOCAL and facts.cuda_home and Path(facts.cuda_home, "bin", "nvcc").exists():
+        lines.append('toolchain = "host"  # this machine\'s own compilers, with no container')
+    return lines
+
+
+def _uses_make(folder: Path) -> bool:
+    return not (folder / "CMakeLists.txt").exists() and any((folder / name).exists() for name in MAKEFILES)
+
+
+def _board_lines(name: str, host: str, facts: Facts) -> list[str]:
+    lines = [f"[boards.{name}]  # {facts.platform}", f"host = {_toml(host)}"]
+    if facts.jetson_clocks and facts.sudo != "denied":
+        lines.append("lock_clocks = true  # steadier timings; restored afterwards")
+    elif facts.jetson_clocks:
+        lines.append("# lock_clocks = true  # steadier timings, but it needs sudo")
+    free_gb = facts.free_bytes / 1e9
+    return [*lines, f'# workdir = "/mnt/ssd"  # the default, ~/.cache, has {free_gb:.0f} GB free']
+
+
+def _board_name(host: str, otherwise: str) -> str:
+    """Return the host's first label, unless it is a mere address."""
+    label = re.match(r"[A-Za-z][A-Za-z0-9_-]*(?=$|\.|:\d+$)", host.removeprefix("ssh://").rpartition("@")[2])
+    return label[0] if label else otherwise
+
+
+def _others(choices: Sequence[str]) -> str:
+    listed = [_toml(choice) for choice in choices[1:_MOST_LISTED]]
+    if len(choices) > _MOST_LISTED:
+        listed.append("...")
+    return f"  # or {', '.join(listed)}" if listed else ""
+
+
+def _toml(text: str) -> str:
+    """JSON's strings are TOML's, but for one control character. They are safe in a comment too."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

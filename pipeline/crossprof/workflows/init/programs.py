@@ -1,0 +1,69 @@
+"""What `init` needs to know about a project: where its build starts, and which product is its program."""
+
+import re
+from pathlib import Path
+
+from crossprof.build.source.snapshot import Snapshot
+from crossprof.build.workspace.build_systems import TOP_FILES, is_build_file
+from crossprof.verify import elf
+from crossprof.verify.files import head, named_as_library, walk
+
+_TEST_OR_DEPENDENCY = re.compile(
+    r"(^|[/_-])(tests?|unittests?|third_?party|3rdparty|extern(al)?|subprojects)($|[/_-])", re.IGNORECASE
+)
+_GPU_MARKS = (b".nv_fatbin", b"libcudart.so", b"libcuda.so", b"libnvinfer.so")
+_SETTINGS_FILES = (".txt", ".cfg", ".conf", ".ini", ".json", ".yaml", ".yml")
+
+
+def source_folders(root: Path) -> list[Path]:
+    """Return the shallowest folders, no more than two down, that have a build file.
+
+    A folder with ROS packages anywhere below it is one workspace, so it is the answer itself.
+    """
+    for depth in ("", "*/", "*/*/"):
+        found = {path.parent for name in TOP_FILES for path in root.glob(depth + name)}
+        own = [it for it in found if not re.search(r"(^|/)\.[^/]", it.relative_to(root).as_posix())]
+        sources = sorted(it for it in own if it == root or not (it / "CMakeCache.txt").exists())
+        if sources and not (sources[0] / "package.xml").exists():
+            return sources
+        if sources:
+            break
+    return [root] if any(root.glob("**/package.xml")) else []
+
+
+def programs(shipped: Path, project_names: set[str]) -> list[str]:
+    """Return the programs in a build's folder, the likeliest to be the main one first."""
+
+    def rank(path: Path) -> tuple[bool, bool, bool, float]:
+        content = path.read_bytes()
+        return (
+            bool(_TEST_OR_DEPENDENCY.search(path.relative_to(shipped).as_posix())),
+            path.name.lower() not in project_names,
+            not any(mark in content for mark in _GPU_MARKS),
+            -path.stat().st_mtime,  # A generator is linked before the program that needs its output.
+        )
+
+    files = [path for path in walk([shipped]) if not path.is_symlink() and not named_as_library(path)]
+    found = [path for path in files if head(path) == elf.MAGIC and path.stat().st_mode & 0o100]
+    return [path.relative_to(shipped).as_posix() for path in sorted(found, key=rank)]
+
+
+def project_names(sources: Snapshot) -> set[str]:
+    """Return what the project is called, by its folder and by its top build file."""
+    tops = [path for name in TOP_FILES if (path := str(sources.source / name)) in sources.versions]
+    text = b"".join(content for _, content in sources.contents(tops)).decode(errors="replace")
+    declared = re.findall(r"""(?im)^\s*project\s*\(\s*["']?([\w.+-]+)""", text)
+    return {name.lower() for name in ((sources.root / sources.source).name, *declared[:1])}
+
+
+def files_naming_libraries(shipped: Path, sources: Snapshot) -> list[Path]:
+    """Return the project's settings files that name a library which it builds, as DeepStream's do."""
+    libraries = [path.name.encode() for path in walk([shipped]) if named_as_library(path)]
+    settings = [
+        path for path in sources.versions if path.endswith(_SETTINGS_FILES) and not is_build_file(path)
+    ]
+    return [
+        sources.root / path
+        for path, content in sources.contents(settings if libraries else [])
+        if any(name in content for name in libraries)
+    ]

@@ -1,0 +1,1 @@
+"""These modules turn what `summarize` and `compare` are given into samples."""

@@ -1,0 +1,232 @@
+"""A folder of profilers' files as runs. A run that was saved in several files or forms is still one run."""
+
+import filecmp
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from crossprof.analysis import forms
+from crossprof.analysis.forms import Form
+from crossprof.model.findings import Finding, UsageError
+from crossprof.model.table import GPU_KINDS, RUN_SCHEMA, Kind, label_run
+from crossprof.profilers.read import read
+from crossprof.profilers.reading import Reading
+
+MOST_RUNS = 1000
+_EXPORTED = (".nsys-rep", ".qdrep")
+_EXTENSIONS = re.compile(r"(\.(nsys-rep|qdrep|qdstrm|sqlite3?|nvvp|nvprof|ncu-rep|csv|tsv|txt|log))+$", re.I)
+# `nsys stats --output NAME` writes NAME_REPORT.csv. Older versions spell the reports without underscores.
+_NSYS_REPORT = re.compile(
+    r"[_.-](cuda_(api|api_gpu|gpu|gpu_kern|gpu_kern_gb|gpu_mem_time|gpu_mem_size|kern_exec)_"
+    r"|nvtx_(gpu_proj_|kern_|pushpop_|startend_)?|osrt_|um_(total_|cpu_page_faults_)?"
+    r"|cudaapi|apigpu|gpu(kern|kerngb|memtime|memsize)?|kernexec|nvtx(pp|se|kern)?|osrt)"
+    r"(sum|trace)(_(base|mangled|nvtx-name))*$"
+)
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    reading: Reading
+    unframed: UsageError | None = None  # it was read whole, because it lacks what marks the frames
+
+    @property
+    def form(self) -> Form:
+        return form_of(self.reading)
+
+
+_Run = list[_File]
+
+
+def form_of(reading: Reading) -> Form:
+    return Form(reading.holds, reading.summed)
+
+
+def read_folder(
+    folder: Path, *, kinds: Collection[Kind] | None, frame: str | None = None, skip: int = 0
+) -> tuple[list[Reading], list[Finding]]:
+    """One reading for each run. The GPU's rows are always read, since they tell runs apart."""
+    kinds = kinds and {*kinds, *GPU_KINDS}
+    runs, failures = [], []
+    for paths in _by_name(folder):
+        run, errors = _read_run(paths, kinds, frame, skip)
+        runs += [run] if run else []
+        failures += errors
+    _check_alike(folder, [file.reading for run in runs for file in run])
+    runs = _join_parts(_join_duplicates(runs))
+    unframed = [run for run in runs if all(file.unframed for file in run)]
+    failures += [file.unframed for run in unframed for file in run if file.unframed]
+    runs = [run for run in runs if not all(file.unframed for file in run)]
+    if not runs:
+        raise failures[0]
+    findings = [replace(error.finding, code="skipped-file", severity="warning") for error in failures]
+    if any(map(_has_kernels, runs)):
+        message = "It holds no kernels, unlike the other runs, so it is left out."
+        idle = [file.path for run in runs if not _has_kernels(run) for file in run]
+        findings += [Finding("skipped-file", "warning", message, None, "read", path=str(p)) for p in idle]
+        runs = list(filter(_has_kernels, runs))
+    return list(map(_combined, runs)), [*findings, *_remarks(folder, runs)]
+
+
+def _by_name(folder: Path) -> list[list[Path]]:
+    """The files, grouped by the name of their run. A report that has an export is not read again."""
+    files = {path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
+    names = defaultdict(list)
+    for path in sorted(files, key=lambda path: (len(path.name), path.name)):
+        if not (path.suffix in _EXPORTED and path.with_suffix(".sqlite") in files):
+            names[_run_name(path)].append(path)
+    if not 0 < len(names) <= MOST_RUNS:
+        raise UsageError(
+            "unreadable-file",
+            f"{folder} holds {len(names)} runs, and a folder of runs holds from 1 to {MOST_RUNS}.",
+            "Give a folder with a profiler's file for each run of one build.",
+            stage="read",
+            path=folder,
+        )
+    return [names[name] for name in sorted(names, key=lambda name: (len(name), name))]  # run9 before run10
+
+
+def _run_name(path: Path) -> str:
+    return _NSYS_REPORT.sub("", _EXTENSIONS.sub("", path.name))
+
+
+def _read_run(
+    paths: Sequence[Path], kinds: Collection[Kind] | None, frame: str | None, skip: int
+) -> tuple[_Run, list[UsageError]]:
+    """The files that can be read, and the failures that leave the run with less than it should have."""
+    run, errors = [], []
+    for path in paths:
+        try:
+            run.append(_File(path, read(path, kinds=kinds, frame=frame, skip=skip)))
+        except UsageError as error:
+            errors.append(error)
+            if frame and not skip:  # another of the run's reports may hold the frames
+                with suppress(UsageError):
+                    run.append(_File(path, read(path, kinds=kinds), errors[-1]))
+                    errors.pop()
+    if any(file.form == Form() for file in run):
+        return run, []
+    harmless = ("unknown-format", "needs-export") if run else ()
+    return run, [error for error in errors if error.finding.code not in harmless]
+
+
+def _check_alike(folder: Path, readings: Collection[Reading]) -> None:
+    tools = {reading.profiler + " metrics" * reading.counters for reading in readings}
+    devices = {reading.device for reading in readings if reading.device}
+    if mixed := next((sorted(kinds) for kinds in (tools, devices) if len(kinds) > 1), None):
+        raise UsageError(
+            "mixed-runs",
+            f"{folder} mixes runs from {' and '.join(mixed)}.",
+            "Keep each board's and each profiler's runs in a folder of their own.",
+            stage="read",
+            path=folder,
+        )
+
+
+def _has_kernels(run: _Run) -> bool:
+    return any(file.reading.gpu_work for file in run)
+
+
+def _kernel_times(run: _Run) -> Hashable:
+    """Every kernel's count and time. Names are left out, since forms spell them differently."""
+    tables = (file.reading.table.filter(kind="kernel").drop_nulls("total_ns") for file in run)
+    return next((tuple(sorted(each.select("total_ns", "count").rows())) for each in tables if len(each)), ())
+
+
+def _grouped(runs: Sequence[_Run], key: Callable[[_Run], Hashable]) -> dict[Hashable, list[_Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return dict(groups)
+
+
+def _join_duplicates(runs: Sequence[_Run]) -> list[_Run]:
+    """Join runs whose kernel times are equal to the nanosecond, if one is a copy or another form."""
+    joined: list[_Run] = []
+    seen: dict[Hashable, list[_Run]] = defaultdict(list)
+    for run in runs:
+        times = _kernel_times(run)
+        twins = (each for each in seen[times] if _is_copy(run, each) or (times and _forms_differ(run, each)))
+        if twin := next(twins, None):
+            twin += run
+        else:
+            seen[times].append(run)
+            joined.append(run)
+    return joined
+
+
+def _is_copy(run: _Run, original: _Run) -> bool:
+    """It is a link, or has the same bytes under a name such as `run1 (copy)`."""
+    path, other = run[0].path, original[0].path
+    named_after = re.search(rf"(?<!\d){re.escape(_run_name(other))}(?!\d)", path.name)
+    return path.samefile(other) or bool(named_after and filecmp.cmp(path, other, shallow=False))
+
+
+def _forms_differ(run: _Run, other: _Run) -> bool:
+    return not any(a.form == b.form and a.path.suffix == b.path.suffix for a in run for b in other)
+
+
+def _join_parts(runs: Sequence[_Run]) -> list[_Run]:
+    """Join a report that cannot hold kernels to the only run, or to the one with its numbers in its name."""
+
+    def numbers(run: _Run) -> Hashable:
+        return tuple(re.findall(r"\d+", _run_name(run[0].path)))
+
+    whole = list(filter(_has_kernels, runs))
+    numbered, joined = _grouped(whole, numbers), []
+    for run in runs:
+        homes = whole if len(whole) == 1 else numbered.get(numbers(run), [])
+        is_part = not any("kernel" in file.form.kinds for file in run)
+        if is_part and len(homes) == 1 and _forms_differ(run, homes[0]):
+            homes[0] += run
+        else:
+            joined.append(run)
+    return joined
+
+
+def _combined(run: _Run) -> Reading:
+    """Each kind of row comes from the fullest of the run's files that can hold it."""
+    if len(run) == 1:
+        return run[0].reading
+    first, *rest = sorted(
+        run, key=lambda file: (not file.reading.gpu_work, file.form.summed, -len(file.form.kinds))
+    )
+    whole = first.reading
+    for file in rest:
+        if not (new := file.form.kinds - whole.holds):
+            continue
+        rows = file.reading.table.filter(pl.col("kind").is_in(new | {"total"}))
+        table = pl.concat([whole.table, rows]).unique(["kind", "name"], keep="first", maintain_order=True)
+        more_work = not new.isdisjoint(GPU_KINDS)
+        if more_work:
+            labelled = label_run(table, board=None, build="", round=1)
+            table = forms.with_summed_busy(labelled).select(RUN_SCHEMA.names())
+        whole = replace(
+            whole,
+            table=table,
+            holds=whole.holds | new,
+            summed=whole.summed or more_work,
+            findings=whole.findings + file.reading.findings,
+        )
+    return whole
+
+
+def _remarks(folder: Path, runs: Sequence[_Run]) -> Iterator[Finding]:
+    if several := [run for run in runs if len(run) > 1]:
+        names = ", ".join(file.path.name for file in several[0])
+        others = f" So do the files of {len(several) - 1} more." if several[1:] else ""
+        message = f"These files count as one run: {names}.{others}"
+        yield Finding("one-run", "note", message, None, "read", path=str(folder))
+    for first, *twins in _grouped(runs, _kernel_times).values():
+        if twins and filecmp.cmp(first[0].path, twins[0][0].path, shallow=False):
+            message = (
+                f"{first[0].path.name} and {twins[0][0].path.name} are identical, and count as two runs."
+            )
+            fix = "If one is a copy, remove it: copies make the runs look steadier than they are."
+            yield Finding("identical-runs", "warning", message, fix, "read", path=str(folder))
+            break

@@ -1,0 +1,191 @@
+"""A SOURCE on the command line: a profiler's file, a folder of them, or `ID[:BUILD][@BOARD]`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from crossprof.analysis import forms
+from crossprof.analysis.samples import Sample, samples_of
+from crossprof.model.findings import Finding, Status, UsageError, has_errors
+from crossprof.model.table import Kind, label_run
+from crossprof.profilers.read import read
+from crossprof.profilers.reading import Reading
+from crossprof.workflows.inputs.folders import form_of, read_folder
+
+if TYPE_CHECKING:  # files are summarised without loading pydantic
+    from crossprof.store import Experiment
+    from crossprof.workflows.inputs.lookup import Lookup
+
+_NO_RUN = ("unknown-format", "unreadable-file")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as typed, but without the build and the board
+    samples: Sequence[Sample]
+    findings: Sequence[Finding]
+
+    @property
+    def status(self) -> Status:
+        return Status.NOTHING_MEASURED if has_errors(self.findings) else Status.OK
+
+
+@dataclass(frozen=True)
+class Loader:
+    config: Path | None
+    store_folder: Path | None
+    frame: str | None
+    skip: int
+    kinds: Collection[Kind] | None = None
+
+    def __post_init__(self) -> None:
+        if self.skip < 0 or (self.skip and not self.frame):
+            message = "--skip counts frames, so it needs --frame and cannot be negative."
+            raise UsageError(
+                "bad-usage", message, "Name an NVTX range or a kernel with --frame.", stage="configure"
+            )
+
+    def load(self, text: str) -> Source:
+        """A path comes before a label of the same name, with a warning, unless it holds no run."""
+        path = Path(text)
+        if not os.path.exists(text):  # noqa: PTH110 - unlike Path's, it takes names too long for a file
+            return self._named(text)
+        if (path / "manifest.json").is_file():
+            from crossprof.store import Experiment
+
+            return self._stored(text, Experiment(path), "")
+        try:
+            source = self._files(text, path)
+        except UsageError as error:
+            if error.finding.code in _NO_RUN and self._also_named(text):
+                return self._named(text)
+            raise
+        # A profiler's file is not looked up, since opening the store would double the time that it takes.
+        if (path.is_dir() or not path.suffix) and (hidden := self._also_named(text)):
+            from crossprof.workflows.inputs.lookup import ambiguous
+
+            return replace(source, findings=[*source.findings, ambiguous(text, f"./{text}", hidden)])
+        return source
+
+    def suspect(self, sample: Sample) -> Experiment | None:
+        """The experiment that the sample's own is a repeat of, if the store has it."""
+        if not (sample.manifest and (confirms := sample.manifest.confirms)):
+            return None
+        store = self._lookup.store
+        return store.find(confirms) if (store.folder / confirms).is_dir() else None
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        from crossprof.model.config import load
+        from crossprof.store import Store
+        from crossprof.workflows.inputs.lookup import Lookup
+
+        return Lookup(Store(self.store_folder or load(self.config, required=False).store_folder()))
+
+    def _named(self, text: str) -> Source:
+        match, doubts = self._lookup.find(text)
+        source = self._stored(text, match.experiment, match.choice)
+        return replace(source, findings=[*self._lookup.store.findings, *doubts, *source.findings])
+
+    def _also_named(self, text: str) -> Experiment | None:
+        """The experiment that a path's text would name by a label or as `latest`."""
+        from crossprof.workflows.inputs.lookup import is_reserved
+
+        try:
+            match, _ = self._lookup.find(text)
+        except UsageError:
+            return None
+        name = text.removesuffix(match.choice)
+        return match.experiment if is_reserved(name) or name == match.experiment.heading.label else None
+
+    def _stored(self, text: str, experiment: Experiment, choice: str) -> Source:
+        from crossprof.workflows.inputs.lookup import chooses
+
+        manifest = experiment.manifest
+        if self.frame and (self.frame, self.skip) != (manifest.frame, manifest.skip):
+            raise UsageError(
+                "bad-usage",
+                f"--frame and --skip are for files. {manifest.id} was cut into frames when it was measured.",
+                "Use `compare --per NAME`, or give the profiler's own files under its raw/ folder.",
+                stage="read",
+            )
+        samples = [each for each in samples_of(experiment) if chooses(choice, each.build, each.board)]
+        if not samples:
+            raise UsageError(
+                "unknown-source",
+                f"The experiment {manifest.id} has no {choice!r}.",
+                f"Builds: {', '.join(manifest.builds)}. Boards: {', '.join(manifest.boards)}.",
+                stage="read",
+            )
+        return Source(text.removesuffix(choice), list(map(self._wanted, samples)), list(_remembered(samples)))
+
+    def _files(self, text: str, path: Path) -> Source:
+        if path.is_dir():
+            readings, findings = read_folder(path, kinds=self.kinds, frame=self.frame, skip=self.skip)
+        else:
+            readings, findings = [read(path, kinds=self.kinds, frame=self.frame, skip=self.skip)], []
+        first = readings[0]
+        findings += [finding for reading in readings for finding in reading.findings]
+        if first.gpu_work is False:
+            findings.append(_no_gpu_work(text, ranges=self._has_ranges(path, first)))
+        form = forms.shared([form_of(reading) for reading in readings])
+        if any(form_of(reading) != form for reading in readings):
+            held = forms.described(form)
+            message = f"The runs were saved in different forms, so only what all hold is used: {held}."
+            fix = "Save every run in one form, such as the SQLite export."
+            findings.append(Finding("forms-differ", "note", message, fix, "read", path=text))
+        label = path.resolve().name if path.name in ("", "..") else path.name
+        table = pl.concat(
+            forms.narrowed(label_run(each.table, board=None, build=label, round=number), form_of(each), form)
+            for number, each in enumerate(readings, 1)
+        )
+        sample = Sample(label, table, first.profiler, first.counters, first.device, form=form)
+        return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
+
+    def _has_ranges(self, path: Path, reading: Reading) -> bool:
+        if self.kinds and "nvtx" not in self.kinds:  # they were not read
+            reading = read_folder(path, kinds=["nvtx"])[0][0] if path.is_dir() else read(path, kinds=["nvtx"])
+        return "nvtx" in reading.table["kind"]
+
+    def _wanted(self, sample: Sample) -> Sample:
+        if not self.kinds:
+            return sample
+        return replace(sample, table=sample.table.filter(pl.col("kind").is_in(self.kinds)))
+
+
+def _no_gpu_work(name: str, *, ranges: bool) -> Finding:
+    return Finding(
+        "no-gpu-work",
+        "warning" if ranges else "error",
+        f"{name} holds no kernel or graph" + (", so its NVTX ranges time only the CPU." if ranges else "."),
+        "Check that the program runs kernels while it is captured, that CUDA was traced, and that the "
+        "profiler had the rights it needs. `crossprof explain LOG` reads the profiler's own output.",
+        "read",
+    )
+
+
+def _remembered(samples: Sequence[Sample]) -> Iterator[Finding]:
+    """What the experiment had to say about these builds. Its errors are history, so they only warn."""
+    manifest = samples[0].manifest
+    assert manifest
+    for finding in manifest.findings:
+        if any(finding.board in (None, s.board) and finding.build in (None, s.build) for s in samples):
+            yield replace(finding, severity="warning") if finding.severity == "error" else finding
+    if all(sample.table.is_empty() for sample in samples):
+        message = f"The experiment {manifest.id} has no run of the builds asked for."
+        yield Finding("nothing-measured", "error", message, "Measure again.", "read")
+    if not manifest.finished:
+        message = f"The experiment {manifest.id} is not finished."
+        yield Finding("unfinished", "warning", message, "`crossprof profile --resume` finishes it.", "read")
+    told = any(finding.code == "no-gpu-work" for finding in manifest.findings)
+    kinds = {kind for sample in samples if sample.usable for kind in sample.table["kind"].unique()}
+    if kinds and not kinds & {"kernel", "graph"} and not (told and "nvtx" in kinds):
+        # It was measured with `gpu = false`, so there is nothing to mend.
+        yield replace(_no_gpu_work(manifest.id, ranges="nvtx" in kinds), fix=None)
