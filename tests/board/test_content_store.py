@@ -12,7 +12,7 @@ import pytest
 
 from crossprof import cache
 from crossprof.board.deploy import content_store, deploy, prepare
-from crossprof.board.deploy.deploy import File, Layout
+from crossprof.board.deploy.deploy import Layout, ShippedFile
 from crossprof.board.link.local import LocalLink
 from crossprof.model.config import Prepare
 from crossprof.model.findings import BoardError, UsageError
@@ -41,7 +41,7 @@ class Board:
         shipped = {}
         for (name, content), source in zip(files.items(), self.sources, strict=False):
             source.write_bytes(os.fsencode(content))
-            shipped[name] = replace(File.at(source), executable=content[:2] == "#!")
+            shipped[name] = replace(ShippedFile.at(source), executable=content[:2] == "#!")
         folder = self.workdir / "deployed" / project / f"build-{place}"
         env = {**PATH, "LD_LIBRARY_PATH": f"{folder}/lib:/opt/lib", **(env or {})}
         return Layout(folder, shipped, links or {}, cwd, env)

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from crossprof.board.jobs.job import Cooling, Job
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.lease import Lease
 from crossprof.board.probe.probe import survey
 from crossprof.model import config
 from crossprof.model.events import silent
@@ -35,7 +35,7 @@ def board():
 def held(board, *, root=True, root_jobs=False, findings=()):
     settings = config.Board(host=board.host, lock_clocks=True)
     with closing(board.link()) as link:
-        hold = Hold(link, survey(link, settings)[0], settings, silent)
+        hold = Lease(link, survey(link, settings)[0], settings, silent)
         try:
             found = hold.take("a test", root=root, password=PASSWORD, root_jobs=root_jobs)
             assert [each.code for each in found] == list(findings)

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from crossprof.board.deploy.deploy import File, Layout
+from crossprof.board.deploy.deploy import Layout, ShippedFile
 from crossprof.board.deploy.prepare_key import keys
 from crossprof.model.config import Prepare
 
@@ -28,7 +28,7 @@ def keys_of(tmp_path):
         files = {}
         for number, (name, content) in enumerate(FILES.items()):
             (tmp_path / str(number)).write_text(content + ("edited" if name == edited else ""))
-            files[name] = File.at(tmp_path / str(number))
+            files[name] = ShippedFile.at(tmp_path / str(number))
         env = {"LD_LIBRARY_PATH": f"/work/{place}/lib:/opt/lib", **(env or {})}
         layout = Layout(PurePosixPath("/work", place), files, links, cwd, env)
         return keys(Prepare(run=run, inputs=inputs, outputs=["engine"], **more), layout)

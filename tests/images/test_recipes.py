@@ -9,7 +9,7 @@ from crossprof.build.toolchain.base_image import DEBIAN
 from crossprof.build.toolchain.downloads import Wheel, unpacked
 from crossprof.build.toolchain.jetpack import MIRROR_VARIABLE, repository
 from crossprof.build.toolchain.portable import pins, portable_cuda, portable_recipe
-from crossprof.build.toolchain.recipes import Recipe, Take
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe
 from crossprof.model import config, platforms
 from crossprof.model.findings import BuildError, UsageError
 from support.projects import ORIN, codes
@@ -28,8 +28,8 @@ def test_every_input_is_in_an_images_name():
         {"base": replace(plain, args={})},
         {"args": {"A": "2", "B": "2"}},
         {"files": {"a": b""}},
-        {"takes": [Take(Wheel("a==1", "x86_64"), "*", ".")]},
-        {"takes": [Take(Wheel("a==1", "aarch64"), "*", ".")]},
+        {"takes": [PackageFiles(Wheel("a==1", "x86_64"), "*", ".")]},
+        {"takes": [PackageFiles(Wheel("a==1", "aarch64"), "*", ".")]},
     ]
     assert len({plain.tag, *(replace(plain, **change).tag for change in changes)}) == 1 + len(changes)
     assert replace(plain, args={"B": "2", "A": "1"}).tag == plain.tag

@@ -6,7 +6,7 @@ from dataclasses import replace
 from crossprof.analysis import caveats, gate
 from crossprof.analysis.comparison import Comparison, compare, line_up
 from crossprof.analysis.pairs import Pair, within
-from crossprof.analysis.result import Outcome
+from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample, samples_of
 from crossprof.model.config import Compare
 from crossprof.model.findings import Failure, Finding, Status
@@ -22,7 +22,7 @@ def judge(
     per: str | None,
     gated: bool,
     suspect: Experiment | None = None,
-) -> Outcome:
+) -> Result:
     """`suspect` is the experiment whose regression these samples test again."""
     comparisons = compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
@@ -45,7 +45,7 @@ def judge(
     else:
         findings += [gate.vanished(each, "warning") for each in comparisons if each.work_vanished]
     status = Status.worst([status, Status.USAGE if refused else Status.OK])
-    return Outcome(samples, findings, status, comparisons, gated=gated)
+    return Result(samples, findings, status, comparisons, gated=gated)
 
 
 def change_since(sample: Sample, earlier: Iterable[Experiment], per: str | None) -> Comparison | None:

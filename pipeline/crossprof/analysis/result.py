@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # files are summarised without loading pydantic
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Result:
     samples: Sequence[Sample]
     findings: Sequence[Finding] = ()
     status: Status = Status.OK

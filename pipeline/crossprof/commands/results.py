@@ -26,11 +26,11 @@ Skip = Annotated[int, Option("For files: set aside everything before this frame 
 
 def failure_document(findings: Sequence[Finding], status: Status) -> Document:
     """Every view of a job that failed before it had an experiment."""
-    from crossprof.analysis.result import Outcome
+    from crossprof.analysis.result import Result
     from crossprof.report import views
     from crossprof.report.content.sections import Section
 
-    return views.document(Outcome([], findings, status), {}, lambda: [Section("Nothing was measured")])
+    return views.document(Result([], findings, status), {}, lambda: [Section("Nothing was measured")])
 
 
 def experiment_document(

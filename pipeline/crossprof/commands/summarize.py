@@ -28,13 +28,13 @@ def summarize(
 
     ID is an experiment's id, a unique prefix of it, its label, `latest` or `latest~1`.
     """
-    from crossprof.analysis.result import Outcome
+    from crossprof.analysis.result import Result
     from crossprof.report import views
     from crossprof.report.content import outline, records
     from crossprof.workflows.inputs.sources import Loader
 
     loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
-    outcome = Outcome(loaded.samples, loaded.findings, loaded.status)
+    outcome = Result(loaded.samples, loaded.findings, loaded.status)
     fields = {"rows": records.rows(loaded.samples)}
     return views.document(outcome, fields, lambda: outline.of_summary(outcome, whole=bool(kind)))
 

@@ -10,11 +10,11 @@ import polars as pl
 
 from crossprof.board.deploy.deploy import Layout, deploy
 from crossprof.board.deploy.prepare import Preparer
-from crossprof.board.jobs.lease import Hold, HoldLost
+from crossprof.board.jobs.lease import Lease, LeaseLost
 from crossprof.experiment import layouts, throttling
-from crossprof.experiment.connected_board import Station
+from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning.plan import Plan, order
-from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.experiment.single_run import Runner
 from crossprof.model.config import Prepare, Profile
 from crossprof.model.events import Progress
@@ -28,15 +28,17 @@ WARM_UP = 0  # the number of the round that is thrown away
 _ATTEMPTS = 3
 
 
-class Visit:
-    def __init__(self, plan: Plan, station: Station, journal: Journal, builds: Mapping[str, Layout]) -> None:
+class BoardSession:
+    def __init__(
+        self, plan: Plan, station: ConnectedBoard, recorder: Recorder, builds: Mapping[str, Layout]
+    ) -> None:
         self._plan = plan
         self._config = plan.project.config
         self._station = station
-        self._journal = journal
+        self._recorder = recorder
         self._layouts = builds
         self._runners: dict[str, Runner] = {}
-        self._hold: Hold | None = None
+        self._hold: Lease | None = None
         self._cancelled = threading.Event()
 
     def run(self) -> None:
@@ -44,7 +46,7 @@ class Visit:
             self._measure_persistently()
         except BoardError as error:
             if not self._cancelled.is_set():
-                self._journal.fail(None, CellFailure("board-failed", error.findings))
+                self._recorder.fail(None, CellFailure("board-failed", error.findings))
         else:
             self._conclude()
 
@@ -60,55 +62,55 @@ class Visit:
             try:
                 self._measure()
                 return
-            except HoldLost:
+            except LeaseLost:
                 if self._cancelled.is_set() or not attempts_left:
                     raise
-                self._journal.notify(Progress("capture", "the board let go; taking it again"))
+                self._recorder.notify(Progress("capture", "the board let go; taking it again"))
 
     def _measure(self) -> None:
-        journal, station = self._journal, self._station
+        recorder, station = self._recorder, self._station
         if not self._rounds_left():
             return
-        hold = self._hold = Hold(station.link, station.facts, station.settings, journal.notify)
-        purpose = f"experiment {journal.manifest.id}"
+        hold = self._hold = Lease(station.link, station.facts, station.settings, recorder.notify)
+        purpose = f"experiment {recorder.manifest.id}"
         with tempfile.TemporaryDirectory(prefix="crossprof-") as scratch:
             try:
-                journal.add(
+                recorder.add(
                     hold.take(
                         purpose, root=station.root, password=station.password, root_jobs=station.root_jobs
                     )
                 )
                 if self._cancelled.is_set():
-                    raise HoldLost
+                    raise LeaseLost
                 self._set_up(hold, Path(scratch))
                 self._rounds(self._profile_settings(Path(scratch)))
             finally:
-                journal.add(hold.release())
+                recorder.add(hold.release())
 
     def _rounds_left(self) -> int:
-        return self._journal.manifest.rounds_left(self._journal.board, self._journal.pending_builds())
+        return self._recorder.manifest.rounds_left(self._recorder.board, self._recorder.pending_builds())
 
-    def _set_up(self, hold: Hold, scratch: Path) -> None:
-        plan, station, journal = self._plan, self._station, self._journal
-        builds = {build: self._layouts[build] for build in journal.pending_builds()}
-        deploy(hold, layouts.project_folder(plan.project, station), list(builds.values()), journal.notify)
+    def _set_up(self, hold: Lease, scratch: Path) -> None:
+        plan, station, recorder = self._plan, self._station, self._recorder
+        builds = {build: self._layouts[build] for build in recorder.pending_builds()}
+        deploy(hold, layouts.project_folder(plan.project, station), list(builds.values()), recorder.notify)
         self._runners = {
-            build: Runner(build, layout, self._config.app, station, hold, journal, scratch)
+            build: Runner(build, layout, self._config.app, station, hold, recorder, scratch)
             for build, layout in builds.items()
         }
         if self._config.app.prepare:
             self._prepare(hold, self._config.app.prepare)
 
-    def _prepare(self, hold: Hold, step: Prepare) -> None:
+    def _prepare(self, hold: Lease, step: Prepare) -> None:
         """Outputs that had to be made again may differ from those that earlier rounds ran with."""
-        facts, journal = self._station.facts, self._journal
+        facts, recorder = self._station.facts, self._recorder
         preparer = Preparer(hold, step, [str(self._plan.project.folder), facts.machine_id, facts.state])
-        for cell in journal.pending():
+        for cell in recorder.pending():
             with self._sparing_the_others(cell.build):
                 hashes = self._runners[cell.build].prepare(preparer, step)
                 if not hashes.items() <= cell.inputs.items():
-                    journal.replace_rounds(journal.rounds(), "`prepare` has since made other outputs")
-                    journal.set(cell.build, inputs={**cell.inputs, **hashes})
+                    recorder.replace_rounds(recorder.rounds(), "`prepare` has since made other outputs")
+                    recorder.set(cell.build, inputs={**cell.inputs, **hashes})
 
     def _profile_settings(self, scratch: Path) -> Profile:
         settings = self._config.profile
@@ -116,39 +118,39 @@ class Visit:
             kernels = self._hottest_kernels(self._station.tracer, scratch)
             settings = settings.model_copy(update={"kernels": kernels})
         for build, runner in self._runners.items():
-            self._journal.set(build, command=tuple(runner.command_line(self._station.profiler, settings)))
+            self._recorder.set(build, command=tuple(runner.command_line(self._station.profiler, settings)))
         return settings
 
     def _hottest_kernels(self, tracer: Profiler, scratch: Path) -> tuple[str, ...]:
         """A close look that names no kernels takes the hottest of each build's trace, once for all rounds."""
-        journal = self._journal
-        if chosen := next((cell.kernels for cell in journal.pending() if cell.kernels), None):
+        recorder = self._recorder
+        if chosen := next((cell.kernels for cell in recorder.pending() if cell.kernels), None):
             return chosen
-        journal.notify(Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels"))
+        recorder.notify(Progress("capture", f"tracing with {tracer.tool} to find the hottest kernels"))
         settings = self._config.profile.model_copy(update={"args": ()})
         kernels: dict[str, None] = {}
         for build, runner in list(self._runners.items()):
             with self._sparing_the_others(build):
                 _, trace = runner.measure(tracer, settings, scratch / "trace")
                 kernels |= dict.fromkeys(hottest(trace))
-        journal.set(None, kernels=tuple(kernels))
+        recorder.set(None, kernels=tuple(kernels))
         return tuple(kernels)
 
     def _rounds(self, settings: Profile) -> None:
         """Go on until every build that still works has had its rounds, each together with all the others."""
-        journal, planned = self._journal, self._journal.manifest.planned_rounds
+        recorder, planned = self._recorder, self._recorder.manifest.planned_rounds
         if not self._runners:
             return
-        journal.notify(Progress("capture", "warm-up", done=0, total=self._rounds_left() + 1))
+        recorder.notify(Progress("capture", "warm-up", done=0, total=self._rounds_left() + 1))
         self._warm_up(settings)
         done = 1
         while left := self._rounds_left():
             title = f"round {planned - left + 1} of {planned}"
-            journal.notify(Progress("capture", title, done=done, total=done + left))
-            self._round(max((each.number for each in journal.rounds()), default=0) + 1, settings)
+            recorder.notify(Progress("capture", title, done=done, total=done + left))
+            self._round(max((each.number for each in recorder.rounds()), default=0) + 1, settings)
             done += 1
         if self._runners:
-            journal.notify(Progress("capture", "done", done=done, total=done))
+            recorder.notify(Progress("capture", "done", done=done, total=done))
 
     def _in_order(self, number: int) -> list[str]:
         return [build for build in order(self._plan.manifest, number) if build in self._runners]
@@ -159,18 +161,18 @@ class Visit:
                 self._runners[build].warm_up(self._station.profiler, settings)
 
     def _round(self, number: int, settings: Profile) -> None:
-        journal, experiment = self._journal, self._journal.experiment
+        recorder, experiment = self._recorder, self._recorder.experiment
         runs, tables = [], []
         for build in self._in_order(number):
-            raw = experiment.raw_folder(journal.board, build, number)
+            raw = experiment.raw_folder(recorder.board, build, number)
             with self._sparing_the_others(build):
                 run, reading = self._runners[build].measure(self._station.profiler, settings, raw)
-                journal.add(reading.findings, build)
+                recorder.add(reading.findings, build)
                 runs.append(run)
-                tables.append(label_run(reading.table, board=journal.board, build=build, round=number))
+                tables.append(label_run(reading.table, board=recorder.board, build=build, round=number))
         if runs:
             dropped = throttling.reason_to_drop(runs, self._station.settings, self._config.compare)
-            record = Round(board=journal.board, number=number, runs=tuple(runs), dropped=dropped)
+            record = Round(board=recorder.board, number=number, runs=tuple(runs), dropped=dropped)
             experiment.add_round(record, pl.concat(tables))
 
     @contextmanager
@@ -179,19 +181,19 @@ class Visit:
             yield
         except CellFailure as failure:
             if self._cancelled.is_set():  # it was we who ended the run
-                raise HoldLost from failure
-            self._journal.fail(build, failure)
+                raise LeaseLost from failure
+            self._recorder.fail(build, failure)
             del self._runners[build]
 
     def _conclude(self) -> None:
-        journal = self._journal
-        if builds := journal.pending_builds():
-            whole = journal.manifest.whole_rounds(journal.board, builds)
+        recorder = self._recorder
+        if builds := recorder.pending_builds():
+            whole = recorder.manifest.whole_rounds(recorder.board, builds)
             numbers = {each.number for each in whole}
-            partial = [each for each in journal.rounds() if each.number not in numbers]
-            journal.replace_rounds(partial, "a build was missing from it")
+            partial = [each for each in recorder.rounds() if each.number not in numbers]
+            recorder.replace_rounds(partial, "a build was missing from it")
             findings = throttling.findings(whole, self._station.settings, self._config.compare)
             if has_errors(findings):
-                journal.fail(None, CellFailure("nothing-measured", findings))
-            journal.add(findings)
-        journal.set(None, status="ok")
+                recorder.fail(None, CellFailure("nothing-measured", findings))
+            recorder.add(findings)
+        recorder.set(None, status="ok")

@@ -10,10 +10,10 @@ from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
 from crossprof.build.sysroot.sysroot import Sysroot, sysroot
 from crossprof.experiment import layouts
-from crossprof.experiment.connected_board import Station
+from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning import shipped_files
 from crossprof.experiment.planning.plan import Plan
-from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.model.events import Progress
 from crossprof.model.findings import BuildError, Finding, UsageError
 from crossprof.model.manifest import BuildRecord, Cell
@@ -30,9 +30,9 @@ class Builder:
         self._sysroots: dict[Platform, Sysroot | None] = {}
         self._built: dict[tuple[Platform, str], Artifact | BuildError] = {}
 
-    def build_for(self, station: Station, journal: Journal) -> dict[str, Layout]:
+    def build_for(self, station: ConnectedBoard, recorder: Recorder) -> dict[str, Layout]:
         """Return the layouts of the builds that can run on this board, and mark the others as failed."""
-        cells, ready, lacking = journal.pending(), {}, 0
+        cells, ready, lacking = recorder.pending(), {}, 0
         libraries: dict[tuple[str, ...], BoardLibraries] = {}
         for cell in cells:
             variant = self._plan.builds[cell.build]
@@ -40,43 +40,43 @@ class Builder:
             if tuple(search) not in libraries:
                 libraries[tuple(search)] = BoardLibraries(station.link, search)
             try:
-                artifact = self._artifact(cell, station, journal)
-                self._verify(cell, artifact, station, libraries[tuple(search)], journal)
-                ready[cell.build] = self._layout(cell, artifact, station, journal)
+                artifact = self._artifact(cell, station, recorder)
+                self._verify(cell, artifact, station, libraries[tuple(search)], recorder)
+                ready[cell.build] = self._layout(cell, artifact, station, recorder)
             except CellFailure as failure:
-                journal.fail(cell.build, failure)
+                recorder.fail(cell.build, failure)
             except shipped_files.NoProgram as error:
                 lacking += 1
-                an_old_commit = journal.manifest.builds[cell.build].ref is not None
+                an_old_commit = recorder.manifest.builds[cell.build].ref is not None
                 if lacking == len(cells) or not an_old_commit:
                     raise
-                journal.fail(cell.build, CellFailure("build-failed", error.findings))
+                recorder.fail(cell.build, CellFailure("build-failed", error.findings))
         shipped_files.check_shared_outputs(self._config.app, ready)
-        for finding in _identical_builds(journal):
-            journal.notify(Progress("build", finding.message))
-            journal.add([finding])
+        for finding in _identical_builds(recorder):
+            recorder.notify(Progress("build", finding.message))
+            recorder.add([finding])
         return ready
 
-    def _artifact(self, cell: Cell, station: Station, journal: Journal) -> Artifact:
+    def _artifact(self, cell: Cell, station: ConnectedBoard, recorder: Recorder) -> Artifact:
         if cell.built:  # a `prebuilt` folder, the binary last measured, or a resumed experiment
             return layouts.stored_build(self._plan.store, cell)
         key = station.facts.platform, cell.build
         if key not in self._built:
-            journal.notify(Progress("build", cell.build))
+            recorder.notify(Progress("build", cell.build))
             try:
-                self._built[key] = self._compile(cell, station, journal)
+                self._built[key] = self._compile(cell, station, recorder)
             except BuildError as error:
                 self._built[key] = error
         result = self._built[key]
         if isinstance(result, BuildError):
             raise CellFailure("build-failed", result.findings)
         self._check_same_toolchain(cell, result.record)
-        journal.set(cell.build, built=result.record)
-        journal.add(result.findings, cell.build)
+        recorder.set(cell.build, built=result.record)
+        recorder.add(result.findings, cell.build)
         return result
 
-    def _compile(self, cell: Cell, station: Station, journal: Journal) -> Artifact:
-        plan, platform, notify = self._plan, station.facts.platform, journal.notify
+    def _compile(self, cell: Cell, station: ConnectedBoard, recorder: Recorder) -> Artifact:
+        plan, platform, notify = self._plan, station.facts.platform, recorder.notify
         if platform not in self._sysroots:
             self._sysroots[platform] = sysroot(plan.project, cell.board, station.link, station.facts, notify)
         variant = plan.builds[cell.build]
@@ -90,7 +90,7 @@ class Builder:
             sources=None if variant.ref else plan.sources,
         )
         if artifact.log.exists():
-            journal.log(f"build {cell.build}", artifact.log.read_text(encoding="utf-8", errors="replace"))
+            recorder.log(f"build {cell.build}", artifact.log.read_text(encoding="utf-8", errors="replace"))
         return artifact
 
     def _check_same_toolchain(self, cell: Cell, now: BuildRecord) -> None:
@@ -107,7 +107,12 @@ class Builder:
                     raise UsageError("cannot-resume", message, "Start a new experiment.", stage="build")
 
     def _verify(
-        self, cell: Cell, artifact: Artifact, station: Station, libraries: BoardLibraries, journal: Journal
+        self,
+        cell: Cell,
+        artifact: Artifact,
+        station: ConnectedBoard,
+        libraries: BoardLibraries,
+        recorder: Recorder,
     ) -> None:
         paths = [artifact.folder]
         verdict = verify(paths, station.facts.platform, libraries=libraries, allow=self._config.build.allow)
@@ -117,9 +122,9 @@ class Builder:
         ]
         if not verdict.ok:
             raise CellFailure("will-not-run", findings)
-        journal.add(findings, cell.build)
+        recorder.add(findings, cell.build)
 
-    def _layout(self, cell: Cell, artifact: Artifact, station: Station, journal: Journal) -> Layout:
+    def _layout(self, cell: Cell, artifact: Artifact, station: ConnectedBoard, recorder: Recorder) -> Layout:
         plan = self._plan
         layout = layouts.contents(self._config.app, plan.store, cell, artifact, plan.data_files)
         inputs = {
@@ -127,17 +132,17 @@ class Builder:
             for name, file in layout.files.items()
             if name in plan.data or name not in artifact.record.files
         }
-        journal.set(cell.build, inputs={**inputs, **cell.inputs})
+        recorder.set(cell.build, inputs={**inputs, **cell.inputs})
         place = list(plan.builds).index(cell.build)
         folder = layouts.project_folder(plan.project, station) / f"build-{place}"
         return layouts.on_board(layout, folder, self._config, station, plan.builds[cell.build], artifact)
 
 
-def _identical_builds(journal: Journal) -> list[Finding]:
+def _identical_builds(recorder: Recorder) -> list[Finding]:
     twins: Mapping[object, list[str]] = defaultdict(list)
-    for cell in journal.pending():
+    for cell in recorder.pending():
         if cell.built and cell.built.code_hash:
-            args, env = journal.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
+            args, env = recorder.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
             twins[cell.built.code_hash, args, env, cell.tracked].append(cell.build)
     return [
         Finding(

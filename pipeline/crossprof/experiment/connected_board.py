@@ -14,7 +14,7 @@ from crossprof.profilers.capture.recording import Profiler
 
 
 @dataclass(frozen=True)
-class Station:
+class ConnectedBoard:
     name: str
     settings: config.Board
     link: Link
@@ -47,9 +47,9 @@ class Station:
         )
 
 
-def open_station(
+def connect_board(
     name: str, link: Link, settings: config.Board, profile: config.Profile, notify: Notify
-) -> Station:
+) -> ConnectedBoard:
     facts = probe(link, settings)
     profiler, advice = choose(facts, profile)
     notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
@@ -66,4 +66,4 @@ def open_station(
         root = False
         message = f"The clocks are not locked, so timings will be noisier. {error}"
         findings.append(Finding("clocks-not-locked", "warning", message, error.finding.fix, stage="probe"))
-    return Station(name, settings, link, facts, profiler, scout, root, password, tuple(findings))
+    return ConnectedBoard(name, settings, link, facts, profiler, scout, root, password, tuple(findings))

@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 
 from crossprof import cache
 from crossprof.board.deploy import prepare
-from crossprof.board.deploy.deploy import File, Layout
+from crossprof.board.deploy.deploy import Layout, ShippedFile
 from crossprof.build import build_cache
 from crossprof.build.build_cache import Artifact
-from crossprof.experiment.connected_board import Station
+from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning import shipped_files
 from crossprof.model.config import App, Config, Project, Variant
 from crossprof.model.findings import UsageError
@@ -22,7 +22,7 @@ from crossprof.verify import library_folders
 _PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def project_folder(project: Project, station: Station) -> PurePosixPath:
+def project_folder(project: Project, station: ConnectedBoard) -> PurePosixPath:
     """Apart from other projects', and from other boards' where a lab shares its home folders."""
     name = cache.digest(socket.gethostname(), str(project.folder), station.facts.machine_id)
     return PurePosixPath(station.facts.workdir) / "deployed" / name
@@ -37,7 +37,7 @@ def stored_build(store: Store, cell: Cell) -> Artifact:
     return artifact
 
 
-def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[str, File]) -> Layout:
+def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[str, ShippedFile]) -> Layout:
     """Return all that a cell ships, checked, with no folder or environment yet."""
     own, tracked = shipped_files.paths_in(built.folder), _tracked_files(store, cell)
     sources = [{name: file.source for name, file in each.items()} for each in (tracked, data)]
@@ -55,7 +55,12 @@ def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[
 
 
 def on_board(
-    layout: Layout, folder: PurePosixPath, config: Config, station: Station, variant: Variant, built: Artifact
+    layout: Layout,
+    folder: PurePosixPath,
+    config: Config,
+    station: ConnectedBoard,
+    variant: Variant,
+    built: Artifact,
 ) -> Layout:
     """Give a layout its folder and its environment, which is the same with and without sudo."""
     facts = station.facts
@@ -73,7 +78,7 @@ def on_board(
     return replace(layout, folder=folder, env=env)
 
 
-def _tracked_files(store: Store, cell: Cell) -> dict[str, File]:
+def _tracked_files(store: Store, cell: Cell) -> dict[str, ShippedFile]:
     if cell.tracked is None:
         return {}
     if artifact := build_cache.load(store.folder, cell.tracked):
@@ -81,12 +86,12 @@ def _tracked_files(store: Store, cell: Cell) -> dict[str, File]:
     raise _gone(f"The `tracked` files of {cell.build} are")
 
 
-def _files(artifact: Artifact) -> dict[str, File]:
+def _files(artifact: Artifact) -> dict[str, ShippedFile]:
     """They carry the recorded hashes, so that the board checks them against what the manifest says."""
     files = {}
     for name, sha256 in artifact.record.files.items():
         status = (artifact.folder / name).stat()
-        files[name] = File(
+        files[name] = ShippedFile(
             artifact.folder / name, sha256, status.st_size, bool(status.st_mode & stat.S_IXUSR)
         )
     return files

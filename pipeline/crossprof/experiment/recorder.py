@@ -19,7 +19,7 @@ class CellFailure(Exception):
         self.findings = tuple(findings)
 
 
-class Journal:
+class Recorder:
     """The record of one board's part in an experiment."""
 
     def __init__(self, experiment: Experiment, board: str, notify: Notify) -> None:

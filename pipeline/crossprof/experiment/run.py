@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossprof.board.link.connect import connect
-from crossprof.experiment.board_session import Visit
+from crossprof.experiment.board_session import BoardSession
 from crossprof.experiment.build_stage import Builder
-from crossprof.experiment.connected_board import Station, open_station
+from crossprof.experiment.connected_board import ConnectedBoard, connect_board
 from crossprof.experiment.planning import resume
 from crossprof.experiment.planning.plan import Plan
-from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.model.events import Notify, Progress, Question
 from crossprof.model.findings import BoardError, Failure, UsageError
 from crossprof.model.manifest import BoardRecord
@@ -45,14 +45,14 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
 
 def _open_stations(
     plan: Plan, stack: ExitStack, notify: Notify, ssh_config: Path | None
-) -> dict[str, Station | BoardError]:
+) -> dict[str, ConnectedBoard | BoardError]:
     config, manifest = plan.project.config, plan.manifest
-    stations: dict[str, Station | BoardError] = {}
+    stations: dict[str, ConnectedBoard | BoardError] = {}
     for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
         settings, tell = config.board(name), _about(name, notify)
         try:
             link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
-            stations[name] = station = open_station(name, link, settings, config.profile, tell)
+            stations[name] = station = connect_board(name, link, settings, config.profile, tell)
             _check_same_board(manifest.boards[name], station.record)
         except BoardError as error:
             stations[name] = error
@@ -91,38 +91,38 @@ def _exclusively(experiment: Experiment) -> Iterator[None]:
 
 
 def _build(
-    plan: Plan, experiment: Experiment, stations: Mapping[str, Station | BoardError], notify: Notify
-) -> list[Visit]:
-    builder, visits = Builder(plan), []
-    journals = {name: Journal(experiment, name, notify) for name in stations}
+    plan: Plan, experiment: Experiment, stations: Mapping[str, ConnectedBoard | BoardError], notify: Notify
+) -> list[BoardSession]:
+    builder, sessions = Builder(plan), []
+    recorders = {name: Recorder(experiment, name, notify) for name in stations}
     for name, station in stations.items():
-        journal = journals[name]
+        recorder = recorders[name]
         try:
             if isinstance(station, BoardError):
                 raise station
-            journal.describe(station.record)
-            journal.add(station.findings)
-            journal.reopen()
-            visits.append(Visit(plan, station, journal, builder.build_for(station, journal)))
+            recorder.describe(station.record)
+            recorder.add(station.findings)
+            recorder.reopen()
+            sessions.append(BoardSession(plan, station, recorder, builder.build_for(station, recorder)))
         except BoardError as error:
-            journal.fail(None, CellFailure("board-failed", error.findings))
+            recorder.fail(None, CellFailure("board-failed", error.findings))
         except UsageError:
-            for each in journals.values():
+            for each in recorders.values():
                 each.undo_reopening()
             if plan.experiment is None:  # A plan that is refused must not become `latest`.
                 experiment.discard()
             raise
-    return visits
+    return sessions
 
 
-def _in_parallel(visits: Sequence[Visit], notify: Notify) -> None:
+def _in_parallel(sessions: Sequence[BoardSession], notify: Notify) -> None:
     try:
-        ended, _ = wait([_start(visit.run) for visit in visits], return_when=FIRST_EXCEPTION)
+        ended, _ = wait([_start(session.run) for session in sessions], return_when=FIRST_EXCEPTION)
         for future in ended:
             future.result()
     except BaseException:
         notify(Progress("capture", "putting the boards back as they were; Ctrl-C again leaves that to them"))
-        wait([_start(visit.cancel) for visit in visits])
+        wait([_start(session.cancel) for session in sessions])
         raise
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from crossprof import known_failures
-from crossprof.board.jobs.job import Outcome
+from crossprof.board.jobs.job import JobResult
 from crossprof.model.config import App, Board, Profile
 from crossprof.model.findings import CaptureError, Finding, Stage
 from crossprof.profilers.capture.recording import Profiler
@@ -21,13 +21,13 @@ _KILLED = 128 + 9
 Step = Literal["program", "check", "prepare"]
 
 
-def false_start(outcome: Outcome) -> bool:
+def false_start(outcome: JobResult) -> bool:
     """Whether the profiler gave up before it had measured anything, so that another try hides nothing."""
     said = known_failures.explain(outcome.output) if outcome.status else ()
     return any(finding.code == "profiler-did-not-start" for finding in said)
 
 
-def bad_ending(outcome: Outcome, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
+def bad_ending(outcome: JobResult, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
     if outcome.ending == "hung":
         message = (
             f"The profiler was still busy {settings.report_timeout:g} s after the program, and was killed."
@@ -63,7 +63,7 @@ def no_gpu_work(settings: Profile) -> CaptureError:
     )
 
 
-def full_disk(outcome: Outcome, workdir: PurePosixPath) -> Finding | None:
+def full_disk(outcome: JobResult, workdir: PurePosixPath) -> Finding | None:
     """Judge by the disk, since cameras and inotify also say "No space left on device".
 
     A writer may have removed its unfinished file, so those words count where they name a report's folder.
@@ -77,7 +77,7 @@ def full_disk(outcome: Outcome, workdir: PurePosixPath) -> Finding | None:
     return Finding("disk-full", "error", message, fix, stage="capture")
 
 
-def step_failed(step: Step, outcome: Outcome, by_hand: str) -> list[Finding]:
+def step_failed(step: Step, outcome: JobResult, by_hand: str) -> list[Finding]:
     """The user's own command failed, with no profiler involved."""
     subject = "The program is at fault: without the profiler, it" if step == "program" else f"`{step}`"
     fix = _repeat(by_hand)
@@ -94,7 +94,7 @@ def step_failed(step: Step, outcome: Outcome, by_hand: str) -> list[Finding]:
 
 
 def capture_failed(
-    error: CaptureError, known: Sequence[Finding], profiler: Profiler, outcome: Outcome, by_hand: str
+    error: CaptureError, known: Sequence[Finding], profiler: Profiler, outcome: JobResult, by_hand: str
 ) -> list[Finding]:
     """The program runs alone, so the profiler is at fault, unless there was nothing for it to see."""
     found = error.finding
@@ -111,7 +111,7 @@ def capture_failed(
     ]
 
 
-def disturbances(outcome: Outcome, board: Board) -> list[Finding]:
+def disturbances(outcome: JobResult, board: Board) -> list[Finding]:
     """What may have spoilt a run's timings without failing it."""
     findings = []
     if users := outcome.text("gpu-users").splitlines():
@@ -124,12 +124,12 @@ def disturbances(outcome: Outcome, board: Board) -> list[Finding]:
     return findings
 
 
-def _borne_out(known: Iterable[Finding], outcome: Outcome) -> list[Finding]:
+def _borne_out(known: Iterable[Finding], outcome: JobResult) -> list[Finding]:
     """Leave out the catalogue's guess at a full work disk if that disk has room."""
     return [each for each in known if each.code != "disk-full" or outcome.free_bytes <= _FULL_BYTES]
 
 
-def _how_it_ended(outcome: Outcome) -> str:
+def _how_it_ended(outcome: JobResult) -> str:
     if outcome.ending != "exited":
         return f"was still running after {outcome.seconds:.0f} s"
     if outcome.status == _KILLED:
@@ -139,7 +139,7 @@ def _how_it_ended(outcome: Outcome) -> str:
     return f"exited with status {outcome.status}"
 
 
-def _last_lines(outcome: Outcome) -> str:
+def _last_lines(outcome: JobResult) -> str:
     """A progress bar counts as the one line that a terminal would be left showing."""
     lines = [line.rstrip().rpartition("\r")[2] for line in outcome.output.split("\n") if line.strip()]
     quoted = "".join(f"\n  {line[:_LINE_WIDTH]}" for line in lines[-_LAST_LINES:])

@@ -13,12 +13,12 @@ from crossprof import known_failures
 from crossprof.board.deploy.deploy import Layout
 from crossprof.board.deploy.prepare import MissingOutputs, Preparer
 from crossprof.board.jobs import telemetry
-from crossprof.board.jobs.job import Cooling, Job, Outcome, Window
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.job import Cooling, Job, JobResult, Window
+from crossprof.board.jobs.lease import Lease
 from crossprof.experiment import run_errors
-from crossprof.experiment.connected_board import Station
+from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning.environment import looks_secret
-from crossprof.experiment.recorder import CellFailure, Journal
+from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.model.config import App, Prepare, Profile
 from crossprof.model.events import Progress
 from crossprof.model.findings import CaptureError
@@ -37,9 +37,9 @@ class Runner:
         build: str,
         layout: Layout,
         app: App,
-        station: Station,
-        hold: Hold,
-        journal: Journal,
+        station: ConnectedBoard,
+        hold: Lease,
+        recorder: Recorder,
         scratch: Path,
     ) -> None:
         self._build = build
@@ -47,15 +47,15 @@ class Runner:
         self._app = app
         self._station = station
         self._hold = hold
-        self._journal = journal
+        self._recorder = recorder
         self._scratch = scratch
-        self._program = layout.resolve([*journal.manifest.program, *journal.manifest.builds[build].args])
+        self._program = layout.resolve([*recorder.manifest.program, *recorder.manifest.builds[build].args])
 
     def prepare(self, preparer: Preparer, step: Prepare) -> dict[str, str]:
         """Put the step's outputs in this build's folder, from the cache if possible. Returns their hashes."""
 
         def run() -> None:
-            self._journal.notify(Progress("prepare", shlex.join(step.run)))
+            self._recorder.notify(Progress("prepare", shlex.join(step.run)))
             outcome = self._plain("prepare", step.run, step.timeout)
             if outcome.status or outcome.ending != "exited":
                 findings = run_errors.step_failed("prepare", outcome, self._by_hand(step.run))
@@ -92,7 +92,7 @@ class Runner:
 
     def _capture(
         self, profiler: Profiler, settings: Profile, recording: Recording, retries: int = _RETRIES
-    ) -> Outcome:
+    ) -> JobResult:
         board, out = self._station.settings, str(self._hold.next_out)
         limit, window = recording.stop_after or self._app.timeout, None
         if recording.cue:
@@ -111,14 +111,14 @@ class Runner:
             measured=Cooling(board.cool_below, board.cool_timeout),
         )
         outcome = self._run("capture", job)
-        self._journal.add(run_errors.disturbances(outcome, board))
+        self._recorder.add(run_errors.disturbances(outcome, board))
         outcome = replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
         if retries and run_errors.false_start(outcome):
             return self._capture(profiler, settings, recording, retries - 1)
         return outcome
 
     @contextmanager
-    def _judging(self, profiler: Profiler, settings: Profile, outcome: Outcome) -> Iterator[None]:
+    def _judging(self, profiler: Profiler, settings: Profile, outcome: JobResult) -> Iterator[None]:
         """Around the reading of a run: it must have ended well before, and must pass `check` after."""
         try:
             if problem := run_errors.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
@@ -135,13 +135,13 @@ class Runner:
         return reading
 
     def _blame(
-        self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: Outcome
+        self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: JobResult
     ) -> CellFailure:
         """Run the program alone, to learn which of the two is at fault."""
         said = known_failures.explain(profiled.output)
         if full := run_errors.full_disk(profiled, self._hold.workdir):
             return CellFailure("board-failed", [full])
-        self._journal.notify(
+        self._recorder.notify(
             Progress("capture", f"{self._build}: the capture failed; trying the program alone")
         )
         limit = (settings.delay or 0) + settings.duration if settings.duration else self._app.timeout
@@ -162,19 +162,19 @@ class Runner:
                     "check-failed", run_errors.step_failed("check", outcome, self._by_hand(check))
                 )
 
-    def _plain(self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False) -> Outcome:
+    def _plain(self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False) -> JobResult:
         return self._run(
             name, Job([self._layout.launch(self._layout.resolve(command))], limit, as_root=as_root)
         )
 
-    def _run(self, name: str, job: Job) -> Outcome:
+    def _run(self, name: str, job: Job) -> JobResult:
         folder = self._scratch / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         outcome = self._hold.run(job, folder)
         outcome = replace(outcome, output=self._without_secrets(outcome.output))
         heading = f"== {name}: {outcome.ending}, status {outcome.status}\n"
-        self._journal.log(f"run {self._journal.board} {self._build}", heading + outcome.output)
+        self._recorder.log(f"run {self._recorder.board} {self._build}", heading + outcome.output)
         return outcome
 
     def _without_secrets(self, output: str) -> str:
@@ -189,7 +189,7 @@ class Runner:
         return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
 
 
-def _ended_well(outcome: Outcome, settings: Profile) -> bool:
+def _ended_well(outcome: JobResult, settings: Profile) -> bool:
     """Only `duration` lets the job stop a program. After a trigger, the profiler may be told to end it."""
     if outcome.ending == "exited":
         may_be_ended = bool(settings.duration or settings.trigger)

@@ -54,7 +54,7 @@ Toolchain = Annotated[Literal["portable", "jetpack", "board", "host"], BeforeVal
 ProfilerChoice = Annotated[Literal["auto", "nsys", "nvprof", "ncu"], BeforeValidator(_as_keyword)]
 
 
-class Section(BaseModel):
+class ConfigTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
@@ -96,7 +96,7 @@ def _describe(problem: Mapping[str, Any]) -> str:
     return f"{place}: {message}" if place else message
 
 
-class Prepare(Section):
+class Prepare(ConfigTable):
     """A step on the board before any measurement. With declared outputs, it is cached by its inputs."""
 
     run: Command
@@ -110,7 +110,7 @@ def _as_prepare(value: object) -> object:
     return {"run": value} if isinstance(value, list) else value
 
 
-class App(Section):
+class App(ConfigTable):
     run: Command | None = None
     cwd: Deployed = "."
     env: dict[Name, Text] = {}
@@ -130,7 +130,7 @@ class App(Section):
         return self
 
 
-class Variant(Section):
+class Variant(ConfigTable):
     """One of the builds to compare: what it changes from the working tree as it stands."""
 
     ref: Text | None = None
@@ -141,7 +141,7 @@ class Variant(Section):
     env: dict[Name, Text] = {}
 
 
-class Build(Section):
+class Build(ConfigTable):
     source: Text = "."
     target: Text | None = None
     command: Command | None = None
@@ -160,7 +160,7 @@ class Build(Section):
     timeout: Seconds = 7200
 
 
-class Board(Section):
+class Board(ConfigTable):
     host: Annotated[Text, Field(min_length=1)]
     module: Annotated[str | None, BeforeValidator(_as_keyword)] = None
     jetpack: Text | None = None
@@ -173,7 +173,7 @@ class Board(Section):
     cool_timeout: Annotated[float, Field(ge=0, le=86_400)] = 180
 
 
-class Matrix(Section):
+class Matrix(ConfigTable):
     """Every combination of these becomes a build."""
 
     defines: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
@@ -182,7 +182,7 @@ class Matrix(Section):
     env: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
 
 
-class Profile(Section):
+class Profile(ConfigTable):
     profiler: ProfilerChoice = "auto"
     args: tuple[Text, ...] = ()
     root: bool | None = None
@@ -195,18 +195,18 @@ class Profile(Section):
     launches: Annotated[int, Field(ge=1, le=100)] = 3
 
 
-class Compare(Section):
+class Compare(ConfigTable):
     threshold: Percent = 3
     thresholds: dict[Text, Percent] = {}
     ignore: tuple[Text, ...] = ()
 
 
-class Nightly(Section):
+class Nightly(ConfigTable):
     baseline: Text | None = None
     rounds: Rounds = 20
 
 
-class Config(Section):
+class Config(ConfigTable):
     app: App = App()
     build: Build = Build()
     boards: dict[Text, Board] = {}

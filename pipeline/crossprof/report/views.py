@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from crossprof.analysis.result import Outcome
+from crossprof.analysis.result import Result
 from crossprof.model.findings import Finding
 from crossprof.report.content import records
 from crossprof.report.content.sections import Section
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def document(
-    outcome: Outcome, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
+    outcome: Result, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
 ) -> Document:
     def html() -> str:
         from crossprof.report.formats.html import outcome_page

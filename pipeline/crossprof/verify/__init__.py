@@ -2,6 +2,6 @@
 
 from crossprof.verify.files import library_folders
 from crossprof.verify.hashing import code_hash
-from crossprof.verify.verifier import File, Verdict, allowed_codes, verify
+from crossprof.verify.verifier import Verification, VerifiedFile, allowed_codes, verify
 
-__all__ = ["File", "Verdict", "allowed_codes", "code_hash", "library_folders", "verify"]
+__all__ = ["Verification", "VerifiedFile", "allowed_codes", "code_hash", "library_folders", "verify"]

@@ -19,7 +19,7 @@ _MOST_VERSIONS = 500  # A damaged count can make a version table circular.
 
 
 @dataclass(frozen=True)
-class Section:
+class ElfSection:
     name: str
     offset: int
     size: int
@@ -37,7 +37,7 @@ class Elf:
     runpath: tuple[str, ...]
     needs_versions: Mapping[str, tuple[str, ...]]  # by library
     defines_versions: frozenset[str]
-    sections: tuple[Section, ...]  # those with contents in the file
+    sections: tuple[ElfSection, ...]  # those with contents in the file
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def read(path: Path) -> Elf:
         )
 
 
-def read_sections(file: IO[bytes]) -> list[Section]:
+def read_sections(file: IO[bytes]) -> list[ElfSection]:
     with _parsing():
         return list(_sections(ELFFile(file)))
 
@@ -95,12 +95,12 @@ def _machine(elf: ELFFile) -> str:
     return f"{name} ({elf.elfclass}-bit, {elf['e_ident']['EI_DATA'][-3:]})" if unusual else name
 
 
-def _sections(elf: ELFFile) -> Iterator[Section]:
+def _sections(elf: ELFFile) -> Iterator[ElfSection]:
     for section in elf.iter_sections():
         if section["sh_type"] not in ("SHT_NULL", "SHT_NOBITS"):
             if section["sh_offset"] + section["sh_size"] > elf.stream_len and elf["e_machine"] != "EM_CUDA":
                 raise Damaged("it is cut short")
-            yield Section(section.name, section["sh_offset"], section["sh_size"])
+            yield ElfSection(section.name, section["sh_offset"], section["sh_size"])
 
 
 def _segments(elf: ELFFile, kind: str) -> list[Any]:

@@ -30,7 +30,7 @@ class Damaged(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Image:
+class GpuImage:
     is_ptx: bool
     sm: int
     suffix: str  # "a" if it is for exactly this GPU, "f" if for its family
@@ -47,7 +47,7 @@ class Image:
         return f"compute_{self.sm}{self.suffix}" if self.is_ptx else f"sm_{self.sm}{self.suffix.strip('f')}"
 
 
-Unit = tuple[Image, ...]
+Unit = tuple[GpuImage, ...]
 
 
 def read_units(file: IO[bytes], offset: int, size: int) -> Iterator[Unit]:
@@ -82,7 +82,7 @@ def _header(file: IO[bytes], layout: struct.Struct, offset: int, end: int) -> tu
     return layout.unpack(data)
 
 
-def _images(file: IO[bytes], offset: int, end: int) -> Iterator[Image]:
+def _images(file: IO[bytes], offset: int, end: int) -> Iterator[GpuImage]:
     while offset < end:
         kind, header_size, padded, packed, minor, major, sm, flags, size = _header(file, _ENTRY, offset, end)
         start = offset + header_size
@@ -91,7 +91,7 @@ def _images(file: IO[bytes], offset: int, end: int) -> Iterator[Image]:
             raise Damaged("an image runs past the end of its fat binary")
         if kind in (_PTX, _CUBIN):  # The others, such as LTO's, are for the linker.
             packing = flags & (_LZ4 | _ZSTD)
-            yield Image(
+            yield GpuImage(
                 is_ptx=kind == _PTX,
                 sm=sm,
                 suffix="a" if flags & _ONE_GPU else "f" if flags & _ONE_FAMILY else "",
@@ -104,7 +104,7 @@ def _images(file: IO[bytes], offset: int, end: int) -> Iterator[Image]:
             )
 
 
-def unpack(file: IO[bytes], image: Image, limit: int) -> bytes | None:
+def unpack(file: IO[bytes], image: GpuImage, limit: int) -> bytes | None:
     """An image's cubin or PTX text, or None if that is larger than the limit."""
     if max(image.size, image.stored_size) > limit:
         return None
@@ -123,7 +123,7 @@ def unpack(file: IO[bytes], image: Image, limit: int) -> bytes | None:
     return code
 
 
-def kernel_names(image: Image, code: bytes) -> list[str]:
+def kernel_names(image: GpuImage, code: bytes) -> list[str]:
     """Mangled, each once."""
     pattern = _PTX_KERNEL if image.is_ptx else _CUBIN_KERNEL
     return [name.decode() for name in dict.fromkeys(pattern.findall(code))]

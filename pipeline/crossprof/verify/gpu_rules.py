@@ -9,7 +9,7 @@ from crossprof.model.findings import Finding
 from crossprof.model.platforms import Platform
 from crossprof.verify import fatbin
 from crossprof.verify.elf import Elf
-from crossprof.verify.fatbin import Image, Unit
+from crossprof.verify.fatbin import GpuImage, Unit
 from crossprof.verify.wording import demangled, some
 
 # A larger image is taken to hold kernels, unseen. Those without any are a few kilobytes.
@@ -24,7 +24,7 @@ _Fit = Literal["sass", "inexact", "jit", "too-new", "none"]  # from best to wors
 
 @dataclass(frozen=True)
 class GpuCode:
-    images: tuple[Image, ...]
+    images: tuple[GpuImage, ...]
     units: tuple[Unit, ...]  # those that hold kernels
     relocatable: tuple[Unit, ...]  # what -rdc linked them from; the driver can link their PTX again
     toolkit: int | None  # the major version of the newest CUDA that had a part in it
@@ -57,7 +57,7 @@ def _holds_kernels(file: IO[bytes], unit: Unit) -> bool:
     return any(code is None or fatbin.kernel_names(image, code) for image, code in codes)
 
 
-def _toolkit(file: IO[bytes], images: Sequence[Image]) -> int | None:
+def _toolkit(file: IO[bytes], images: Sequence[GpuImage]) -> int | None:
     majors = [image.isa[0] + _PTX_LAGS_CUDA for image in images if image.is_ptx]
     cubins = sorted((image for image in images if not image.is_ptx), key=lambda image: image.size)
     for image in [each for each in cubins if each.size <= _SMALL] or cubins[:1]:
@@ -130,7 +130,7 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
         )
 
 
-def _fit(unit: Sequence[Image], platform: Platform) -> _Fit:
+def _fit(unit: Sequence[GpuImage], platform: Platform) -> _Fit:
     suited = [image for image in unit if _suits(image, platform)]
     if not all(image.is_ptx for image in suited):
         return "sass"
@@ -143,7 +143,7 @@ def _fit(unit: Sequence[Image], platform: Platform) -> _Fit:
     return "jit" if any(image.isa <= newest for image in suited) else "too-new"
 
 
-def _suits(image: Image, platform: Platform) -> bool:
+def _suits(image: GpuImage, platform: Platform) -> bool:
     if image.sm == platform.sm:
         return True
     if image.sm > platform.sm or image.suffix == "a":
@@ -156,14 +156,14 @@ def _suits(image: Image, platform: Platform) -> bool:
     return same_family and not jetsons & {image.sm, platform.sm}
 
 
-def _may_borrow(image: Image, platform: Platform) -> bool:
+def _may_borrow(image: GpuImage, platform: Platform) -> bool:
     """With a CUDA 13 driver, an Orin is reported to run sm_80 cubins, as a desktop GPU would."""
     unified = platforms.version(platform.driver_cuda)[0] >= _UNIFIED_CUDA
     elder = image.sm < platform.sm and image.sm // 10 == platform.sm // 10
     return bool(platform.module) and unified and elder and not image.is_ptx and image.suffix != "a"
 
 
-def _targets(images: Iterable[Image]) -> tuple[str, ...]:
+def _targets(images: Iterable[GpuImage]) -> tuple[str, ...]:
     ordered = sorted(images, key=lambda image: (image.is_ptx, image.sm, image.suffix))
     return tuple(dict.fromkeys(image.target for image in ordered))
 

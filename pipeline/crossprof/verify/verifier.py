@@ -29,7 +29,7 @@ _MACH_O = b"\xcf\xfa\xed\xfe"
 
 
 @dataclass(frozen=True)
-class File:
+class VerifiedFile:
     path: str
     machine: str | None = None
     sass: tuple[str, ...] = ()
@@ -37,9 +37,9 @@ class File:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     ok: bool
-    files: tuple[File, ...]
+    files: tuple[VerifiedFile, ...]
     findings: tuple[Finding, ...]
     platform: Platform
 
@@ -58,7 +58,7 @@ def verify(
     *,
     libraries: BoardLibraries | None = None,
     allow: Collection[str] = (),
-) -> Verdict:
+) -> Verification:
     """Judge these files and folders by a board's own libraries or, without them, by the tables."""
     allowed = allowed_codes(allow)
     with shipment.reading():
@@ -70,7 +70,7 @@ def verify(
         else finding.at(stage="verify")
         for finding in dict.fromkeys(inspection.findings)
     )
-    return Verdict(not has_errors(findings), tuple(inspection.files.values()), findings, platform)
+    return Verification(not has_errors(findings), tuple(inspection.files.values()), findings, platform)
 
 
 def allowed_codes(typed: Collection[str]) -> set[str]:
@@ -88,7 +88,7 @@ class _Inspection:
     def __init__(self, platform: Platform) -> None:
         self.platform = platform
         self.findings: list[Finding] = []
-        self.files: dict[Path, File] = {}
+        self.files: dict[Path, VerifiedFile] = {}
         self._elves: dict[Path, Elf | None] = {}
         self._code: dict[Path, GpuCode] = {}
 
@@ -153,14 +153,16 @@ class _Inspection:
             return None
         elf = elf_reader.read(path)
         if elf.machine == "cuda":  # A loose cubin is the program's to choose and load.
-            self.files[path] = File(str(path), elf.machine)
+            self.files[path] = VerifiedFile(str(path), elf.machine)
             return None
         if not (elf.linked or named):
             return None
         code = self._code[elf.path] = gpu_rules.read(elf)
         if elf.machine != self.platform.machine:
             self._wrong_machine(path, elf.machine)
-        self.files[path] = File(str(path), elf.machine, code.targets(ptx=False), code.targets(ptx=True))
+        self.files[path] = VerifiedFile(
+            str(path), elf.machine, code.targets(ptx=False), code.targets(ptx=True)
+        )
         return elf
 
     def _native(self) -> list[Elf]:
@@ -196,13 +198,13 @@ class _Inspection:
             self._corrupt(elf.path, str(damage))
 
     def _corrupt(self, path: Path, reason: str, fix: str = "Build or copy it again.") -> None:
-        self.files.setdefault(path, File(str(path)))
+        self.files.setdefault(path, VerifiedFile(str(path)))
         self.findings.append(
             Finding("corrupt-file", "error", f"It cannot be loaded: {reason}.", fix, path=str(path))
         )
 
     def _wrong_machine(self, path: Path, machine: str) -> None:
-        self.files.setdefault(path, File(str(path)))
+        self.files.setdefault(path, VerifiedFile(str(path)))
         message = f"It was built for {machine}, and the board is {self.platform.machine} Linux."
         fix = "Build it with the cross compiler, as `crossprof build` does. Look for a hard-coded gcc or g++."
         self.findings.append(Finding("wrong-machine", "error", message, fix, path=str(path)))

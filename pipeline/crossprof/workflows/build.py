@@ -22,7 +22,7 @@ from crossprof.model.platforms import Platform
 from crossprof.report.console.verification import verdict_view
 from crossprof.report.document import Document
 from crossprof.store import Store
-from crossprof.verify import Verdict, allowed_codes, verify
+from crossprof.verify import Verification, allowed_codes, verify
 
 
 class DryBuild:
@@ -95,7 +95,7 @@ class DryBuild:
             self._report(artifact, verdict, variant, board, name)
 
     def _report(
-        self, artifact: Artifact, verdict: Verdict, variant: Variant, board: str | None, name: str
+        self, artifact: Artifact, verdict: Verification, variant: Variant, board: str | None, name: str
     ) -> None:
         def shipped(path: str) -> str:
             return path.removeprefix(f"{artifact.folder}/")

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from crossprof import cache
 from crossprof.board import workdir
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.lease import Lease
 from crossprof.board.link.connect import connect
 from crossprof.board.probe.probe import survey
 from crossprof.build import build_cache
@@ -94,7 +94,7 @@ def prune_board(settings: config.Board, notify: Notify) -> str:
     """Under the lock, so that nobody's running experiment loses its files."""
     with closing(connect(settings.host, notify)) as link:
         board, _ = survey(link, settings)
-        hold = Hold(link, board, settings, notify)
+        hold = Lease(link, board, settings, notify)
         try:
             hold.take("clean")
             return f"freed {decimal(workdir.prune(link, hold.workdir, hold.folder))}"

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from crossprof import cache
 from crossprof.board import workdir
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.lease import Lease
 from crossprof.board.link.link import Completed
 from crossprof.model.findings import BoardError, Stage
 
@@ -22,13 +22,13 @@ _INVENTORY_LINE = re.compile(r"(\d+) (\d+)\t((?:store|deployed|blobs|prepared)/[
 
 
 @dataclass(frozen=True)
-class Inventory:
+class StoreListing:
     free: int
     entries: list[cache.Usage]  # Each is named by its path in the work folder.
 
 
 def call(
-    hold: Hold,
+    hold: Lease,
     script: str,
     *,
     stdin: bytes | IO[bytes] = b"",
@@ -63,14 +63,14 @@ def read_missing(output: str) -> dict[str, int]:
     return {sha256: int(have) for sha256, have in map(str.split, output.splitlines())}
 
 
-def read_inventory(output: str) -> Inventory:
+def read_inventory(output: str) -> StoreListing:
     free_kb, *lines = output.splitlines()
     matches = filter(None, map(_INVENTORY_LINE.fullmatch, lines))
     entries = [cache.Usage(match[3], int(match[1]), int(match[2]) * 1024) for match in matches]
-    return Inventory(int(free_kb) * 1024, entries)
+    return StoreListing(int(free_kb) * 1024, entries)
 
 
-def make_room(hold: Hold, inventory: Inventory, keep: Collection[str], needed: int) -> None:
+def make_room(hold: Lease, inventory: StoreListing, keep: Collection[str], needed: int) -> None:
     """Trim the store to its limit, and further if the disk lacks the bytes needed. `keep` always stays."""
     spare = [each for each in inventory.entries if each.name not in keep]
     spare_bytes = sum(each.size for each in spare)

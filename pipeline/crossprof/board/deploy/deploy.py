@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from crossprof import cache
 from crossprof.board.deploy import content_store
 from crossprof.board.jobs.job import exports
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.lease import Lease
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError
 
@@ -24,7 +24,7 @@ _ATTEMPTS = 2  # the second is for an unfinished upload that the board has damag
 
 
 @dataclass(frozen=True)
-class File:
+class ShippedFile:
     source: Path
     sha256: str
     size: int
@@ -41,7 +41,7 @@ class Layout:
     """One build's folder on the board. Its files are copies, so a program's writes never reach the cache."""
 
     folder: PurePosixPath
-    files: Mapping[str, File]
+    files: Mapping[str, ShippedFile]
     links: Mapping[str, str]
     cwd: str
     env: Mapping[str, str]
@@ -62,7 +62,7 @@ class Layout:
         return ["/bin/sh", str(self.launcher), *argv]
 
 
-def deploy(hold: Hold, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
+def deploy(hold: Lease, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
     """Replace the project's folder on the board with these layouts, made from checked contents."""
     files = {file.sha256: file for layout in layouts for file in layout.files.values()}
     contents = [content_store.contents_path(sha256) for sha256 in files]
@@ -70,7 +70,7 @@ def deploy(hold: Hold, project: PurePosixPath, layouts: Sequence[Layout], notify
     lay_out = content_store.if_intact(files, [*_layout_lines(layouts), used])
     copied_bytes = sum(file.size for layout in layouts for file in layout.files.values())
 
-    def missing_in(output: str) -> dict[File, int]:
+    def missing_in(output: str) -> dict[ShippedFile, int]:
         received = content_store.read_missing(output)
         return {files[sha256]: min(have, files[sha256].size) for sha256, have in received.items()}
 
@@ -103,7 +103,7 @@ def _changed(source: Path) -> BoardError:
     return BoardError("upload-damaged", message, "Run the command again.", stage="deploy")
 
 
-def _bytes_left(missing: Mapping[File, int]) -> int:
+def _bytes_left(missing: Mapping[ShippedFile, int]) -> int:
     return sum(file.size - have for file, have in missing.items())
 
 
@@ -120,7 +120,7 @@ def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
         yield f"(umask 077; printf %s {quote(launcher)} >{quote(str(layout.launcher))})"
 
 
-def _upload(hold: Hold, missing: Mapping[File, int], notify: Notify) -> None:
+def _upload(hold: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> None:
     total, sent = _bytes_left(missing), 0
     message = f"sending {len(missing)} {'file' if len(missing) == 1 else 'files'}, {decimal(total)}"
     notify(Progress("deploy", message))
@@ -138,7 +138,7 @@ def _upload(hold: Hold, missing: Mapping[File, int], notify: Notify) -> None:
             notify(Progress("deploy", message, done=sent, total=total))
 
 
-def _batches(missing: Mapping[File, int]) -> Iterator[dict[str, bytes]]:
+def _batches(missing: Mapping[ShippedFile, int]) -> Iterator[dict[str, bytes]]:
     """Yield many small files, or a piece of a large one, under the names that `receive` expects."""
     batch: dict[str, bytes] = {}
     room = PIECE_BYTES

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from crossprof import cache
 from crossprof.board.deploy import content_store, prepare_key
 from crossprof.board.deploy.deploy import Layout
-from crossprof.board.jobs.lease import Hold
+from crossprof.board.jobs.lease import Lease
 from crossprof.model.config import Prepare
 from crossprof.model.findings import BoardError, CaptureError
 
@@ -40,7 +40,7 @@ class Preparer:
     engines from one model differ. `context` names the project and the board's state.
     """
 
-    def __init__(self, hold: Hold, step: Prepare, context: Sequence[str | None]) -> None:
+    def __init__(self, hold: Lease, step: Prepare, context: Sequence[str | None]) -> None:
         self._hold = hold
         self._step = step
         self._context = context

@@ -66,7 +66,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """A finished job, from its folder as fetched to this machine."""
 
     folder: Path

@@ -16,7 +16,7 @@ from typing import IO, TypeVar
 
 from crossprof.board import workdir
 from crossprof.board.jobs import sudo
-from crossprof.board.jobs.job import Job, Outcome, assignments, pack
+from crossprof.board.jobs.job import Job, JobResult, assignments, pack
 from crossprof.board.link.link import Completed, Link, LinkLost
 from crossprof.board.probe.probe import Survey
 from crossprof.model import config
@@ -45,7 +45,7 @@ _UNPACK_AND_TAKE = f"""
 T = TypeVar("T")
 
 
-class HoldLost(BoardError):
+class LeaseLost(BoardError):
     """The board let go of us: it restarted, or the lease ran out."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class HoldLost(BoardError):
         )
 
 
-class Hold:
+class Lease:
     """Exclusive use of a board, from `take` until `release`."""
 
     def __init__(self, link: Link, facts: Survey, settings: config.Board, notify: Notify) -> None:
@@ -169,9 +169,9 @@ class Hold:
                 if time.monotonic() > deadline:
                     raise
                 self._released.wait(1)
-        raise HoldLost
+        raise LeaseLost
 
-    def run(self, job: Job, into: Path) -> Outcome:
+    def run(self, job: Job, into: Path) -> JobResult:
         """Run a job to its end, and fetch its folder."""
         self._jobs += 1
         deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
@@ -186,9 +186,9 @@ class Hold:
                 self._notify(Progress("capture", "waiting for the board to cool"))
                 told = True
         if done.status == _GONE:
-            raise HoldLost
+            raise LeaseLost
         workdir.checked(done, self.workdir, "capture")
-        return Outcome.read(into)
+        return JobResult.read(into)
 
     def _submit(self, job: Job, into: Path) -> Completed:
         with tempfile.TemporaryFile(dir=into) as fetched:

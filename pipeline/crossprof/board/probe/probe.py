@@ -11,7 +11,7 @@ from typing import Literal
 
 from crossprof.board.link.link import Link
 from crossprof.board.probe.platform import Answers, identify, l4t_version, toolkit_version
-from crossprof.board.probe.profilers import InstalledProfiler, ProfilerMemory
+from crossprof.board.probe.profilers import InstalledProfiler, ProfilerCache
 from crossprof.model import config
 from crossprof.model.findings import BoardError, Finding
 from crossprof.model.platforms import Platform
@@ -62,7 +62,7 @@ def recognise(found: Survey, answers: Answers, settings: config.Board) -> Facts:
 
 
 def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
-    memory = ProfilerMemory(link.host)
+    memory = ProfilerCache(link.host)
     wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
     answers = _ask(link, wanted, settings.env, memory)
 
@@ -96,7 +96,7 @@ def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
     return found, answers
 
 
-def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: ProfilerMemory) -> Answers:
+def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: ProfilerCache) -> Answers:
     home = "" if workdir.is_absolute() else '"$HOME"/'
     search, libraries = env.get("PATH") or "/usr/local/cuda/bin", env.get("LD_LIBRARY_PATH", "")
     done = link.run(

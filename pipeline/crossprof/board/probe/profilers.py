@@ -26,7 +26,7 @@ class InstalledProfiler:
     importer: bool = False  # nsys can turn its capture into a report on the board
 
 
-class ProfilerMemory:
+class ProfilerCache:
     """What a host's working profilers said, under a stamp of each file."""
 
     def __init__(self, host: str) -> None:

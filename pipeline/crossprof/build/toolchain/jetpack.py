@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from crossprof.build.toolchain.downloads import Wheel
-from crossprof.build.toolchain.recipes import Recipe, Take, shipped
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe, shipped
 from crossprof.build.toolchain.tool_recipes import gcc_recipe, pins
 from crossprof.model.platforms import Release, version
 
@@ -58,5 +58,5 @@ def jetpack_recipe(release: Release, base: str, host: str) -> Recipe:
             "TARGET_DIR": release.target_dir,
         },
         files={"nvidia.list": sources.encode()},
-        takes=[Take(Wheel(pins()["jetpack"]["nvtx"], "x86_64"), "nvidia/*/include/nvtx3", "nvtx")],
+        takes=[PackageFiles(Wheel(pins()["jetpack"]["nvtx"], "x86_64"), "nvidia/*/include/nvtx3", "nvtx")],
     )

@@ -1,7 +1,7 @@
 """The portable toolchain: Debian's GCC with NVIDIA's nvcc, from public package indexes alone."""
 
 from crossprof.build.toolchain.downloads import Conda, Package, Wheel
-from crossprof.build.toolchain.recipes import Recipe, Take, shipped
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe, shipped
 from crossprof.build.toolchain.tool_recipes import gcc_recipe, pins
 from crossprof.model.findings import BuildError, Finding
 from crossprof.model.platforms import Platform, version
@@ -56,12 +56,12 @@ def portable_recipe(platform: Platform, base: str, host: str) -> Recipe:
     )
 
 
-def runtime_takes(cuda: str, machine: str, into: str) -> list[Take]:
+def runtime_takes(cuda: str, machine: str, into: str) -> list[PackageFiles]:
     runtime = pins()["portable"][cuda]["runtime"][machine]
     return [take for name in ("lib*", "stubs") for take in _takes(runtime, machine, f"lib/{name}", into)]
 
 
-def _takes(listed: list[str], machine: str, pattern: str, into: str) -> list[Take]:
+def _takes(listed: list[str], machine: str, pattern: str, into: str) -> list[PackageFiles]:
     """Wheels keep the toolkit's folders under nvidia/NAME, and conda its targets' under targets/NAME."""
     takes = []
     for pin in listed:
@@ -70,5 +70,5 @@ def _takes(listed: list[str], machine: str, pattern: str, into: str) -> list[Tak
             package, root = Conda(pin.removeprefix("conda:"), machine), "" if into == "cuda" else "targets/*/"
         else:
             package, root = Wheel(pin, machine), "nvidia/*/"
-        takes.append(Take(package, root + pattern, into))
+        takes.append(PackageFiles(package, root + pattern, into))
     return takes

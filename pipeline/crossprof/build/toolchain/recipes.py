@@ -22,7 +22,7 @@ from crossprof.resources import CONTAINERS
 
 
 @dataclass(frozen=True)
-class Take:
+class PackageFiles:
     """Whatever matches a pattern in a package goes into a folder of the build context."""
 
     package: Package
@@ -39,7 +39,7 @@ class Recipe:
     base: "Recipe | str" = DEBIAN
     args: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)  # executable if they begin with #!
-    takes: Sequence[Take] = ()
+    takes: Sequence[PackageFiles] = ()
 
     @cached_property
     def tag(self) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from crossprof.build.toolchain.downloads import Wheel
-from crossprof.build.toolchain.recipes import Recipe, Take, shipped
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe, shipped
 from crossprof.resources import CONFIGS
 
 
@@ -18,7 +18,7 @@ def pins() -> dict[str, Any]:
 def tools_recipe(machine: str, base: str, host: str) -> Recipe:
     """CMake and the other build tools, with an emulator if `host` cannot run the programs of `machine`."""
     cmake = Wheel(pins()["cmake"], host)
-    takes = [Take(cmake, f"cmake/data/{folder}", "cmake") for folder in ("bin", "share")]
+    takes = [PackageFiles(cmake, f"cmake/data/{folder}", "cmake") for folder in ("bin", "share")]
     tools = Recipe("tools", shipped("tools/Dockerfile"), base, takes=takes)
     if (host, machine) != ("x86_64", "aarch64"):
         return tools
@@ -40,5 +40,5 @@ def python_tools_recipe(base: Recipe, names: Sequence[str]) -> Recipe:
         base,
         args={"PACKAGES": " ".join(package for row in rows for package in row["apt"])},
         files={f"bin/{name}": shipped(f"tools/{name}").encode() for name in names},
-        takes=[Take(Wheel(pin, "x86_64"), "*", "packages") for row in rows for pin in row["pip"]],
+        takes=[PackageFiles(Wheel(pin, "x86_64"), "*", "packages") for row in rows for pin in row["pip"]],
     )

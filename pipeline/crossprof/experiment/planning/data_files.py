@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossprof import cache
-from crossprof.board.deploy.deploy import File
+from crossprof.board.deploy.deploy import ShippedFile
 from crossprof.build.source import copies, git, project_paths, snapshot
 from crossprof.build.source.checkout import checked_out
 from crossprof.model.config import Project, Variant
@@ -26,10 +26,10 @@ class DataFile:
     size: int
     executable: bool
 
-    def locate(self, project: Project) -> File:
+    def locate(self, project: Project) -> ShippedFile:
         """Return its copy, or else the original, whose hash is checked as it is sent."""
         source = copies.find(self.sha256, cache.file_hash) or project.folder / self.origin
-        return File(source, self.sha256, self.size, self.executable)
+        return ShippedFile(source, self.sha256, self.size, self.executable)
 
     def lost(self, project: Project) -> bool:
         source = self.locate(project).source
@@ -37,7 +37,7 @@ class DataFile:
 
 
 def describe_data(project: Project, paths: Mapping[str, Path]) -> dict[str, DataFile]:
-    files = {name: File.at(path) for name, path in paths.items()}
+    files = {name: ShippedFile.at(path) for name, path in paths.items()}
     return {
         name: DataFile(os.path.relpath(file.source, project.folder), file.sha256, file.size, file.executable)
         for name, file in files.items()

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from crossprof.board.deploy.deploy import File
+from crossprof.board.deploy.deploy import ShippedFile
 from crossprof.build import prebuilt
 from crossprof.build.source import project_paths, working_tree
 from crossprof.build.source.snapshot import Snapshot
@@ -60,7 +60,7 @@ class Plan:
         return self.tree.snapshot(self.project) if self.tree else None
 
     @cached_property
-    def data_files(self) -> dict[str, File]:
+    def data_files(self) -> dict[str, ShippedFile]:
         return {name: file.locate(self.project) for name, file in self.data.items()}
 
     def confirmation(self) -> Self:

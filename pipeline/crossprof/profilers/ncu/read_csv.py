@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from crossprof.profilers.contents import KernelMetrics, Summary
 from crossprof.profilers.ncu.launches import DURATION, Launch, kernel_metrics
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.input_file import Format, csv_format
 from crossprof.profilers.parsing.numbers import meanings
@@ -94,7 +94,7 @@ def _by_metric(table: CsvTable) -> list[Launch]:
 DETAILS = csv_format(
     "ncu",
     _load,
-    Layout(
+    CsvLayout(
         "ncu's details page",
         required=("ID", "Kernel Name", "Metric Name", "Metric Value"),
         typical=("Section Name", "Metric Unit", "Metric Value"),
@@ -103,7 +103,7 @@ DETAILS = csv_format(
 PER_KERNEL = csv_format(
     "ncu",
     _load,
-    Layout(
+    CsvLayout(
         "ncu's per-kernel summary",
         required=("Kernel Name", "Metric Name", "Invocations", "Average"),
         typical=("Section Name", "Metric Unit", "Minimum", "Maximum"),
@@ -112,7 +112,7 @@ PER_KERNEL = csv_format(
 RAW = csv_format(
     "ncu",
     _load,
-    Layout(
+    CsvLayout(
         "ncu's raw page",
         required=("ID", "Kernel Name"),
         typical=("Process ID", "gpu__time_duration.sum"),

@@ -7,7 +7,7 @@ from typing import Any
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, demangled, operation
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import csv_format
@@ -121,7 +121,7 @@ def _summary(table: CsvTable) -> Iterator[dict[str, Any]]:
 SUMMARY = csv_format(
     "nsys",
     _load_summary,
-    Layout(
+    CsvLayout(
         "a summary of `nsys stats`",
         required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
         typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
@@ -131,7 +131,7 @@ SUMMARY = csv_format(
 TRACE = csv_format(
     "nsys",
     _load_trace,
-    Layout(
+    CsvLayout(
         "a GPU trace of `nsys stats`",
         required=("Start", "Duration", "GrdX", "Name"),
         typical=("GrdY", "BlkX", "Strm"),

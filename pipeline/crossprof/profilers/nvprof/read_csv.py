@@ -8,7 +8,7 @@ from typing import Any
 from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, operation, range_name
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, missing_column, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import csv_format
@@ -97,12 +97,12 @@ def _load_trace(tables: Sequence[CsvTable]) -> Trace:
 SUMMARY = csv_format(
     "nvprof",
     load_summary,
-    Layout("nvprof's summary", required=("Time", "Calls", "Name"), typical=("Type", "Calls")),
+    CsvLayout("nvprof's summary", required=("Time", "Calls", "Name"), typical=("Type", "Calls")),
 )
 TRACE = csv_format(
     "nvprof",
     _load_trace,
-    Layout(
+    CsvLayout(
         "nvprof's GPU trace",
         required=("Start", "Duration", "Stream", "Name"),
         typical=("Grid X", "Block X", "Registers Per Thread"),

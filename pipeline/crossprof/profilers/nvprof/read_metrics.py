@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from crossprof.profilers.contents import KernelMetrics, KernelSample, Metrics
 from crossprof.profilers.names import demangled
 from crossprof.profilers.nvprof.read_csv import ANNOUNCEMENT
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.input_file import csv_format
 
@@ -64,7 +64,7 @@ def _device(rows: Sequence[CsvRow]) -> str | None:
 METRICS = csv_format(
     "nvprof",
     _load,
-    Layout(
+    CsvLayout(
         "nvprof's metrics",
         required=("Kernel", "Invocations", "Avg", "Metric Name|Event Name"),
         typical=("Kernel", "Metric Description"),

@@ -12,7 +12,7 @@ _PREAMBLE_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     description: str  # reads on from "the file is"
     required: Sequence[str]  # headings; "A|B" is a column that goes by either
     typical: Sequence[str]  # other headings, which give the report away when it lacks a required one
@@ -26,7 +26,7 @@ class Layout:
         return [column.partition("|")[0] for column in self.required if not _has(table, column)]
 
 
-def lost_column(text: str, layouts: Sequence[Layout]) -> Unreadable | None:
+def lost_column(text: str, layouts: Sequence[CsvLayout]) -> Unreadable | None:
     """Return the refusal for a report that would be read if it had one more column."""
     for number, line in enumerate(text[:_PREAMBLE_CHARACTERS].split("\n"), 1):
         separator = max(SEPARATORS, key=line.count)
@@ -40,7 +40,7 @@ def lost_column(text: str, layouts: Sequence[Layout]) -> Unreadable | None:
     return None
 
 
-def _likeness(layout: Layout, table: CsvTable) -> int:
+def _likeness(layout: CsvLayout, table: CsvTable) -> int:
     return sum(_has(table, column) for column in layout.typical)
 
 

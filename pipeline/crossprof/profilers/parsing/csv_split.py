@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import ABSENT, SEPARATORS, CsvRow, CsvTable, invalid_csv
 
 # A long table is parsed about this many characters at a time, so that its cells never fill the memory.
@@ -14,7 +14,7 @@ BLOCK_SIZE = 1 << 20
 _LABELS = {"name", "range", "operation", "kernel", "kernel name", "count", "nvtx range"}
 
 
-def find_tables(text: str, layouts: Sequence[Layout]) -> list[CsvTable]:
+def find_tables(text: str, layouts: Sequence[CsvLayout]) -> list[CsvTable]:
     """Return every table from the first header of a known layout on, since programs print tables too."""
     lines = _Lines(text)
     remarks: list[str] = []
@@ -83,7 +83,9 @@ def _is_units(cells: Sequence[str], table: CsvTable) -> bool:
     return not _has_numbers(cells) and (sum(map(bool, cells)) > 1 or not cells[0])
 
 
-def _tables(lines: _Lines, separator: str, remarks: list[str], layouts: Sequence[Layout]) -> list[CsvTable]:
+def _tables(
+    lines: _Lines, separator: str, remarks: list[str], layouts: Sequence[CsvLayout]
+) -> list[CsvTable]:
     found: list[CsvTable] = []
     is_long = False
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crossprof.profilers.contents import Contents
 from crossprof.profilers.parsing import sqlite
-from crossprof.profilers.parsing.csv_layout import Layout
+from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_split import find_tables
 from crossprof.profilers.parsing.csv_table import CsvTable
 from crossprof.profilers.reading import Request, Unreadable
@@ -24,7 +24,7 @@ _WIDE_ENCODINGS = {
 
 
 class InputFile:
-    def __init__(self, path: Path, layouts: Sequence[Layout]) -> None:
+    def __init__(self, path: Path, layouts: Sequence[CsvLayout]) -> None:
         if path.exists() and not path.is_file():
             fix = "Save the profiler's output to a file, and give its path."
             raise Unreadable("is not a regular file", fix)
@@ -70,10 +70,10 @@ class Format:
     tool: str  # the program that writes it, for the message about a file that no format matches
     matches: Callable[[InputFile], bool]
     load: Callable[[InputFile, Request], Contents]  # it may leave out what the request does not need
-    layout: Layout | None = None
+    layout: CsvLayout | None = None
 
 
-def csv_format(tool: str, load: Callable[[Sequence[CsvTable]], Contents], layout: Layout) -> Format:
+def csv_format(tool: str, load: Callable[[Sequence[CsvTable]], Contents], layout: CsvLayout) -> Format:
     """Return the format of a file that has CSV tables of this layout. `load` is given those tables."""
 
     def tables(file: InputFile) -> list[CsvTable]:

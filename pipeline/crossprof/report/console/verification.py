@@ -5,10 +5,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from crossprof.verify import Verdict
+from crossprof.verify import Verification
 
 
-def verdict_view(verdict: Verdict) -> RenderableType:
+def verdict_view(verdict: Verification) -> RenderableType:
     table = Table(
         Column("File", overflow="fold"), "Machine", "SASS", "PTX", box=box.SIMPLE_HEAD, show_edge=False
     )

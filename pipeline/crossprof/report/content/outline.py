@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from crossprof.analysis.result import Outcome
+from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Status
 from crossprof.report.content.sections import Line, Section, Sheet
@@ -13,13 +13,13 @@ _MOST_ROWS_BESIDE = 8  # under a comparison, which must not scroll out of sight
 
 
 def summaries(
-    outcome: Outcome, samples: Sequence[Sample], *, limit: int | None = _MOST_ROWS
+    outcome: Result, samples: Sequence[Sample], *, limit: int | None = _MOST_ROWS
 ) -> Iterator[Section]:
     since = {comparison.candidate: comparison for comparison in outcome.since}
     yield from (summary(sample, since.get(sample), limit=limit) for sample in samples if sample.rows)
 
 
-def overview(outcome: Outcome) -> Iterator[Section]:
+def overview(outcome: Result) -> Iterator[Section]:
     """What sums up a batch: its rankings and its boards."""
     usable = [sample for sample in outcome.samples if sample.usable]
     if outcome.comparisons:
@@ -32,7 +32,7 @@ def overview(outcome: Outcome) -> Iterator[Section]:
         yield side_by_side(usable)
 
 
-def failures(outcome: Outcome) -> Iterator[Section]:
+def failures(outcome: Result) -> Iterator[Section]:
     if failed := [sample for sample in outcome.samples if sample.failed]:
         lines = [Line(title(sample), [_why(sample)], tone="slower") for sample in failed]
         yield Section(
@@ -40,7 +40,7 @@ def failures(outcome: Outcome) -> Iterator[Section]:
         )
 
 
-def gate(outcome: Outcome) -> Iterator[Section]:
+def gate(outcome: Result) -> Iterator[Section]:
     if outcome.gated:
         passed = outcome.status is Status.OK
         why = "a regression" if outcome.status is Status.REGRESSION else "not everything could be tested"
@@ -49,18 +49,18 @@ def gate(outcome: Outcome) -> Iterator[Section]:
         )
 
 
-def of_summary(outcome: Outcome, *, whole: bool) -> list[Section]:
+def of_summary(outcome: Result, *, whole: bool) -> list[Section]:
     tables = summaries(outcome, outcome.samples, limit=None if whole else _MOST_ROWS)
     return [*tables, *overview(outcome), *failures(outcome)] or [Section("No rows")]
 
 
-def of_comparison(outcome: Outcome) -> list[Section]:
+def of_comparison(outcome: Result) -> list[Section]:
     from crossprof.report.content.comparison import section
 
     return [*overview(outcome), *map(section, outcome.comparisons), *failures(outcome), *gate(outcome)]
 
 
-def of_experiment(outcome: Outcome) -> list[Section]:
+def of_experiment(outcome: Result) -> list[Section]:
     """A build's own table shows where no comparison speaks for it, and for a lone candidate."""
     from crossprof.report.content.comparison import section
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from crossprof.analysis.result import Outcome
+from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
     ]
 
 
-def ranking(outcome: Outcome) -> list[Record]:
+def ranking(outcome: Result) -> list[Record]:
     return [
         {
             "board": place.sample.board,

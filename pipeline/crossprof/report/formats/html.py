@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crossprof.analysis import row_names
 from crossprof.analysis.comparison import Comparison
-from crossprof.analysis.result import Outcome
+from crossprof.analysis.result import Result
 from crossprof.analysis.rows import BUSY, FRAME, WALL
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Finding
@@ -34,7 +34,7 @@ _CONDITIONS = {
 }
 
 
-def outcome_page(outcome: Outcome) -> str:
+def outcome_page(outcome: Result) -> str:
     labels = dict.fromkeys(sample.label for sample in outcome.samples)
     colours = {label: index % _COLOURS for index, label in enumerate(labels)}
     boards = dict.fromkeys(sample.board for sample in outcome.samples)
@@ -73,7 +73,7 @@ def history_page(
     )
 
 
-def _headline(outcome: Outcome) -> str:
+def _headline(outcome: Result) -> str:
     if len(outcome.comparisons) == 1:
         return comparison.section(outcome.comparisons[0]).headline
     if len(outcome.samples) == 1:
