@@ -49,3 +49,10 @@ def local(tmp_path):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker") and not os.environ.get("CI") and not docker_answers():
         pytest.skip("needs Docker")
+
+
+@pytest.fixture
+def engine():
+    from crossprof.docker_engine import Engine
+
+    return Engine.connect()

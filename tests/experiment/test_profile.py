@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from support import dress
+from support import board_identities
 from support.lab import GPU_FLOOR, NSYS_START, statuses
 
 
@@ -121,17 +121,20 @@ def test_clocks_are_locked_for_the_runs_while_the_program_stays_the_users(lab):
 @pytest.mark.docker
 @pytest.mark.full
 def test_a_hot_board_is_waited_for_within_a_limit(lab):
-    lab.board.write({dress.TEMPERATURE: "90000\n"})
+    lab.board.write({board_identities.TEMPERATURE: "90000\n"})
     ran = lab.configure(board={"cool_timeout": 1}).profile("--rounds", "1")
     assert ran.status == 0 and "board-hot" in ran.codes
     with lab.configure(board={"cool_timeout": 100}).start("profile") as running:
         running.until_it_says("to cool")
         assert len(lab.runs()) == 2
-        lab.board.write({dress.TEMPERATURE: "50000\n"})
+        lab.board.write({board_identities.TEMPERATURE: "50000\n"})
         assert "board-hot" not in running.finish().codes
 
 
 def test_the_warm_up_is_profiled_but_not_exported(local):
-    local.tool("nsys", dress.profiler("nsys", "2099.1.1", f'echo "$*" >>{local.notes}/calls{NSYS_START}"$@"'))
+    local.tool(
+        "nsys",
+        board_identities.profiler("nsys", "2099.1.1", f'echo "$*" >>{local.notes}/calls{NSYS_START}"$@"'),
+    )
     assert local.profile().status == 0
     assert ["--export" in call for call in local.noted("calls")] == [False, True, True]

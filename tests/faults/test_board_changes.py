@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import dress
+from support import board_identities
 from support.lab import statuses
 
 pytestmark = pytest.mark.docker
@@ -59,16 +59,19 @@ def test_a_board_that_was_flashed_again_is_a_new_board(lab):
     ],
 )
 def test_clocks_that_disobey_are_told_and_put_right_by_the_next_run(lab, fault, code):
-    lab.board.write({dress.CLOCKS_FAULT: fault})
+    lab.board.write({board_identities.CLOCKS_FAULT: fault})
     ran = lab.configure(board={"lock_clocks": True}).profile("--rounds", "1")
     assert (ran.status, ran.codes) == (0, {code})
-    lab.board.write({dress.CLOCKS_FAULT: ""})
+    lab.board.write({board_identities.CLOCKS_FAULT: ""})
     assert lab.profile("--rounds", "1").codes <= {"conditions-differ"}
 
 
 @pytest.mark.parametrize(
     ("path", "value", "cause"),
-    [(dress.OVER_CURRENT, "999", "over-current"), (dress.POWER_MODE, "15W", "power mode changed")],
+    [
+        (board_identities.OVER_CURRENT, "999", "over-current"),
+        (board_identities.POWER_MODE, "15W", "power mode changed"),
+    ],
 )
 def test_a_round_with_one_disturbed_run_is_dropped_whole(lab, path, value, cause):
     lab.board.sh(f"chmod 666 {path}")
@@ -79,7 +82,7 @@ def test_a_round_with_one_disturbed_run_is_dropped_whole(lab, path, value, cause
 
 
 def test_a_board_that_always_throttles_measures_nothing(lab):
-    lab.board.write({dress.THROTTLE: "1\n"})
+    lab.board.write({board_identities.THROTTLE: "1\n"})
     ran = lab.profile()
     assert (ran.status, statuses(ran), ran.json["rows"]) == (7, ["nothing-measured"], [])
     assert "drop_throttled = false" in ran.finding("throttled")["fix"]
@@ -88,8 +91,8 @@ def test_a_board_that_always_throttles_measures_nothing(lab):
 
 
 def test_a_board_that_counts_two_over_current_events_a_second_gets_its_verdict(lab):
-    lab.board.sh(f"chmod 666 {dress.OVER_CURRENT}")
-    count = f"echo $((344 + 2 * run)) >{dress.OVER_CURRENT}"  # A short run counts as one second.
+    lab.board.sh(f"chmod 666 {board_identities.OVER_CURRENT}")
+    count = f"echo $((344 + 2 * run)) >{board_identities.OVER_CURRENT}"  # A short run counts as one second.
     ran = lab.program(f"{count}; launch $1").profile("--args", "fast", "--args", "slow", "--rounds", "4")
     rounds = lab.latest.manifest.rounds
     assert [each.dropped for each in rounds] == [None] * 4

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import dress
+from support import board_identities
 from support.captures import BLUR, PAGES, SOBEL, three_frames
 from support.cli import crossprof
 from support.lab import NSYS, NSYS_START, statuses
@@ -82,7 +82,7 @@ def kernels(ran):
 
 def test_nano_with_a_pc_s_ncu_copied_onto_it(on):
     lab = on("nano-4.2")
-    lab.board.write({"/usr/local/bin/ncu": dress.elf_header("x86_64")})
+    lab.board.write({"/usr/local/bin/ncu": board_identities.elf_header("x86_64")})
     lab.board.install_profiler(NVPROF_10, "10.0.166", NVPROF)
     ran = lab.profile("--profiler", "ncu")
 

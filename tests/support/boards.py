@@ -1,4 +1,4 @@
-"""Stand-in boards: a light container with real sshd and sudo, dressed as one of `dress.BOARDS`.
+"""Stand-in boards: a light container with real sshd and sudo, dressed as one of `board_identities.BOARDS`.
 
     board = dressed("nano-4.2", sudo="password")       # one shared container, reset in a moment
     with stand_in("orin-nano-6.2") as board: ...       # a container of its own, for faults and for pairs
@@ -22,7 +22,7 @@ from crossprof.board.link.connect import CONFIG_VARIABLE, connect
 from crossprof.board.probe.probe import probe
 from crossprof.model import config
 from crossprof.model.events import silent
-from support import dress
+from support import board_identities
 from support.network import Relay
 
 USER = "nvidia"
@@ -101,7 +101,7 @@ class StandIn:
     def dress(self, name, *, sudo="free"):
         """Become another board, with empty home folders and /tmp. Running processes stay."""
         identity = {"/etc/machine-id": secrets.token_hex(16), "/etc/sudoers.d/board": f"{_SUDO[sudo]}\n"}
-        self.write(dress.BOARDS[name] | identity, before=_UNDRESS)
+        self.write(board_identities.BOARDS[name] | identity, before=_UNDRESS)
         self.network.round_trip = 0
         self.network.resume()
         return self
@@ -123,7 +123,7 @@ class StandIn:
 
     def install_profiler(self, path, version, body="", options=None):
         """A script at `path` that answers --version and --help, and otherwise runs the shell `body`."""
-        self.write({path: dress.profiler(Path(path).name, version, body, options)})
+        self.write({path: board_identities.profiler(Path(path).name, version, body, options)})
 
     def sh(self, script, stdin=b""):
         """Run a script as root, not through SSH. It must succeed. Returns its output."""

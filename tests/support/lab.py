@@ -13,7 +13,7 @@ import time
 from contextlib import closing, contextmanager
 
 from crossprof.store import Store
-from support import dress
+from support import board_identities
 from support.cli import Ran
 from support.projects import Folder
 
@@ -166,7 +166,7 @@ class Lab(Folder):
             ps -eo pid=,ppid=,stat=,args= | awk -v me=$$ '$1 != me && $2 != me && $3 !~ /^Z/' |
                 grep -v -e sshd -e 'cat >/dev/null' -e ' cat$' -e 'crossprof-output-starts' -e 'dd bs='
             [ ! -e /tmp/crossprof.lock ] || flock -n 9 9</tmp/crossprof.lock || echo the lock is held
-            cat {GPU_FLOOR} {dress.CPU}/scaling_min_freq 2>/dev/null | grep -vx -e 306000000 -e 729600
+            cat {GPU_FLOOR} {board_identities.CPU}/scaling_min_freq 2>/dev/null | grep -vx -e 306000000 -e 729600
             find /home/nvidia -mindepth 1 -user root
             ls -d /run/crossprof-* 2>/dev/null
             ls /tmp/nvpmodel-changed 2>/dev/null

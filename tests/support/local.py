@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from support import dress
+from support import board_identities
 from support.cli import Ran
 from support.data import ROOT
 from support.lab import NSYS_START, PATIENCE_S, Lab
@@ -62,7 +62,7 @@ class LocalLab(Lab):
 
     def profiler(self, body='"$@"'):
         """Its version is above that of any real nsys on this machine, so that it is the one chosen."""
-        return self.tool("nsys", dress.profiler("nsys", "2099.1.1", NSYS_START + body))
+        return self.tool("nsys", board_identities.profiler("nsys", "2099.1.1", NSYS_START + body))
 
     def compiled(self, command):
         """Build with this shell command and the host's compiler, in place of shipping the folder bin.

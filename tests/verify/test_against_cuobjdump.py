@@ -7,7 +7,7 @@ from crossprof.model.platforms import jetson
 from crossprof.verify import elf, gpu_rules, verify
 from support import cuobjdump
 from support.data import CORPUS
-from support.elves import CUDA12, CUDA13, codes
+from support.elf_files import CUDA12, CUDA13, codes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cuobjdump is a Linux program")
 THOR = jetson("agx-thor", "7.2")

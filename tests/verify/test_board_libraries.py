@@ -12,7 +12,7 @@ from crossprof.board.probe.libraries import BoardLibraries, Wanted
 from crossprof.model.events import silent
 from crossprof.model.platforms import gpu_machine
 from crossprof.verify import verify
-from support.elves import CHAIN, CUDA12, codes, lay_out, message
+from support.elf_files import CHAIN, CUDA12, codes, lay_out, message
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, host.machine()) != ("linux", "x86_64"), reason="the chain is built for x86-64 Linux"

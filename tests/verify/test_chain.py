@@ -7,7 +7,7 @@ import pytest
 
 from crossprof.model.platforms import jetson
 from crossprof.verify import library_folders, verify
-from support.elves import CHAIN, CUDA12, codes, lay_out, message
+from support.elf_files import CHAIN, CUDA12, codes, lay_out, message
 
 BOARD = replace(jetson("agx-orin", "6.2"), machine="x86_64")  # as the chain is, for the tests with a loader
 MIDDLE, LEAF = "lib/libmiddle.so.1", "lib/libleaf.so.1"

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from crossprof.verify import code_hash
-from support.elves import CUDA12
+from support.elf_files import CUDA12
 
 SAME = CUDA12 / "sm87", CUDA12 / "sm87-built-elsewhere"
 

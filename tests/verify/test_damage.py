@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from crossprof.model.platforms import jetson
 from crossprof.verify import code_hash, elf, fatbin, verify
-from support.elves import CUDA12, CUDA13, codes
+from support.elf_files import CUDA12, CUDA13, codes
 
 ORIN = jetson("agx-orin", "5.1")  # so old that the rules also look up symbols and kernels
 PROGRAMS = [CUDA12 / "sm80-packed", CUDA12 / "ptx80", CUDA13 / "sm110"]

@@ -6,7 +6,7 @@ import pytest
 
 from crossprof.model.platforms import gpu_machine, jetson
 from crossprof.verify import elf, fatbin, gpu_rules, verify
-from support.elves import CUDA12, CUDA13, codes, message
+from support.elf_files import CUDA12, CUDA13, codes, message
 
 ORIN = jetson("agx-orin", "6.2")
 THOR = jetson("agx-thor", "7.0")

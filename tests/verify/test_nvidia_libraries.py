@@ -4,7 +4,7 @@ import pytest
 
 from crossprof.model.platforms import jetson
 from crossprof.verify import verify
-from support.elves import CUDA12, message
+from support.elf_files import CUDA12, message
 
 PROGRAM = (CUDA12 / "sm87").read_bytes()
 

@@ -5,7 +5,7 @@ import pytest
 from crossprof.model.events import silent
 from crossprof.workflows.virtual_board import virtual_board
 from support.cli import crossprof
-from support.elves import CUDA12, CUDA13
+from support.elf_files import CUDA12, CUDA13
 
 
 @pytest.mark.docker

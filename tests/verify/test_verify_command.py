@@ -4,7 +4,7 @@ from crossprof.model.findings import UsageError
 from crossprof.model.platforms import jetson
 from crossprof.verify import verify
 from support.cli import crossprof
-from support.elves import CUDA12, codes
+from support.elf_files import CUDA12, codes
 
 ORIN = ["--module", "orin-nano", "--jetpack", "6.2"]
 JSON = ["--format", "json"]

@@ -60,7 +60,7 @@ def _code_digest(file: IO[bytes]) -> bytes:
     return digest.digest()
 
 
-def _image_digest(file: IO[bytes], image: fatbin.Image) -> bytes:
+def _image_digest(file: IO[bytes], image: fatbin.GpuImage) -> bytes:
     digest = hashlib.sha256(image.target.encode())
     code = fatbin.unpack(file, image, _LARGEST_IMAGE)
     if code is None:

@@ -13,7 +13,7 @@ from crossprof.board.probe.platform import identify, l4t_version, toolkit_versio
 from crossprof.model import config
 from crossprof.model.events import silent
 from crossprof.model.findings import BoardError
-from support import dress
+from support import board_identities
 from support.boards import PASSWORD, dressed
 from support.data import CORPUS, needs_corpus
 
@@ -110,12 +110,12 @@ def test_every_copy_of_a_profiler_is_found_once_and_judged(monkeypatch):
     board, systems = dressed("nano-4.2"), "/opt/nvidia/nsight-systems-cli/2021.5.4"
     board.write(
         {
-            f"{systems}/target-linux-tegra-armv8/nsys": dress.profiler(
+            f"{systems}/target-linux-tegra-armv8/nsys": board_identities.profiler(
                 "nsys", "2021.5.4", options=["--kill"]
             ),
             f"{systems}/bin/nsys": Path("../target-linux-tegra-armv8/nsys"),
             "/opt/nvidia/nsight_systems/nsys": "#!/bin/sh\nsleep 100",
-            "/home/nvidia/ncu": dress.elf_header("x86_64"),
+            "/home/nvidia/ncu": board_identities.elf_header("x86_64"),
             "/opt/nvidia/my tools/nvprof": "#!/bin/sh\necho libcupti.so is missing >&2; exit 127",
         }
     )
@@ -134,7 +134,9 @@ def test_a_profiler_is_asked_again_only_when_it_changes():
     board, path = dressed("bare"), "/usr/local/bin/nsys"
 
     def install(version):
-        board.write({path: dress.profiler("nsys", version).replace("\n", "\necho >>/tmp/asked\n", 1)})
+        board.write(
+            {path: board_identities.profiler("nsys", version).replace("\n", "\necho >>/tmp/asked\n", 1)}
+        )
 
     def versions():
         return [

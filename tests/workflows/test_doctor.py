@@ -9,7 +9,7 @@ from crossprof.commands.doctor import doctor
 from crossprof.commands.init import init
 from crossprof.model.events import silent
 from crossprof.model.findings import BoardError, UsageError, has_errors
-from support import dress
+from support import board_identities
 from support.boards import dressed, stand_in
 from support.cli import crossprof
 
@@ -92,7 +92,7 @@ def test_init_says_what_it_could_not_fill_in(file):
 def test_doctor_lists_every_problem_of_every_board(file):
     board = dressed("agx-orin-5.1", sudo="allow-list")
     board.write(
-        {"/home/nvidia/ncu": dress.elf_header("x86_64"), dress.TEMPERATURE: "91000\n"},
+        {"/home/nvidia/ncu": board_identities.elf_header("x86_64"), board_identities.TEMPERATURE: "91000\n"},
         before="usermod -G '' nvidia; install -m 600 /dev/null /tmp/crossprof.lock",
     )
     board.network.cut(for_good=True)

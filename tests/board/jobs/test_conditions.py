@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from crossprof.board.jobs.telemetry import conditions, script
 from crossprof.model.manifest import Conditions
-from support import dress
+from support import board_identities
 from support.boards import dressed
 from support.data import CORPUS, needs_corpus
 
@@ -45,7 +45,7 @@ def test_a_machine_that_says_nothing():
 
 @docker
 def test_each_cause_of_throttling_is_named():
-    during = f"echo 1 >{dress.THROTTLE}; echo 345 >{dress.OVER_CURRENT}; echo 7W >{dress.POWER_MODE}"
+    during = f"echo 1 >{board_identities.THROTTLE}; echo 345 >{board_identities.OVER_CURRENT}; echo 7W >{board_identities.POWER_MODE}"
     found = measured(dressed(), during)
     assert found.throttled == ("heat (gpu-throttle-alert)", "the power mode changed")
     assert found.over_current_per_s == 1
@@ -67,7 +67,7 @@ def test_over_current_events_are_a_rate(counts, seconds, rate):
 
 @docker
 def test_the_policy_of_offline_cpus_does_not_spoil_a_good_lock():
-    board, offline = dressed(), dress.CPU.replace("policy0", "policy8")
+    board, offline = dressed(), board_identities.CPU.replace("policy0", "policy8")
     files = {
         "affected_cpus": "",
         "scaling_min_freq": 729600,
@@ -84,10 +84,13 @@ def test_the_policy_of_offline_cpus_does_not_spoil_a_good_lock():
 
 @docker
 def test_a_plain_gpu_machine_is_read_through_nvidia_smi():
-    board, answer = dressed("x86-24.04"), f"{dress.SMI}/temperature.gpu,clocks_throttle_reasons.active"
+    board, answer = (
+        dressed("x86-24.04"),
+        f"{board_identities.SMI}/temperature.gpu,clocks_throttle_reasons.active",
+    )
     assert measured(board) == Conditions(temperature_c=52)
     assert measured(board, f"echo '91, 0x0024' >{answer}").throttled == ("thermal slowdown",)
-    assert call(board, f"echo $$ >{dress.SMI}/pid; gpu_users").startswith("sh (process ")
+    assert call(board, f"echo $$ >{board_identities.SMI}/pid; gpu_users").startswith("sh (process ")
 
 
 @docker
@@ -110,7 +113,7 @@ def test_clocks_are_locked_and_restored_and_a_sag_is_throttling():
 
 @docker
 def test_jetson_clocks_is_judged_by_reading_back():
-    board, fault = dressed(), dress.CLOCKS_FAULT
+    board, fault = dressed(), board_identities.CLOCKS_FAULT
     said = call(board, f"echo no-lock >{fault}; ! lock_clocks /tmp/clocks 2>&1 && [ ! -e /tmp/clocks ]")
     assert "do not read as locked: gpu policy0" in said
     said = call(
@@ -122,7 +125,7 @@ def test_jetson_clocks_is_judged_by_reading_back():
 @docker
 @pytest.mark.full
 def test_a_jetson_clocks_that_hangs_is_given_up():
-    said = call(dressed(), f"echo hangs >{dress.CLOCKS_FAULT}; ! lock_clocks /tmp/clocks 2>&1")
+    said = call(dressed(), f"echo hangs >{board_identities.CLOCKS_FAULT}; ! lock_clocks /tmp/clocks 2>&1")
     assert "did not store" in said
 
 

@@ -1,0 +1,1 @@
+from support.experiments import store  # noqa: F401
