@@ -15,11 +15,6 @@ from support.projects import Folder
 
 
 @pytest.fixture
-def engine():
-    return Engine.connect()
-
-
-@pytest.fixture
 def no_proofs(monkeypatch, tmp_path):
     """No image has proved itself yet."""
     monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
