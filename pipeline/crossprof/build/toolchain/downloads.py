@@ -35,6 +35,10 @@ class Wheel:
     pin: str
     machine: str
 
+    @property
+    def name(self) -> str:
+        return f"wheel-{self.pin.replace('==', '-')}-{self.machine}"
+
     def unpack(self, folder: Path) -> None:
         platforms = [f"--platform={tag}_{self.machine}" for tag in _MANYLINUX]
         options = ["--no-deps", "--only-binary=:all:", "--no-compile", "--no-input", "--no-user", "--quiet"]
@@ -71,6 +75,10 @@ class Conda:
     pin: str
     machine: str
 
+    @property
+    def name(self) -> str:
+        return f"conda-{self.pin.replace('==', '-')}-{self.machine}"
+
     def unpack(self, folder: Path) -> None:
         try:
             asyncio.run(asyncio.wait_for(self._download(folder), DEADLINE_SECONDS))
@@ -104,7 +112,7 @@ def exclusive(name: str) -> AbstractContextManager[None]:
 
 def unpacked(package: Package) -> Path:
     """The folder in the cache that holds the package's files. It appears whole or not at all."""
-    name = f"{type(package).__name__.lower()}-{package.pin.replace('==', '-')}-{package.machine}"
+    name = package.name
     folder = cache_folder() / "packages" / name
     with exclusive(name):
         if not folder.is_dir():

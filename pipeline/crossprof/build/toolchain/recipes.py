@@ -1,6 +1,5 @@
 """Images of our own, named by what goes into them, so that finding one takes no network and no time."""
 
-import hashlib
 import io
 import os
 import re
@@ -12,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from crossprof import known_failures
+from crossprof import cache, known_failures
 from crossprof.build.toolchain.base_image import DEBIAN, base_image
 from crossprof.build.toolchain.downloads import Package, exclusive, unpacked
 from crossprof.docker_engine import LABEL, Engine, Image, Refused, owned_by_root
@@ -43,9 +42,11 @@ class Recipe:
 
     @cached_property
     def tag(self) -> str:
+        """The image's name, which ends in a digest of all that goes into it."""
         base = self.base if isinstance(self.base, str) else self.base.tag
-        inputs = (self.dockerfile, base, sorted(self.args.items()), sorted(self.files.items()), [*self.takes])
-        return f"{LABEL}/{self.name}:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
+        files = {name: content.hex() for name, content in self.files.items()}
+        packages = [(each.package.name, each.pattern, each.into) for each in self.takes]
+        return f"{LABEL}/{self.name}:{cache.digest(self.dockerfile, base, dict(self.args), files, packages)}"
 
 
 def shipped(path: str) -> str:
