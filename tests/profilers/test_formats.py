@@ -2,9 +2,9 @@
 
 import pytest
 
+from crossprof.model.kernel_metrics import limiter
 from crossprof.profilers.contents import Summary
 from crossprof.profilers.formats import FORMATS
-from crossprof.profilers.kernel_metrics import limiter
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.read import load, read
 from support.captures import BLUR, PAGES, SOBEL, altered, metrics, refusal, rows, three_frames

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.profilers.kernel_metrics import limiter
+from crossprof.model.kernel_metrics import limiter
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from crossprof.model.findings import UsageError
-from crossprof.profilers.kernel_metrics import limiter
+from crossprof.model.kernel_metrics import limiter
 from crossprof.profilers.read import read
 from support import nvidia
 from support.captures import metrics, rows

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from os.path import commonprefix
 
 from crossprof.analysis.rows import Key
-from crossprof.profilers.names import function_name
+from crossprof.model.kernel_names import function_name
 
 # Libraries put their version and target SMs in an inline namespace, and nvcc puts a file's hash in one.
 _VERSIONED = re.compile(

@@ -22,7 +22,6 @@ COPY_KINDS = {
 }
 
 _DIRECTION = re.compile(r"\b([HDAP])(?:ost|evice|rray|eer)?[- ]?[Tt]o[- ]?([HDAP])")
-_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 
 
 def demangled(symbol: str) -> str:
@@ -31,14 +30,6 @@ def demangled(symbol: str) -> str:
         return pycxxfilt.itanium_demangle(symbol) or symbol if symbol.startswith("_Z") else symbol
     except ValueError:  # cut short by the profiler
         return symbol
-
-
-def function_name(kernel: str) -> str:
-    """Return `blur` for `void image::blur<float>(float*, int)`. People and ncu's filters use that name."""
-    bare, removed = kernel, 1
-    while removed:
-        bare, removed = _INNERMOST_BRACKETS.subn("", bare)
-    return (bare.replace("::", " ").split() or [kernel])[-1]
 
 
 def copy_name(label: str) -> str:

@@ -10,8 +10,8 @@ import pytest
 from crossprof.board.probe.probe import InstalledProfiler
 from crossprof.model.config import Profile
 from crossprof.model.findings import UsageError
+from crossprof.model.kernel_metrics import limiter
 from crossprof.profilers.capture.recording import OUT
-from crossprof.profilers.kernel_metrics import limiter
 from crossprof.profilers.ncu.capture import Ncu
 from crossprof.profilers.nsys.capture import Nsys
 from crossprof.profilers.nvprof.capture import Nvprof, NvprofMetrics

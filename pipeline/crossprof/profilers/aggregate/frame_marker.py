@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Collection
 
+from crossprof.model.kernel_names import function_name
 from crossprof.model.table import Kind
-from crossprof.profilers.names import function_name
 from crossprof.profilers.reading import Unreadable
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from crossprof.model.kernel_metrics import HEADLINE
 from crossprof.model.table import RUN_SCHEMA
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.contents import KernelSample
-from crossprof.profilers.kernel_metrics import HEADLINE
 from crossprof.profilers.reading import Request
 
 

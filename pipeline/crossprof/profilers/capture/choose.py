@@ -8,9 +8,9 @@ import polars as pl
 from crossprof.board.probe.probe import Facts, InstalledProfiler
 from crossprof.model import config
 from crossprof.model.findings import BoardError, Finding, UsageError
+from crossprof.model.kernel_names import function_name
 from crossprof.model.platforms import Platform, version
 from crossprof.profilers.capture.recording import Profiler
-from crossprof.profilers.names import function_name
 from crossprof.profilers.ncu.capture import Ncu
 from crossprof.profilers.nsys.capture import Nsys
 from crossprof.profilers.nvprof.capture import Nvprof, NvprofMetrics

@@ -4,7 +4,7 @@ import re
 
 from crossprof.model import config
 from crossprof.model.findings import Finding
-from crossprof.profilers.names import function_name
+from crossprof.model.kernel_names import function_name
 from crossprof.profilers.reading import Unreadable
 
 

@@ -121,7 +121,7 @@ def _times(
 
 
 def _close_look(rows: Sequence[Row], rest: Sequence[Row]) -> Sheet:
-    from crossprof.profilers.kernel_metrics import limiter
+    from crossprof.model.kernel_metrics import limiter
 
     cells = [
         {

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from crossprof.profilers.names import function_name
+from crossprof.model.kernel_names import function_name
 from crossprof.report.content.sections import BARS, Section, Sheet, printable
 
 _COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added": "cyan", "removed": "cyan"}
