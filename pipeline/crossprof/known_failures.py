@@ -12,7 +12,7 @@ from crossprof.model.findings import Finding, Severity
 from crossprof.resources import CONFIGS
 
 _BLOCK = 1 << 20
-_REACH = 300  # how much of a line counts, on either side of a sign
+_REACH = 300  # how much of a line counts, on either side of a pattern
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _WILDCARDS = {"*": rb".*?", "{name}": rb"([\w./+-]*[\w+])"}
 _WILDCARD = re.compile(r"(\*|\{name\})")
@@ -22,7 +22,7 @@ _CMAKE_MESSAGE = re.compile(rb"^CMake (Error|Warning)\b.*\n(?:(?:  .*)?\n)*", re
 _CMAKE_WRAP = re.compile(rb"(?<=:)\n\n? +|(?<!\n)\n +")
 _CMAKE_SEQUEL = re.compile(rb"\n(?=CMake Error at \S*FindPkgConfig|    linked by target)")
 
-Activity = Literal["log", "build", "image", "proof"]
+Activity = Literal["log", "build", "image", "smoke-test"]
 Supplier = Literal["unknown", "board", "host", "jetson-image", "image"]
 
 
@@ -43,7 +43,7 @@ class KnownFailure:
     code: str
     cause: str
     fix: str
-    signs: Sequence[str] = ()
+    patterns: Sequence[str] = ()
     unless: Sequence[str] = ()
     severity: Severity = "error"
     effect: bool = False
@@ -51,21 +51,21 @@ class KnownFailure:
     lacks: str | None = None
 
     def shows_in(self, line: bytes) -> bool:
-        def any_of(signs: Sequence[str]) -> bool:
+        def any_of(patterns: Sequence[str]) -> bool:
             folded = line.lower()
-            return any(_anchor(sign) in folded and _pattern(sign).search(line) for sign in signs)
+            return any(_anchor(pattern) in folded and _regex(pattern).search(line) for pattern in patterns)
 
-        return any_of(self.signs) and not any_of(self.unless)
+        return any_of(self.patterns) and not any_of(self.unless)
 
 
 @cache
-def _catalogue() -> dict[str, Any]:
+def _table() -> dict[str, Any]:
     return tomllib.loads((CONFIGS / "failures.toml").read_text(encoding="utf-8"))
 
 
 @cache
 def known_failures() -> list[KnownFailure]:
-    return [KnownFailure(**entry) for entry in _catalogue()["failure"]]
+    return [KnownFailure(**entry) for entry in _table()["failure"]]
 
 
 def finding(code: str, **places: Any) -> Finding:
@@ -95,7 +95,7 @@ def explain_stream(log: IO[bytes]) -> list[Finding]:
 def causes(text: str, context: Context) -> list[Finding]:
     """Why one of crossprof's own steps failed, likeliest first. The caller quotes the text itself."""
     shown = _search(io.BytesIO(text.encode(errors="replace")), context)
-    defaults = [(failure, b"") for failure in _applicable(context) if not failure.signs]
+    defaults = [(failure, b"") for failure in _applicable(context) if not failure.patterns]
     return [_worded(failure, line, context) for failure, line in shown or defaults]
 
 
@@ -119,11 +119,11 @@ def _search(log: IO[bytes], context: Context) -> list[tuple[KnownFailure, bytes]
 
 def _worded(failure: KnownFailure, line: bytes, context: Context) -> Finding:
     """Fills in an entry's cause and fix with the name that the line gives, and the way to install it."""
-    matches = (_pattern(sign).search(line) for sign in failure.signs if "{name}" in sign)
+    matches = (_regex(pattern).search(line) for pattern in failure.patterns if "{name}" in pattern)
     name = next((match[1].decode() for match in matches if match), "")
     words = {"name": name, "cuda": context.cuda.replace(".", "-")}
     if failure.lacks:
-        kind, supplier = _catalogue()["lacks"][failure.lacks], _catalogue()["supplier"][context.supplier]
+        kind, supplier = _table()["lacks"][failure.lacks], _table()["supplier"][context.supplier]
         known = (apt for names, apt in kind["packages"].items() if re.match(names, name, re.IGNORECASE))
         package = next(known, "").format(dashed=name.lower().replace("_", "-"), **words)
         words |= {
@@ -172,9 +172,9 @@ def _unwrapped(block: bytes) -> bytes:
 def _lines_showing(
     failure: KnownFailure, rivals: Sequence[KnownFailure], block: bytes
 ) -> Iterator[tuple[int, int]]:
-    """Where each sign first shows. A plain search for its longest part does most of the work."""
-    for sign in failure.signs:
-        anchor = _anchor(sign)
+    """Where each pattern first shows. A plain search for its longest part does most of the work."""
+    for pattern in failure.patterns:
+        anchor = _anchor(pattern)
         end = 0
         while (at := block.find(anchor, end)) >= 0:
             before, after = max(at - _REACH, 0), at + len(anchor) + _REACH
@@ -187,11 +187,11 @@ def _lines_showing(
 
 
 @cache
-def _anchor(sign: str) -> bytes:
-    return max(_WILDCARD.split(sign)[::2], key=len).encode().lower()
+def _anchor(pattern: str) -> bytes:
+    return max(_WILDCARD.split(pattern)[::2], key=len).encode().lower()
 
 
 @cache
-def _pattern(sign: str) -> re.Pattern[bytes]:
-    parts = (_WILDCARDS.get(part) or re.escape(part.encode()) for part in _WILDCARD.split(sign))
+def _regex(pattern: str) -> re.Pattern[bytes]:
+    parts = (_WILDCARDS.get(part) or re.escape(part.encode()) for part in _WILDCARD.split(pattern))
     return re.compile(b"".join(parts), re.IGNORECASE)

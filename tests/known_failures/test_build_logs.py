@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from crossprof import known_failures
-from crossprof.build.workspace.log import Log
+from crossprof.build.workspace.log import BuildLog
 from crossprof.docker_engine import NETWORK_VARIABLE
 from crossprof.model import config
 from crossprof.model.events import silent
@@ -76,7 +76,7 @@ def failure(text, *, status=10, sysroot=True, contained=True, platform=ORIN):
         sysroot=sysroot,
         contained=contained,
     )
-    log = Log(io.StringIO(), spec, PurePosixPath("/crossprof"), Path("/absent"), silent)
+    log = BuildLog(io.StringIO(), spec, PurePosixPath("/crossprof"), Path("/absent"), silent)
     for line in text.split("\n"):
         log.add(line)
     return log.failure(status, Path("build.log"), [])
@@ -268,9 +268,9 @@ def test_explain_finds_the_same_cause_in_the_whole_log():
         ("image", "exec /bin/sh: exec format error", "no-emulation", "qemu-user-static"),
         ("image", "W: GPG error: NO_PUBKEY 0D296FFB", "untrusted-repository", "mirror"),
         ("image", "Temporary failure resolving", "image-failed", f"{NETWORK_VARIABLE}=host"),
-        ("proof", "qemu: uncaught target signal 11", "emulator-crashed", "own processor"),
-        ("proof", "sh: 1: cicc: not found", "incomplete-image", "Repair"),
-        ("proof", "nvcc fatal : Unsupported gpu architecture 'sm_110'", "wrong-toolchain", "Repair"),
+        ("smoke-test", "qemu: uncaught target signal 11", "emulator-crashed", "own processor"),
+        ("smoke-test", "sh: 1: cicc: not found", "incomplete-image", "Repair"),
+        ("smoke-test", "nvcc fatal : Unsupported gpu architecture 'sm_110'", "wrong-toolchain", "Repair"),
     ],
 )
 def test_an_image_or_a_toolchain_that_fails_always_gets_a_cause(during, line, code, cure):

@@ -67,10 +67,10 @@ def _package(root, name, files, depends=""):
 def _toolkit(platform, part):
     """The files of the toolkit's folder `part`. NVTX is in a package of its own, which is left out."""
     home, files = f"usr/local/cuda-{platform.cuda}", {}
-    for take in portable_recipe(platform, DEBIAN, "x86_64").takes:
-        for found in unpacked(take.package).glob(take.pattern) if "nvtx" not in take.package.pin else ():
+    for part in portable_recipe(platform, DEBIAN, "x86_64").package_files:
+        for found in unpacked(part.package).glob(part.pattern) if "nvtx" not in part.package.pin else ():
             for path in (it for it in (found, *found.rglob("*")) if it.is_symlink() or it.is_file()):
-                files[f"{home}{take.into.removeprefix('cuda')}/{path.relative_to(found.parent)}"] = path
+                files[f"{home}{part.into.removeprefix('cuda')}/{path.relative_to(found.parent)}"] = path
     profile = unpacked(Wheel("nvidia-cuda-nvcc==13.0.88", "x86_64")) / "nvidia/cu13/bin/nvcc.profile"
     lib = f"{home}/targets/{platform.target_dir}/lib"
     lacking = {

@@ -12,7 +12,7 @@ import pytest
 from crossprof.board.link.connect import CONFIG_VARIABLE, connect
 from crossprof.board.probe.probe import probe
 from crossprof.build.compile import build
-from crossprof.build.sysroot.sysroot import sysroot
+from crossprof.build.sysroot.volume import sysroot
 from crossprof.build.toolchain.base_image import DEBIAN
 from crossprof.build.toolchain.images import with_packages
 from crossprof.build.toolchain.recipes import Recipe

@@ -39,13 +39,13 @@ def install_cuda(folder):
     """NVIDIA's real compiler for this machine, from the packages of the portable toolchain."""
     target = platforms.gpu_machine(machine=platform.machine(), sm=89, driver_cuda="13.0", cuda="13.0")
     recipe = portable_recipe(target, DEBIAN, platform.machine())
-    for take in recipe.takes:
-        (folder / take.into).mkdir(parents=True, exist_ok=True)
-        for path in unpacked(take.package).glob(take.pattern):
+    for part in recipe.package_files:
+        (folder / part.into).mkdir(parents=True, exist_ok=True)
+        for path in unpacked(part.package).glob(part.pattern):
             if path.is_dir():
-                shutil.copytree(path, folder / take.into / path.name, dirs_exist_ok=True)
+                shutil.copytree(path, folder / part.into / path.name, dirs_exist_ok=True)
             else:
-                shutil.copy(path, folder / take.into)
+                shutil.copy(path, folder / part.into)
     (folder / "cuda/bin/nvcc.profile").write_bytes(recipe.files["cuda/bin/nvcc.profile"])
     for link, name in {"include": "include", "lib64": "lib"}.items():
         (folder / "cuda" / link).symlink_to(f"targets/{target.target_dir}/{name}")

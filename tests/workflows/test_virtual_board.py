@@ -92,11 +92,11 @@ def test_a_second_board_has_other_keys_and_goes_with_a_killed_process(board, tmp
 @pytest.mark.full
 def test_where_aarch64_cannot_run_the_board_is_native_and_says_so(monkeypatch):
     """The engine is made to forbid user namespaces, as an older kernel in effect does."""
-    shipped = virtual.shipped
-    profile = json.loads(shipped("virtual-board/seccomp.json"))
+    container_file = virtual.container_file
+    profile = json.loads(container_file("virtual-board/seccomp.json"))
     profile["syscalls"][0]["names"].append("unshare")
     forbidding = {"virtual-board/seccomp.json": json.dumps(profile)}
-    monkeypatch.setattr(virtual, "shipped", lambda path: forbidding.get(path) or shipped(path))
+    monkeypatch.setattr(virtual, "container_file", lambda path: forbidding.get(path) or container_file(path))
 
     with virtual_board(silent) as board:
         if board.machine == "aarch64":

@@ -11,14 +11,14 @@ from crossprof.build.build_cache import Artifact, Draft
 from crossprof.build.source import snapshot
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.sysroot.board_tools import with_board_tools
-from crossprof.build.sysroot.sysroot import Sysroot
+from crossprof.build.sysroot.volume import Sysroot
 from crossprof.build.toolchain import host, host_inputs
 from crossprof.build.toolchain.images import Toolchain, toolchain_image
 from crossprof.build.workspace import build_systems, flags, products
 from crossprof.build.workspace.build_systems import BuildSystem
-from crossprof.build.workspace.log import Log
-from crossprof.build.workspace.products import Records
-from crossprof.build.workspace.spec import Spec, merged
+from crossprof.build.workspace.log import BuildLog
+from crossprof.build.workspace.products import BuilderReport
+from crossprof.build.workspace.spec import BuildSpec, merged
 from crossprof.build.workspace.workspace import ANSWERED, START_AFRESH, Workspace
 from crossprof.docker_engine import Engine
 from crossprof.model import config
@@ -52,7 +52,7 @@ def build(
     else:
         toolchain, sysroot = host.toolchain(platform, settings), None
         toolchain = replace(toolchain, image=f"{toolchain.image} {host_inputs.generation(project.folder)}")
-    spec = Spec(platform, toolchain, sysroot, sources.source, system, settings)
+    spec = BuildSpec(platform, toolchain, sysroot, sources.source, system, settings)
     key = cache.digest(spec.digest(), sources.versions)
 
     artifact = build_cache.load(store, key)
@@ -91,24 +91,26 @@ def _container_toolchain(
 
 
 def _run_builder(
-    workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, notify: Notify
-) -> tuple[int, Log, Records]:
+    workspace: Workspace, spec: BuildSpec, sources: Snapshot, draft: Draft, notify: Notify
+) -> tuple[int, BuildLog, BuilderReport]:
     """Build into the draft. An incremental build that would not equal a fresh one is done again."""
     for incremental in (True, False):
         with (
             draft.log.open("w", encoding="utf-8") as file,
             tempfile.TemporaryFile(dir=draft.log.parent) as answer,
         ):
-            log = Log(file, spec, workspace.path, sources.root, notify)
+            log = BuildLog(file, spec, workspace.path, sources.root, notify)
             status = workspace.build(answer, log.add, incremental=incremental)
             if status in ANSWERED:
                 return status, log, products.unpack(answer, workspace.path, sources, draft.folder)
         if status != START_AFRESH:
             break
-    return status, log, Records()
+    return status, log, BuilderReport()
 
 
-def _compile(workspace: Workspace, spec: Spec, sources: Snapshot, draft: Draft, notify: Notify) -> Artifact:
+def _compile(
+    workspace: Workspace, spec: BuildSpec, sources: Snapshot, draft: Draft, notify: Notify
+) -> Artifact:
     notify(Progress("build", f"Building for {spec.platform}"))
     started_ns = time.time_ns()
     status, log, records = _run_builder(workspace, spec, sources, draft, notify)

@@ -64,7 +64,7 @@ def nightly(
 def _measure(
     project: "Project", store: "Store", boards: Boards, label: str | None, notify: Notify
 ) -> Document:
-    from crossprof.build.source.project_paths import resolve
+    from crossprof.build.source.refs import resolve
     from crossprof.commands.results import experiment_document
     from crossprof.experiment.planning.plan import freeze
     from crossprof.experiment.planning.variants import PlannedBuild

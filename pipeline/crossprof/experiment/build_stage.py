@@ -8,7 +8,7 @@ from crossprof.board.deploy.deploy import Layout
 from crossprof.board.probe.libraries import BoardLibraries
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
-from crossprof.build.sysroot.sysroot import Sysroot, sysroot
+from crossprof.build.sysroot.volume import Sysroot, sysroot
 from crossprof.experiment import layouts
 from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning import shipped_files

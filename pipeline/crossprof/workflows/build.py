@@ -13,7 +13,7 @@ from crossprof.board.probe.libraries import BoardLibraries
 from crossprof.board.probe.probe import probe
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
-from crossprof.build.sysroot.sysroot import Sysroot, sysroot
+from crossprof.build.sysroot.volume import Sysroot, sysroot
 from crossprof.experiment.planning import shipped_files
 from crossprof.model.config import Project, Variant
 from crossprof.model.events import Notify, Progress

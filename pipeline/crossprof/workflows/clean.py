@@ -28,7 +28,7 @@ LIMIT_BYTES = {
     "conda-index": 500 * 10**6,
     "digests": 100 * 10**6,
     "profilers": 10 * 10**6,
-    "proofs": 10 * 10**6,
+    "smoke-tests": 10 * 10**6,
 }
 LOCK_LIFE_S = 30 * 86_400
 

@@ -18,7 +18,8 @@ from crossprof.board.link.connect import connect
 from crossprof.board.link.link import Link
 from crossprof.board.link.local import LOCAL
 from crossprof.board.probe.probe import Facts, Survey, recognise, survey
-from crossprof.build.source import project_paths
+from crossprof.build.source import file_patterns
+from crossprof.build.source.refs import resolve
 from crossprof.build.toolchain import host, images
 from crossprof.docker_engine import Engine
 from crossprof.model import config
@@ -124,11 +125,11 @@ def _check_project(it: Checkup, project: config.Project) -> None:
     if not (folder := project.folder / (settings.build.prebuilt or settings.build.source)).is_dir():
         it.fail(UsageError("no-source", f"{folder} is not a folder.", f"Correct `{key}` under [build]."))
     with it.check():
-        project_paths.data_files(project)
+        file_patterns.data_files(project)
     refs = [*(variant.ref for variant in settings.builds.values()), settings.nightly.baseline]
     for ref in dict.fromkeys(filter(None, refs)):
         with it.check():
-            project_paths.resolve(project, ref)
+            resolve(project, ref)
 
 
 def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardCheckup:

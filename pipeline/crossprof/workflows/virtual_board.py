@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossprof.build.toolchain.base_image import DEBIAN, DEBIAN_ARCHITECTURES
-from crossprof.build.toolchain.portable import runtime_takes
-from crossprof.build.toolchain.recipes import Recipe, image, shipped
+from crossprof.build.toolchain.portable import runtime_files
+from crossprof.build.toolchain.recipes import Recipe, container_file, image
 from crossprof.docker_engine import Container, Engine
 from crossprof.model import platforms
 from crossprof.model.events import Notify, Progress
@@ -53,26 +53,30 @@ def virtual_board(
 
 def _system_recipe(machine: str, base: str) -> Recipe:
     args = {"ARCHITECTURE": DEBIAN_ARCHITECTURES[machine]}
-    return Recipe("board-system", shipped("virtual-board/system.Dockerfile"), base, args)
+    return Recipe("board-system", container_file("virtual-board/system.Dockerfile"), base, args)
 
 
 def _recipe(machine: str, base: str) -> Recipe:
     system = _system_recipe(machine, base)
-    installer = {"install-nsys": shipped("virtual-board/install-nsys").encode()}
-    nsys = Recipe("board-nsys", shipped("virtual-board/nsys.Dockerfile"), system, system.args, installer)
+    installer = {"install-nsys": container_file("virtual-board/install-nsys").encode()}
+    nsys = Recipe(
+        "board-nsys", container_file("virtual-board/nsys.Dockerfile"), system, system.args, installer
+    )
 
     identity = CONTAINERS / "virtual-board" / ("orin" if machine == "aarch64" else "native")
     found = (path for path in identity.rglob("*") if path.is_file())
     files = {f"root/{path.relative_to(identity)}": path.read_bytes() for path in found}
     for script in ("boot", "on-board"):
-        files[f"root/usr/local/sbin/{script}"] = shipped(f"virtual-board/{script}").encode()
+        files[f"root/usr/local/sbin/{script}"] = container_file(f"virtual-board/{script}").encode()
     cuda = platforms.jetson(MODULE, JETPACK).cuda
     home = f"root/usr/local/cuda-{cuda}"
     files[f"{home}/version.json"] = json.dumps(
         {"cuda": {"name": "CUDA SDK", "version": cuda}}, indent=3
     ).encode()
-    takes = runtime_takes(cuda, machine, f"{home}/targets/{machine}-linux/lib")
-    return Recipe("board", shipped("virtual-board/Dockerfile"), nsys, files=files, takes=takes)
+    package_files = runtime_files(cuda, machine, f"{home}/targets/{machine}-linux/lib")
+    return Recipe(
+        "board", container_file("virtual-board/Dockerfile"), nsys, files=files, package_files=package_files
+    )
 
 
 def _to_emulate(engine: Engine, base: str, notify: Notify) -> dict[str, object] | None:
@@ -83,12 +87,12 @@ def _to_emulate(engine: Engine, base: str, notify: Notify) -> dict[str, object] 
     if engine.machine == "aarch64":
         return {}
     system = image(engine, _system_recipe("aarch64", base), notify).id
-    profile = shipped("virtual-board/seccomp.json")
+    profile = container_file("virtual-board/seccomp.json")
     namespaces: dict[str, object] = {"SecurityOpt": [f"seccomp={profile}", "apparmor=unconfined"]}
     with engine.container(system, host_config=namespaces) as container:
         if container.run(_LIBRARY_LIST, timeout=_SECONDS) == 0:
             return {}
-        on_board = ["sh", "-c", shipped("virtual-board/on-board"), "on-board"]
+        on_board = ["sh", "-c", container_file("virtual-board/on-board"), "on-board"]
         return namespaces if container.run([*on_board, *_LIBRARY_LIST], timeout=_SECONDS) == 0 else None
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from crossprof.build.source import project_paths, snapshot
+from crossprof.build.source import file_patterns, refs, snapshot
 from crossprof.model.findings import BuildError, UsageError
 from support.projects import Folder
 
@@ -125,21 +125,17 @@ def test_a_range_includes_its_start(folder):
     made = [folder.commit({"main.c": str(number)}) for number in range(4)]
     project = folder.project()
 
-    assert (
-        project_paths.commits(project, "main~2..main")
-        == project_paths.commits(project, "main~2..")
-        == made[1:]
-    )
+    assert refs.commits(project, "main~2..main") == refs.commits(project, "main~2..") == made[1:]
     for span in ("main..main~2", "main", "main~2...main", "..main"):
-        assert refusal(project_paths.commits, project, span).code == "bad-range"
+        assert refusal(refs.commits, project, span).code == "bad-range"
 
 
 @pytest.mark.parametrize("ref", ["nope", "--all", "$(touch x)", ""])
 def test_an_unknown_ref_is_refused(folder, ref):
     folder.commit({"main.c": ""})
-    assert refusal(project_paths.resolve, folder.project(), ref).code == "unknown-ref"
+    assert refusal(refs.resolve, folder.project(), ref).code == "unknown-ref"
     shutil.rmtree(folder.path / ".git")
-    assert refusal(project_paths.resolve, folder.project(), ref).code == "not-a-repository"
+    assert refusal(refs.resolve, folder.project(), ref).code == "not-a-repository"
 
 
 def test_data_files_keep_their_layout(folder, tmp_path):
@@ -150,7 +146,7 @@ def test_data_files_keep_their_layout(folder, tmp_path):
     Folder(tmp_path / "disk").write({"clips/one.mp4": ""})
     patterns = ["./in/**/*.png", "x[1].cfg", "../model/", str(tmp_path / "disk" / "clips")]
 
-    found = project_paths.data_files(Folder(folder.path / "app").project(app={"files": patterns}))
+    found = file_patterns.data_files(Folder(folder.path / "app").project(app={"files": patterns}))
 
     assert list(found) == ["clips/one.mp4", "in/a.png", "in/deep/b.png", "model/w", "x[1].cfg"]
     assert found["model/w"] == folder.path / "model" / "w"
@@ -170,4 +166,4 @@ def test_data_that_would_not_arrive_is_an_error(folder, patterns, code):
     folder.write({"model.engine": "version https://git-lfs.github.com/spec/v1\n", "same": "", "../same": ""})
     (folder.path / "empty").mkdir()
     (folder.path / "dangling").symlink_to("nowhere")
-    assert refusal(project_paths.data_files, folder.project(app={"files": patterns})).code == code
+    assert refusal(file_patterns.data_files, folder.project(app={"files": patterns})).code == code

@@ -69,8 +69,8 @@ def test_the_example_for_an_x86_64_board(example):
 
 def test_an_arm64_host_gets_native_programs():
     recipe, machines = portable_recipe(THOR, DEBIAN, "aarch64"), {}
-    for take in (*recipe.takes, *recipe.base.base.takes):
-        for folder in unpacked(take.package).glob(take.pattern):
+    for part in (*recipe.package_files, *recipe.base.base.package_files):
+        for folder in unpacked(part.package).glob(part.pattern):
             for name in ("nvcc", "ptxas", "bin/cicc", "cmake"):
                 if (folder / name).is_file():
                     with (folder / name).open("rb") as program:

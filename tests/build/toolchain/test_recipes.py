@@ -28,8 +28,8 @@ def test_every_input_is_in_an_images_name():
         {"base": replace(plain, args={})},
         {"args": {"A": "2", "B": "2"}},
         {"files": {"a": b""}},
-        {"takes": [PackageFiles(Wheel("a==1", "x86_64"), "*", ".")]},
-        {"takes": [PackageFiles(Wheel("a==1", "aarch64"), "*", ".")]},
+        {"package_files": [PackageFiles(Wheel("a==1", "x86_64"), "*", ".")]},
+        {"package_files": [PackageFiles(Wheel("a==1", "aarch64"), "*", ".")]},
     ]
     assert len({plain.tag, *(replace(plain, **change).tag for change in changes)}) == 1 + len(changes)
     assert replace(plain, args={"B": "2", "A": "1"}).tag == plain.tag
@@ -91,11 +91,15 @@ def test_another_machine_gets_the_nearest_cuda_that_runs_there(sm, driver, cuda)
 @pytest.mark.parametrize("cuda", pins()["portable"])
 def test_programs_are_the_hosts_and_libraries_are_the_boards(cuda, host):
     recipe = portable_recipe(replace(ORIN, cuda=cuda, driver_cuda=cuda), DEBIAN, host)
-    programs = [take for take in (*recipe.takes, *recipe.base.base.takes) if take.into in ("cuda", "cmake")]
-    libraries = [take for take in recipe.takes if take.pattern.endswith("lib/lib*")]
-    assert {take.package.machine for take in programs} == {host}
-    assert {take.package.machine for take in libraries} == {"aarch64"}
-    assert all("==" in take.package.pin for take in recipe.takes)
+    programs = [
+        part
+        for part in (*recipe.package_files, *recipe.base.base.package_files)
+        if part.into in ("cuda", "cmake")
+    ]
+    libraries = [part for part in recipe.package_files if part.pattern.endswith("lib/lib*")]
+    assert {part.package.machine for part in programs} == {host}
+    assert {part.package.machine for part in libraries} == {"aarch64"}
+    assert all("==" in part.package.pin for part in recipe.package_files)
 
 
 @pytest.mark.parametrize(

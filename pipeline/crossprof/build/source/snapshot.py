@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from rich.filesize import decimal
 
 from crossprof import cache
-from crossprof.build.source import copies, git, project_paths
+from crossprof.build.source import copies, git, refs, source_folder
 from crossprof.model.config import FILE_NAME, STORE_NAME, Project
 from crossprof.model.findings import BuildError, UsageError
 
@@ -109,15 +109,15 @@ def _member(name: str, mode: int, size: int, link: str | None) -> tarfile.TarInf
 
 
 def take(project: Project, ref: str | None, store: Path) -> Snapshot:
-    folder = project_paths.source_folder(project)
+    folder = source_folder.find(project)
     if not ref:
-        project_paths.check_source(project)
-    top = project_paths.repository(project) if ref else git.top_level(folder)
+        source_folder.check(project)
+    top = refs.repository(project) if ref else git.top_level(folder)
     root = top or Path(os.path.commonpath([folder, project.folder.resolve()]))
     source = PurePosixPath(folder.relative_to(root))
 
     if ref:
-        commit = project_paths.resolve(project, ref)
+        commit = refs.resolve(project, ref)
         tree = git.tree(root, commit)
         blobs = {path: tree[path] for path in _wanted(root, tree, source, store)}
         _check_size(root, sum(blob.size for blob in blobs.values()))

@@ -12,7 +12,7 @@ from crossprof.board.link.link import Link
 from crossprof.build import disk_limit
 from crossprof.build.sysroot import inventory, transfer
 from crossprof.build.sysroot.inventory import Inventory
-from crossprof.build.sysroot.sysroot import Sysroot
+from crossprof.build.sysroot.volume import Sysroot
 from crossprof.build.toolchain.images import Toolchain
 from crossprof.build.toolchain.tool_recipes import pins
 from crossprof.docker_engine import LABEL, Engine

@@ -11,8 +11,8 @@ from crossprof import cache
 from crossprof.build.toolchain.base_image import BOOTSTRAPPED, DEBIAN, base_image
 from crossprof.build.toolchain.jetpack import jetpack_recipe
 from crossprof.build.toolchain.portable import portable_cuda, portable_recipe
-from crossprof.build.toolchain.recipes import Recipe, image, shipped
-from crossprof.build.toolchain.smoke_test import proven_compilers
+from crossprof.build.toolchain.recipes import Recipe, container_file, image
+from crossprof.build.toolchain.smoke_test import tested_compilers
 from crossprof.build.toolchain.tool_recipes import python_tools_recipe, tools_recipe
 from crossprof.docker_engine import Engine
 from crossprof.model import config
@@ -115,7 +115,7 @@ def _toolchain(
     if name == "board":  # Its compilers come with the board's tools.
         return Toolchain(name, made.id, "", "", "", cross, tuple(findings))
     try:
-        found = proven_compilers(engine, made, name, platform, notify, allow=settings.allow)
+        found = tested_compilers(engine, made, name, platform, notify, allow=settings.allow)
     except BuildError:
         if new:
             engine.remove_image(new)
@@ -171,7 +171,7 @@ def with_packages(base: Base, packages: Sequence[str]) -> Base | Recipe:
             )
         architectures.add(match["architecture"] or "")
     args = {"PACKAGES": " ".join(sorted(set(packages))), "ARCHITECTURES": " ".join(sorted(architectures))}
-    return Recipe("packages", shipped("tools/packages.Dockerfile"), base, args) if packages else base
+    return Recipe("packages", container_file("tools/packages.Dockerfile"), base, args) if packages else base
 
 
 def _emulation(engine: Engine, name: str, machine: str, notify: Notify) -> list[Finding]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from crossprof.build.toolchain.downloads import Wheel
-from crossprof.build.toolchain.recipes import PackageFiles, Recipe, shipped
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe, container_file
 from crossprof.build.toolchain.tool_recipes import gcc_recipe, pins
 from crossprof.model.platforms import Release, version
 
@@ -49,7 +49,7 @@ def jetpack_recipe(release: Release, base: str, host: str) -> Recipe:
     sources = "".join(f"deb [signed-by=/usr/share/keyrings/nvidia.asc] {line}\n" for line in found.sources)
     return Recipe(
         f"jetpack-{release.suite}",
-        shipped("jetpack/Dockerfile"),
+        container_file("jetpack/Dockerfile"),
         gcc_recipe("aarch64", "", base, host),
         args={
             "CUDA": release.cuda,
@@ -58,5 +58,7 @@ def jetpack_recipe(release: Release, base: str, host: str) -> Recipe:
             "TARGET_DIR": release.target_dir,
         },
         files={"nvidia.list": sources.encode()},
-        takes=[PackageFiles(Wheel(pins()["jetpack"]["nvtx"], "x86_64"), "nvidia/*/include/nvtx3", "nvtx")],
+        package_files=[
+            PackageFiles(Wheel(pins()["jetpack"]["nvtx"], "x86_64"), "nvidia/*/include/nvtx3", "nvtx")
+        ],
     )

@@ -1,7 +1,7 @@
 """The portable toolchain: Debian's GCC with NVIDIA's nvcc, from public package indexes alone."""
 
 from crossprof.build.toolchain.downloads import Conda, Package, Wheel
-from crossprof.build.toolchain.recipes import PackageFiles, Recipe, shipped
+from crossprof.build.toolchain.recipes import PackageFiles, Recipe, container_file
 from crossprof.build.toolchain.tool_recipes import gcc_recipe, pins
 from crossprof.model.findings import BuildError, Finding
 from crossprof.model.platforms import Platform, version
@@ -40,35 +40,37 @@ def portable_recipe(platform: Platform, base: str, host: str) -> Recipe:
     row = pins()["portable"][cuda]
     gcc = gcc_recipe(platform.machine, str(row["gcc"]), base, host)
     target = f"cuda/targets/{platform.target_dir}"
-    takes = [
-        *(take for folder in ("bin", "nvvm") for take in _takes(row["compiler"], host, folder, "cuda")),
-        *_takes(row["headers"], "x86_64", "include", target),
-        *_takes(row["headers"], "x86_64", "lib/cmake", f"{target}/lib"),
-        *runtime_takes(cuda, platform.machine, f"{target}/lib"),
+    package_files = [
+        *_package_files(row["compiler"], host, "bin", "cuda"),
+        *_package_files(row["compiler"], host, "nvvm", "cuda"),
+        *_package_files(row["headers"], "x86_64", "include", target),
+        *_package_files(row["headers"], "x86_64", "lib/cmake", f"{target}/lib"),
+        *runtime_files(cuda, platform.machine, f"{target}/lib"),
     ]
     return Recipe(
         f"portable-{cuda}",
-        shipped("portable/Dockerfile"),
+        container_file("portable/Dockerfile"),
         gcc,
         args={"CUDA": cuda, "TARGET_DIR": platform.target_dir, "TRIPLET": platform.machine + "-linux-gnu"},
-        files={"cuda/bin/nvcc.profile": shipped("portable/nvcc.profile").encode()},
-        takes=takes,
+        files={"cuda/bin/nvcc.profile": container_file("portable/nvcc.profile").encode()},
+        package_files=package_files,
     )
 
 
-def runtime_takes(cuda: str, machine: str, into: str) -> list[PackageFiles]:
+def runtime_files(cuda: str, machine: str, into: str) -> list[PackageFiles]:
     runtime = pins()["portable"][cuda]["runtime"][machine]
-    return [take for name in ("lib*", "stubs") for take in _takes(runtime, machine, f"lib/{name}", into)]
+    libraries = _package_files(runtime, machine, "lib/lib*", into)
+    return libraries + _package_files(runtime, machine, "lib/stubs", into)
 
 
-def _takes(listed: list[str], machine: str, pattern: str, into: str) -> list[PackageFiles]:
+def _package_files(listed: list[str], machine: str, pattern: str, into: str) -> list[PackageFiles]:
     """Wheels keep the toolkit's folders under nvidia/NAME, and conda its targets' under targets/NAME."""
-    takes = []
+    package_files = []
     for pin in listed:
         package: Package
         if pin.startswith("conda:"):
             package, root = Conda(pin.removeprefix("conda:"), machine), "" if into == "cuda" else "targets/*/"
         else:
             package, root = Wheel(pin, machine), "nvidia/*/"
-        takes.append(PackageFiles(package, root + pattern, into))
-    return takes
+        package_files.append(PackageFiles(package, root + pattern, into))
+    return package_files

@@ -38,18 +38,18 @@ class Recipe:
     base: "Recipe | str" = DEBIAN
     args: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)  # executable if they begin with #!
-    takes: Sequence[PackageFiles] = ()
+    package_files: Sequence[PackageFiles] = ()
 
     @cached_property
     def tag(self) -> str:
         """The image's name, which ends in a digest of all that goes into it."""
         base = self.base if isinstance(self.base, str) else self.base.tag
         files = {name: content.hex() for name, content in self.files.items()}
-        packages = [(each.package.name, each.pattern, each.into) for each in self.takes]
+        packages = [(each.package.name, each.pattern, each.into) for each in self.package_files]
         return f"{LABEL}/{self.name}:{cache.digest(self.dockerfile, base, dict(self.args), files, packages)}"
 
 
-def shipped(path: str) -> str:
+def container_file(path: str) -> str:
     """The text of a file under containers/."""
     return (CONTAINERS / path).read_text()
 
@@ -73,9 +73,11 @@ def _connected(engine: Engine, stock: Image, notify: Notify) -> Image:
     bundle = Path(os.environ.get("SSL_CERT_FILE", ""))
     files = {
         "authorities.crt": bundle.read_bytes() if bundle.is_file() else b"",
-        "apt-install": shipped("base/apt-install").encode(),
+        "apt-install": container_file("base/apt-install").encode(),
     }
-    return _built(engine, Recipe("base", shipped("base/Dockerfile"), stock.id, files=files), stock, notify)
+    return _built(
+        engine, Recipe("base", container_file("base/Dockerfile"), stock.id, files=files), stock, notify
+    )
 
 
 def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image:
@@ -106,7 +108,7 @@ def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image
 
 
 def _fetch(recipe: Recipe, notify: Notify) -> dict[Package, Path]:
-    packages = dict.fromkeys(take.package for take in recipe.takes)
+    packages = dict.fromkeys(part.package for part in recipe.package_files)
     folders: dict[Package, Path] = {}
     for package in packages:
         folders[package] = unpacked(package)
@@ -116,9 +118,9 @@ def _fetch(recipe: Recipe, notify: Notify) -> dict[Package, Path]:
 
 def _write_context(recipe: Recipe, folders: Mapping[Package, Path], output: IO[bytes]) -> None:
     with tarfile.open(fileobj=output, mode="w") as context:
-        for take in recipe.takes:
-            for path in sorted(folders[take.package].glob(take.pattern)):
-                context.add(path, f"{take.into}/{path.name}", filter=owned_by_root)
+        for part in recipe.package_files:
+            for path in sorted(folders[part.package].glob(part.pattern)):
+                context.add(path, f"{part.into}/{path.name}", filter=owned_by_root)
         for name, content in {"Dockerfile": recipe.dockerfile.encode(), **recipe.files}.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from crossprof import cache, known_failures
-from crossprof.build.toolchain.recipes import shipped
+from crossprof.build.toolchain.recipes import container_file
 from crossprof.docker_engine import Engine, Image
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BuildError
@@ -24,13 +24,13 @@ class Compilers:
     cxx: str
 
 
-def proven_compilers(
+def tested_compilers(
     engine: Engine, image: Image, name: str, platform: Platform, notify: Notify, allow: Collection[str] = ()
 ) -> Compilers:
     """Where the image's compilers are. A proof is remembered for each image and platform."""
     subject = (image.id, platform.machine, platform.sm, platform.driver_cuda, platform.target_dir)
     ubuntu = platform.release and platform.release.ubuntu
-    record = cache.entry("proofs", subject, ubuntu, sorted(allow))
+    record = cache.entry("smoke-tests", subject, ubuntu, sorted(allow))
     with cache.locked(record):
         if known := cache.read(record):
             return Compilers(**known)
@@ -47,7 +47,7 @@ def _prove(engine: Engine, image: Image, name: str, platform: Platform, allow: C
         nvcc += ["-target-dir", platform.target_dir]
     script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
     command = ["sh", "-c", script, "sh", *nvcc]
-    source, said = io.BytesIO(shipped("tools/proof.cu").encode()), list[str]()
+    source, said = io.BytesIO(container_file("tools/proof.cu").encode()), list[str]()
     with tempfile.NamedTemporaryFile() as program:
         if engine.run(image.id, command, stdin=source, stdout=program, on_line=said.append, timeout=_SECONDS):
             raise _failure(name, platform, said)
@@ -74,7 +74,7 @@ def _unable_to_start(engine: Engine, image: Image, name: str, detail: str = "") 
 
 def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
     output = io.BytesIO()
-    command = ["sh", "-c", shipped("tools/find-compilers.sh"), "sh", platform.machine]
+    command = ["sh", "-c", container_file("tools/find-compilers.sh"), "sh", platform.machine]
     try:  # A container whose shell cannot run is gone either before this command or during it.
         status = engine.run(image.id, command, stdout=output, timeout=_SECONDS)
     except BuildError as error:
@@ -97,7 +97,7 @@ def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compil
 
 def _failure(name: str, platform: Platform, said: list[str]) -> BuildError:
     text = "".join(f"\n  {line}" for line in said[-10:])
-    cause = known_failures.causes(text, known_failures.Context("proof"))[0]
+    cause = known_failures.causes(text, known_failures.Context("smoke-test"))[0]
     message = f"The {name} toolchain cannot compile for {platform}. {cause.message}{text}"
     return BuildError(cause.code, message, cause.fix, stage="build")
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.workspace.build_systems import is_build_file
-from crossprof.build.workspace.spec import Spec
+from crossprof.build.workspace.spec import BuildSpec
 from crossprof.model.findings import Finding
 
 _UNITS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
@@ -80,7 +80,7 @@ def _is_note(flag: str) -> bool:
     return flag.endswith("=native") or flag.startswith(_REPLACED)
 
 
-def effective(compiled: Iterable[Compilation], spec: Spec) -> tuple[str, ...]:
+def effective(compiled: Iterable[Compilation], spec: BuildSpec) -> tuple[str, ...]:
     given = [flag for compilation in compiled for flag in compilation.flags if not _is_note(flag)]
     defines = [f"-D{name}={value}" for name, value in spec.settings.defines.items()]
     return tuple(dict.fromkeys([*given, *defines]))
@@ -115,7 +115,7 @@ def _native_flag(compilation: Compilation) -> str | None:
     return next((flag for flag in compilation.flags if flag.endswith("=native")), None)
 
 
-def warnings(compiled: Sequence[Compilation], spec: Spec, snapshot: Snapshot) -> Iterator[Finding]:
+def warnings(compiled: Sequence[Compilation], spec: BuildSpec, snapshot: Snapshot) -> Iterator[Finding]:
     """What the user's own settings ask for is no surprise, and gets no warning."""
     settings, sm = spec.settings, spec.platform.sm
     asked = " ".join([*settings.flags, *map("=".join, settings.cmake.items()), *spec.system.command])
@@ -178,7 +178,7 @@ def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
     return []
 
 
-def unused_variables(configure_log: str, spec: Spec) -> Iterator[Finding]:
+def unused_variables(configure_log: str, spec: BuildSpec) -> Iterator[Finding]:
     listed = " ".join(_UNUSED.findall(configure_log)).split()
     unused = [name for name in spec.settings.cmake if spec.system.command or name.partition(":")[0] in listed]
     if unused:

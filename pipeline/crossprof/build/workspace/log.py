@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from crossprof import known_failures
-from crossprof.build.sysroot.sysroot import MOUNT
+from crossprof.build.sysroot.volume import MOUNT
 from crossprof.build.workspace.excerpt import Excerpt
-from crossprof.build.workspace.spec import Spec
+from crossprof.build.workspace.spec import BuildSpec
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BuildError, Finding
 
@@ -21,8 +21,10 @@ _LONGEST_QUOTE = 300
 _STEP = re.compile(r"\[(\d+)/(\d+)\] |\[ *(\d+)%\] ")
 
 
-class Log:
-    def __init__(self, file: IO[str], spec: Spec, work: PurePosixPath, root: Path, notify: Notify) -> None:
+class BuildLog:
+    def __init__(
+        self, file: IO[str], spec: BuildSpec, work: PurePosixPath, root: Path, notify: Notify
+    ) -> None:
         self._file = file
         self._spec = spec
         self._notify = notify
@@ -80,7 +82,7 @@ class Log:
         return line
 
 
-def _context(spec: Spec) -> known_failures.Context:
+def _context(spec: BuildSpec) -> known_failures.Context:
     supplier: known_failures.Supplier
     if spec.sysroot:
         supplier = "board"

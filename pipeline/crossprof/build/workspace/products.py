@@ -18,7 +18,7 @@ _RECORDS = ("commands", "configure.log", "prefix", "versions", "size", "outside"
 
 
 @dataclass(frozen=True)
-class Records:
+class BuilderReport:
     commands: str = ""
     configure_log: str = ""
     compilers: str = ""
@@ -26,7 +26,7 @@ class Records:
     outside: tuple[str, ...] = ()  # the paths outside the workspace that a host build read, or tried to
 
 
-def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: Path) -> Records:
+def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: Path) -> BuilderReport:
     answer.seek(0)
     with tarfile.open(fileobj=answer, mode="r:") as archive:
         members = {member.name: member for member in archive}
@@ -50,7 +50,7 @@ def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: P
                 ):
                     path.unlink()  # a source that was edited, not a product
     _link(links)
-    return Records(
+    return BuilderReport(
         commands=texts["commands"],
         configure_log=texts["configure.log"],
         compilers=texts["versions"],

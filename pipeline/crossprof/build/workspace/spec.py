@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from crossprof import cache
-from crossprof.build.sysroot.sysroot import MOUNT, Sysroot
+from crossprof.build.sysroot.volume import MOUNT, Sysroot
 from crossprof.build.toolchain.images import Toolchain
 from crossprof.build.workspace.build_systems import BuildSystem
 from crossprof.model import config
@@ -49,7 +49,7 @@ def scripts() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Spec:
+class BuildSpec:
     platform: Platform
     toolchain: Toolchain
     sysroot: Sysroot | None

@@ -12,10 +12,10 @@ from typing import IO
 from crossprof import cache
 from crossprof.build import disk_limit, streams
 from crossprof.build.source.snapshot import Snapshot
-from crossprof.build.sysroot.sysroot import MOUNT
+from crossprof.build.sysroot.volume import MOUNT
 from crossprof.build.toolchain import host
 from crossprof.build.workspace.build_systems import is_build_file
-from crossprof.build.workspace.spec import Spec, scripts
+from crossprof.build.workspace.spec import BuildSpec, scripts
 from crossprof.docker_engine import Engine, OnLine
 from crossprof.model import config
 
@@ -61,7 +61,12 @@ class Workspace:
     """
 
     def __init__(
-        self, engine: Engine | None, spec: Spec, snapshot: Snapshot, project: Path, variant: config.Variant
+        self,
+        engine: Engine | None,
+        spec: BuildSpec,
+        snapshot: Snapshot,
+        project: Path,
+        variant: config.Variant,
     ) -> None:
         self.project = project
         self._engine = engine

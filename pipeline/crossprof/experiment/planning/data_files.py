@@ -9,7 +9,7 @@ from pathlib import Path
 
 from crossprof import cache
 from crossprof.board.deploy.deploy import ShippedFile
-from crossprof.build.source import copies, git, project_paths, snapshot
+from crossprof.build.source import copies, file_patterns, git, refs, snapshot
 from crossprof.build.source.checkout import checked_out
 from crossprof.model.config import Project, Variant
 from crossprof.model.findings import Finding, UsageError
@@ -53,9 +53,9 @@ def tracked_files(project: Project, commit: str | None) -> Iterator[dict[str, di
     """Yield the files that each pattern of `tracked` matches in a commit, or else in the working tree."""
     patterns = project.config.app.tracked
     if commit is None or not patterns:
-        yield {pattern: project_paths.matching(project.folder, pattern, "tracked") for pattern in patterns}
+        yield {pattern: file_patterns.matching(project.folder, pattern, "tracked") for pattern in patterns}
         return
-    root = project_paths.repository(project)
+    root = refs.repository(project)
     from_root = [os.path.relpath(project.folder / pattern, root) for pattern in patterns]
     for pattern, path in zip(patterns, from_root, strict=True):
         if pattern.startswith(("/", "~")) or path.split("/")[0] == "..":
@@ -70,7 +70,7 @@ def tracked_files(project: Project, commit: str | None) -> Iterator[dict[str, di
             link.parent.mkdir(parents=True)
             link.symlink_to(folder)
         start.mkdir(parents=True, exist_ok=True)
-        yield {pattern: project_paths.matching(start, pattern, "tracked") for pattern in patterns}
+        yield {pattern: file_patterns.matching(start, pattern, "tracked") for pattern in patterns}
 
 
 def files_differ(project: Project, paths: Mapping[str, Path], builds: Mapping[str, Variant]) -> list[Finding]:
@@ -81,7 +81,7 @@ def files_differ(project: Project, paths: Mapping[str, Path], builds: Mapping[st
             first_builds.setdefault(variant.ref, name)
     if not (first_builds and paths):
         return []
-    root = project_paths.repository(project)
+    root = refs.repository(project)
     real = {name: path.resolve() for name, path in paths.items()}
     in_repository = {name: path for name, path in real.items() if path.is_relative_to(root)}
     plain_id = functools.cache(snapshot.object_id)

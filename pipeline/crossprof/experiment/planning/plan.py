@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from crossprof.board.deploy.deploy import ShippedFile
 from crossprof.build import prebuilt
-from crossprof.build.source import project_paths, working_tree
+from crossprof.build.source import file_patterns, source_folder, working_tree
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.source.working_tree import WorkingTree
 from crossprof.build.workspace import build_systems
@@ -119,7 +119,7 @@ def _draw_up(
     program, boards = _checked(config, boards)
     salt = environment.salt_for(store)
     own = {name: build for name, build in builds.items() if not build.stored}
-    paths = project_paths.data_files(project)
+    paths = file_patterns.data_files(project)
 
     records = {name: VariantRecord.model_validate(build) for name, build in builds.items()}
     earlier: dict[tuple[str, str], Cell] = {}
@@ -133,7 +133,7 @@ def _draw_up(
             records[name] = first
 
     if not config.build.prebuilt:
-        project_paths.check_source(project)
+        source_folder.check(project)
     compiled = not config.build.prebuilt and any(build.ref is None for build in own.values())
     tree = working_tree.describe(project, store.folder) if compiled else None
     adopted = _adopt_prebuilt(project, own, output)
@@ -217,13 +217,13 @@ def _keep_tracked(
     for name, variant in builds.items():
         if variant.ref not in keys:
             with inputs.tracked_files(project, variant.ref) as matches:
-                paths = project_paths.combined(matches.values(), "tracked")
+                paths = file_patterns.combined(matches.values(), "tracked")
                 shipped_files.check_conflicts({"`tracked`": paths, "`files`": data})
                 keys[variant.ref] = prebuilt.keep_files(paths, store.folder).record.key
             matched |= {pattern for pattern in patterns if matches[pattern]}
             findings += [_lacks(name, pattern) for pattern in patterns if not matches[pattern]]
     if unmatched := [pattern for pattern in patterns if pattern not in matched]:
-        raise project_paths.no_match(unmatched[0], "tracked", project.folder)
+        raise file_patterns.no_match(unmatched[0], "tracked", project.folder)
     return {name: keys[variant.ref] for name, variant in builds.items()}, findings
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from crossprof.board.deploy.deploy import Layout
-from crossprof.build.source import project_paths
+from crossprof.build.source import file_patterns
 from crossprof.experiment.planning import data_files as inputs
 from crossprof.model.config import App, Project, Variant
 from crossprof.model.findings import UsageError
@@ -27,8 +27,8 @@ def paths_in(folder: Path) -> dict[str, Path]:
 def check_build(project: Project, variant: Variant, folder: Path) -> None:
     """Check a finished build's folder together with today's `files` and the variant's `tracked`."""
     with inputs.tracked_files(project, variant.ref) as matches:
-        tracked = project_paths.combined(matches.values(), "tracked")
-        check(project.config.app, paths_in(folder), tracked, project_paths.data_files(project))
+        tracked = file_patterns.combined(matches.values(), "tracked")
+        check(project.config.app, paths_in(folder), tracked, file_patterns.data_files(project))
 
 
 def check(app: App, built: Paths, tracked: Paths, data: Paths) -> None:

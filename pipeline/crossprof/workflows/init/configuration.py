@@ -15,7 +15,7 @@ from crossprof.board.link.local import LOCAL
 from crossprof.board.probe.probe import Facts, probe
 from crossprof.build.compile import build
 from crossprof.build.source import snapshot
-from crossprof.build.sysroot.sysroot import sysroot
+from crossprof.build.sysroot.volume import sysroot
 from crossprof.build.workspace.build_systems import MAKEFILES
 from crossprof.model import config
 from crossprof.model.events import Notify, Progress

@@ -1,4 +1,4 @@
-"""What the configuration and the command line name in the user's project: refs, ranges and data files."""
+"""These functions find the data files that the patterns in `files` and `tracked` match."""
 
 import glob
 import os
@@ -6,60 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from crossprof.build.source import git
 from crossprof.model.config import STORE_NAME, Project
 from crossprof.model.findings import UsageError
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-
-
-def source_folder(project: Project) -> Path:
-    return (project.folder / project.config.build.source).resolve()
-
-
-def check_source(project: Project) -> None:
-    if not source_folder(project).is_dir():
-        message = f"{source_folder(project)} is not a folder."
-        raise UsageError("no-source", message, "Correct `source` under [build].", stage="configure")
-
-
-def repository(project: Project) -> Path:
-    """The repository that refs are looked up in."""
-    if top := git.top_level(source_folder(project)):
-        return top
-    raise UsageError(
-        "not-a-repository",
-        f"Refs need git, and {source_folder(project)} is not part of a repository, or git is not installed.",
-        "Compare builds by their `defines`, `cmake` or `flags`, or with `--against latest`.",
-        stage="configure",
-    )
-
-
-def resolve(project: Project, ref: str) -> str:
-    """The commit that a ref names."""
-    top = repository(project)
-    if found := git.commit(top, ref):
-        return found
-    fix = "Check its spelling, or fetch it; a CI job's shallow clone often lacks other branches."
-    if git.commit(top, f"origin/{ref}"):
-        fix = f"Did you mean origin/{ref}?"
-    raise UsageError("unknown-ref", f"{ref!r} names no commit in {top}.", fix, stage="configure")
-
-
-def commits(project: Project, span: str) -> list[str]:
-    """The commits from A to B along first parents, oldest first and A included, for "A..B"."""
-    start, dots, end = span.partition("..")
-    if dots and start and not end.startswith("."):
-        first, last = resolve(project, start), resolve(project, end or "HEAD")
-        listed = git.ask(repository(project), "rev-list", "--reverse", "--first-parent", f"{first}..{last}")
-        if listed:
-            return [first, *listed.split()]
-    raise UsageError(
-        "bad-range",
-        f"{span!r} is not a range that holds commits.",
-        "Write OLDER..NEWER, such as main~5..main.",
-        stage="configure",
-    )
 
 
 def data_files(project: Project) -> dict[str, Path]:
