@@ -92,7 +92,7 @@ def race(project, env, relay):
 
 def main(native):
     with (
-        patch.object(virtual, "_to_emulate", return_value=None) if native else nullcontext(),
+        patch.object(virtual, "emulation_privileges", return_value=None) if native else nullcontext(),
         virtual.virtual_board(silent, extend=partial(with_packages, packages=["rsync"])) as board,
         tempfile.TemporaryDirectory() as scratch,
     ):

@@ -36,7 +36,7 @@ def test_an_upload_that_is_cut_goes_on_where_it_stopped(lab):
     (lab.path / "model").write_bytes(data)
     lab.configure(app={"files": ["model"]}).program("sha256sum <model >/tmp/sum; launch fast")
     lab.board.network.round_trip = 0.1
-    pieces = "from crossprof.board import deploy; deploy.PIECE_BYTES = 2**20"
+    pieces = "from crossprof.board.deploy import deploy; deploy.PIECE_BYTES = 2**20"
     with lab.start("profile", patch=pieces) as running:
         running.until(lambda: lab.board.sh("find /home/nvidia -name '*.part' -size +2M"))
         lab.board.network.cut()
@@ -78,7 +78,7 @@ def test_a_board_that_we_never_reach_again_frees_itself_and_resume_finishes(lab,
 @pytest.mark.full
 def test_a_board_that_let_go_and_is_back_is_taken_again(lab):
     lab.program(PAUSE_IN_ROUND_2)
-    with lab.start("profile", patch=f"{IMPATIENT}; hold.RECONNECT_S = 100") as running:
+    with lab.start("profile", patch=f"{IMPATIENT}; lease.RECONNECT_S = 100") as running:
         running.until(lab.paused)
         lab.board.network.cut(for_good=True)
         eventually(lambda: not lab.traces())

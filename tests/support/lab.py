@@ -34,7 +34,9 @@ pause() { : >/tmp/paused; until [ -e /tmp/go ]; do sleep 0.05; done; }
 """
 _CAPTURES = {"fast": {"blur": 10, "sobel": 5}, "slow": {"blur": 11, "sobel": 5}, "idle": {}}
 # The lease and the patience for a lost link, so short that a test can sit them out.
-IMPATIENT = "from crossprof.board import hold; hold.LEASE_S, hold._RENEW_S, hold.RECONNECT_S = 6, 1.5, 12"
+IMPATIENT = (
+    "from crossprof.board.jobs import lease; lease.LEASE_S, lease.RENEW_S, lease.RECONNECT_S = 6, 1.5, 12"
+)
 
 
 def write_capture(path, milliseconds, jitter=1.0):
@@ -166,7 +168,8 @@ class Lab(Folder):
             ps -eo pid=,ppid=,stat=,args= | awk -v me=$$ '$1 != me && $2 != me && $3 !~ /^Z/' |
                 grep -v -e sshd -e 'cat >/dev/null' -e ' cat$' -e 'crossprof-output-starts' -e 'dd bs='
             [ ! -e /tmp/crossprof.lock ] || flock -n 9 9</tmp/crossprof.lock || echo the lock is held
-            cat {GPU_FLOOR} {board_identities.CPU}/scaling_min_freq 2>/dev/null | grep -vx -e 306000000 -e 729600
+            cat {GPU_FLOOR} {board_identities.CPU}/scaling_min_freq 2>/dev/null |
+                grep -vx -e 306000000 -e 729600
             find /home/nvidia -mindepth 1 -user root
             ls -d /run/crossprof-* 2>/dev/null
             ls /tmp/nvpmodel-changed 2>/dev/null

@@ -39,7 +39,7 @@ def virtual_board(
 ) -> Iterator[VirtualBoard]:
     """A running board, on loopback only, that goes away with us. `extend` may add to its image."""
     engine = Engine.connect()
-    privileges = _to_emulate(engine, base, notify)
+    privileges = emulation_privileges(engine, base, notify)
     machine = engine.machine if privileges is None else "aarch64"
     made = image(engine, extend(_recipe(machine, base)), notify)
     notify(Progress("probe", "Starting the virtual board"))
@@ -79,7 +79,7 @@ def _recipe(machine: str, base: str) -> Recipe:
     )
 
 
-def _to_emulate(engine: Engine, base: str, notify: Notify) -> dict[str, object] | None:
+def emulation_privileges(engine: Engine, base: str, notify: Notify) -> dict[str, object] | None:
     """What a container needs in order to run aarch64 programs, least first. None if nothing is enough.
 
     It gets no capability: only leave to make a user namespace, and to mount inside that.

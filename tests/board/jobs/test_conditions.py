@@ -45,7 +45,10 @@ def test_a_machine_that_says_nothing():
 
 @docker
 def test_each_cause_of_throttling_is_named():
-    during = f"echo 1 >{board_identities.THROTTLE}; echo 345 >{board_identities.OVER_CURRENT}; echo 7W >{board_identities.POWER_MODE}"
+    during = (
+        f"echo 1 >{board_identities.THROTTLE}; echo 345 >{board_identities.OVER_CURRENT}; "
+        f"echo 7W >{board_identities.POWER_MODE}"
+    )
     found = measured(dressed(), during)
     assert found.throttled == ("heat (gpu-throttle-alert)", "the power mode changed")
     assert found.over_current_per_s == 1

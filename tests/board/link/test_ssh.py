@@ -95,7 +95,7 @@ class Client:
 
 @pytest.fixture
 def client(board, tmp_path, monkeypatch):
-    monkeypatch.setattr(login, "_answers", {})  # as in a new process
+    monkeypatch.setattr(login, "remembered_answers", {})  # as in a new process
     return Client(board, tmp_path).configure()
 
 

@@ -53,7 +53,7 @@ def test_a_folder_that_its_repository_ignores_is_a_plain_folder(folder):
 
 
 def test_an_edit_counts_though_size_and_time_stay_the_same(folder, monkeypatch):
-    monkeypatch.setattr(snapshot, "_SETTLED_NS", -(10**9))
+    monkeypatch.setattr(snapshot, "SETTLED_NS", -(10**9))
     path = folder.write({"main.c": "one"}).path / "main.c"
     before, status = take(folder), path.stat()
     while path.stat().st_ctime_ns == status.st_ctime_ns:

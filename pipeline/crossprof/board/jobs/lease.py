@@ -25,7 +25,7 @@ from crossprof.model.findings import BoardError, Failure, Finding, Stage
 
 LEASE_S = 30  # a board that hears nothing for this long ends the job, restores its clocks and frees itself
 RECONNECT_S = 60
-_RENEW_S = 5
+RENEW_S = 5
 _BUSY, _GONE, _RUNNING, _BAD_LOCK = 75, 76, 77, 78
 _SCRIPTS = ("job.sh", "conditions.sh", "processes.sh")
 
@@ -87,9 +87,7 @@ class Lease:
             self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
         deadline = time.monotonic() + self._settings.wait
         told = None
-        while (
-            done := self._try(purpose, root, root_jobs, password, _RENEW_S if told else 0)
-        ).status == _BUSY:
+        while (done := self._try(purpose, root, root_jobs, password, RENEW_S if told else 0)).status == _BUSY:
             holder = done.stdout.strip() or "somebody else"
             if time.monotonic() >= deadline or self._released.is_set():
                 message = f"The board is held by {holder}."
@@ -139,9 +137,9 @@ class Lease:
         return self.link.run(script, stdin=preamble + pack({"settings": settings, **scripts}), timeout=120)
 
     def _renew(self) -> None:
-        while not self._released.wait(_RENEW_S):
+        while not self._released.wait(RENEW_S):
             with suppress(Failure):  # whoever is using the board will find out
-                self._call("renew", timeout=_RENEW_S * 2)
+                self._call("renew", timeout=RENEW_S * 2)
 
     def _call(
         self, verb: str, *, stdin: bytes = b"", stdout: IO[bytes] | None = None, timeout: float
@@ -159,7 +157,7 @@ class Lease:
         deadline = None
         while not self._released.is_set():
             try:
-                if deadline and self._call("renew", timeout=_RENEW_S * 2).status == _GONE:
+                if deadline and self._call("renew", timeout=RENEW_S * 2).status == _GONE:
                     break
                 return step()
             except LinkLost:
@@ -193,7 +191,7 @@ class Lease:
     def _submit(self, job: Job, into: Path) -> Completed:
         with tempfile.TemporaryFile(dir=into) as fetched:
             done = self._call(
-                f"submit {self._jobs}", stdin=job.archive(), stdout=fetched, timeout=4 * _RENEW_S
+                f"submit {self._jobs}", stdin=job.archive(), stdout=fetched, timeout=4 * RENEW_S
             )
             if done.status == 0:
                 fetched.seek(0)

@@ -24,7 +24,7 @@ MAX_FILES = 200_000
 MAX_BYTES = 20 * 10**9
 
 # A file's times move in ticks, so one written just now could be written again with no trace in them.
-_SETTLED_NS = 2 * 10**9
+SETTLED_NS = 2 * 10**9
 _PROGRAM, _PLAIN = stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
 
 _Member = tuple[tarfile.TarInfo, io.BufferedReader]
@@ -180,7 +180,7 @@ def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
 
     place = cache.entry("digests", str(root))
     known: dict[str, str] = cache.read(place) or {}
-    settled = time.time_ns() - _SETTLED_NS
+    settled = time.time_ns() - SETTLED_NS
     versions, kept = {}, {}
     for name, status in statuses.items():
         if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):

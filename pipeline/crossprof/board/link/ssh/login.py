@@ -25,7 +25,7 @@ _PATIENCE = 120  # seconds for a person to touch a key or type a code; sshd itse
 
 # Answers last as long as the process, so that reconnections, and boards that share a key or a jump host,
 # ask nothing again. The lock has boards that connect at once wait for one another's answer.
-_answers: dict[str, str] = {}
+remembered_answers: dict[str, str] = {}
 _asking = threading.Lock()
 
 Attempt = tuple[str, Callable[[], Sequence[str]]]  # a method, and a try that returns what is still required
@@ -113,7 +113,7 @@ class Login:
                 raise EOFError from error
             self._refusals += 1
             for question in self._used:
-                _answers.pop(question, None)
+                remembered_answers.pop(question, None)
 
     def _attempts(self, transport: paramiko.Transport, resources: ExitStack) -> Iterator[Attempt]:
         hop = self._hop
@@ -194,7 +194,7 @@ class Login:
                 break
             if key := _load(file, passphrase):
                 return key
-            _answers.pop(question, None)
+            remembered_answers.pop(question, None)
         return None
 
     def _typed(self, method: str, attempt: Callable[[], Sequence[str]]) -> Iterator[Attempt]:
@@ -233,6 +233,9 @@ class Login:
 
     def _recall(self, question: str) -> str | None:
         with _asking:
-            if question not in _answers and (answer := self._notify(Question(question, True))) is not None:
-                _answers[question] = answer
-            return _answers.get(question)
+            if (
+                question not in remembered_answers
+                and (answer := self._notify(Question(question, True))) is not None
+            ):
+                remembered_answers[question] = answer
+            return remembered_answers.get(question)
