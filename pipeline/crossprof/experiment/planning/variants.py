@@ -5,7 +5,7 @@ import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from crossprof.build.source import refs
+from crossprof.build.source.refs import commits, resolve
 from crossprof.experiment.planning.environment import looks_secret
 from crossprof.model.config import Matrix, Project, Variant
 from crossprof.model.findings import UsageError
@@ -52,7 +52,7 @@ def choose_builds(
         base = (
             PlannedBuild(stored=True, args=first.args, env=first.env)
             if against == LATEST
-            else PlannedBuild(ref=refs.resolve(project, against))
+            else PlannedBuild(ref=resolve(project, against))
         )
         for combination, changes in combinations.items():
             name = f"{against} {combination}" if len(combinations) > 1 else against
@@ -75,11 +75,11 @@ def _pin(project: Project, builds: Mapping[str, Variant]) -> Iterator[tuple[str,
         if variant.ref is None:
             yield name, variant
         elif ".." in variant.ref:
-            for commit in refs.commits(project, variant.ref):
+            for commit in commits(project, variant.ref):
                 prefix = "" if name == variant.ref else f"{name} "
                 yield prefix + commit[:8], variant.model_copy(update={"ref": commit})
         else:
-            yield name, variant.model_copy(update={"ref": refs.resolve(project, variant.ref)})
+            yield name, variant.model_copy(update={"ref": resolve(project, variant.ref)})
 
 
 def _combinations(matrix: Matrix, builds: int) -> dict[str, Variant]:
