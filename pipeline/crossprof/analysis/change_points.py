@@ -21,7 +21,7 @@ _MEDIAN_STEP_TO_SIGMA = 1.4826 / sqrt(2)
 
 
 @dataclass(frozen=True)
-class Shift:
+class ChangePoint:
     kind: Literal["step", "drift"]
     start: int  # the last point before it
     end: int  # the first point after it
@@ -36,7 +36,7 @@ class _Edge:
     sharp: bool
 
 
-def shifts(logs: Series, threshold: float) -> list[Shift]:
+def find_change_points(logs: Series, threshold: float) -> list[ChangePoint]:
     if len(logs) < 2 * LASTING:
         return []
     noise = max(_median(np.abs(np.diff(logs))) * _MEDIAN_STEP_TO_SIGMA, _QUIETEST)
@@ -49,12 +49,12 @@ def shifts(logs: Series, threshold: float) -> list[Shift]:
     for (sharp, _), group in groupby(edges, key=lambda edge: (edge.sharp, edge.rise > 0)):
         stairs = list(group)
         if sharp:
-            found += [Shift("step", edge.before[-1], edge.after[0], exp(edge.rise)) for edge in stairs]
+            found += [ChangePoint("step", edge.before[-1], edge.after[0], exp(edge.rise)) for edge in stairs]
         elif abs(rise := sum(edge.rise for edge in stairs)) > limit:
             # A slope reaches about one stair beyond its outer edges.
             first, last = stairs[0], stairs[-1]
             start, end = first.before[-len(first.after) :][0], last.after[: len(last.before)][-1]
-            found.append(Shift("drift", start, end, exp(rise)))
+            found.append(ChangePoint("drift", start, end, exp(rise)))
     return found
 
 

@@ -195,7 +195,9 @@ def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) ->
         for (change, estimate), p, weight in zip(estimates.items(), adjusted, weights, strict=True)
     }
     return [
-        _doubt_idle_gpu(replace(each, changes=[judged.get(change, change) for change in each.changes]))
+        _without_gains_from_lost_work(
+            replace(each, changes=[judged.get(change, change) for change in each.changes])
+        )
         for each in comparisons
     ]
 
@@ -327,7 +329,7 @@ def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
     return (statistical_test.paired if in_pairs else statistical_test.welch)(first, second, resolution)
 
 
-def _doubt_idle_gpu(comparison: Comparison) -> Comparison:
+def _without_gains_from_lost_work(comparison: Comparison) -> Comparison:
     """A program that fell back to the CPU did not get faster, however little its GPU now does."""
     if not comparison.work_vanished:
         return comparison

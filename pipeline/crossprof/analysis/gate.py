@@ -51,23 +51,23 @@ def vanished(comparison: Comparison, severity: Severity) -> Finding:
     return about(comparison, "gpu-work-vanished", severity, message, fix)
 
 
-def second_opinion(
+def confirm_regressions(
     repeat: Comparison, first: Comparison | None, origin: str
 ) -> tuple[Comparison, list[Finding]]:
     """A row fails a repeated experiment only if it was slower in `origin` too."""
-    suspects = {change.key: change for change in (first.changes if first else ()) if change.regressed}
+    slower_before = {change.key: change for change in (first.changes if first else ()) if change.regressed}
     slower = {change.key: change for change in repeat.changes if change.regressed}
     findings = []
-    if confirmed := [change for key, change in slower.items() if key in suspects]:
+    if confirmed := [change for key, change in slower.items() if key in slower_before]:
         message = f"Slower both in experiment {origin} and in this fresh one: {_told(repeat, confirmed)}."
         findings.append(about(repeat, "regression-confirmed", "note", message))
-    for here, there, where in ((suspects, slower, origin), (slower, suspects, "this repeat")):
+    for here, there, where in ((slower_before, slower, origin), (slower, slower_before, "this repeat")):
         if once := [change for key, change in here.items() if key not in there]:
             message = f"Slower only in {where}, which does not fail the gate: {_told(repeat, once)}."
             fix = f"`crossprof compare {origin}` shows the first experiment. Lock the clocks if this recurs."
             findings.append(about(repeat, "regression-unconfirmed", "warning", message, fix))
     changes = [
-        replace(change, gated=False) if change.regressed and change.key not in suspects else change
+        replace(change, gated=False) if change.regressed and change.key not in slower_before else change
         for change in repeat.changes
     ]
     return replace(repeat, changes=changes), findings

@@ -1,4 +1,4 @@
-"""From samples to an outcome: the comparisons, their caveats and the gate."""
+"""From samples to a result: the comparisons, their caveats and the gate."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -21,16 +21,18 @@ def judge(
     *,
     per: str | None,
     gated: bool,
-    suspect: Experiment | None = None,
+    original: Experiment | None = None,
 ) -> Result:
-    """`suspect` is the experiment whose regression these samples test again."""
+    """`original` is the experiment whose regression these samples test again."""
     comparisons = compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
     findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
-    if suspect:
-        first = {_place(each): each for each in compare(within(samples_of(suspect)), settings, per)}
+    if original:
+        first = {_place(each): each for each in compare(within(samples_of(original)), settings, per)}
         for index, each in enumerate(comparisons):
-            comparisons[index], told = gate.second_opinion(each, first.get(_place(each)), suspect.heading.id)
+            comparisons[index], told = gate.confirm_regressions(
+                each, first.get(_place(each)), original.heading.id
+            )
             findings += told
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
     failed = [sample for sample in _baselines(samples) if not sample.usable]

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from crossprof.analysis import row_names
-from crossprof.analysis.change_points import LASTING, Series, Shift, shifts
+from crossprof.analysis.change_points import LASTING, ChangePoint, Series, find_change_points
 from crossprof.analysis.comparison import threshold
 from crossprof.analysis.judgement import measurement
 from crossprof.analysis.rows import FRAME, Key, total_first
@@ -39,7 +39,7 @@ class Trend:
     key: Key
     values: Series  # one for each point of the track; NaN where the row is missing
     latest_ns: float
-    shifts: Sequence[Shift]
+    change_points: Sequence[ChangePoint]
 
 
 @dataclass(frozen=True)
@@ -141,19 +141,19 @@ def _track(points: Sequence[Point], times: _Times, patterns: Sequence[str]) -> T
         key = times.keys[row]
         if not patterns or any(row_names.matches(key, pattern) for pattern in patterns):
             ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
-            found = [] if ignored else list(_shifts(line, rebased, threshold(key, settings)))
+            found = [] if ignored else list(_change_points(line, rebased, threshold(key, settings)))
             trends.append(Trend(key, np.exp(line), ns, found))
     return Track(points, rebased, sorted(trends, key=_place))
 
 
-def _shifts(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[Shift]:
+def _change_points(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[ChangePoint]:
     """Every ratio jumps when the baseline moves, so each baseline's stretch is searched on its own."""
     for start, stop in pairwise([0, *rebased, len(line)]):
         if stop - start >= 2 * LASTING:
             known = start + np.flatnonzero(~np.isnan(line[start:stop]))
-            for shift in shifts(line[known], threshold):
-                yield replace(shift, start=int(known[shift.start]), end=int(known[shift.end]))
+            for change in find_change_points(line[known], threshold):
+                yield replace(change, start=int(known[change.start]), end=int(known[change.end]))
 
 
 def _place(trend: Trend) -> tuple[int, bool, float, Key]:
-    return total_first(trend.key), not trend.shifts, -trend.latest_ns, trend.key
+    return total_first(trend.key), not trend.change_points, -trend.latest_ns, trend.key

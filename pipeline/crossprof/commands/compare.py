@@ -46,19 +46,19 @@ def compare(
     sources = _told_apart(list(map(loader.load, source)))
     samples = [sample for each in sources for sample in each.samples]
     settings = _settings(config, samples).override(threshold=threshold)
-    suspect = loader.suspect(samples[0]) if gate and len(sources) == 1 else None
-    outcome = judge(samples, _pairs(sources), settings, per=per, gated=gate, suspect=suspect)
-    findings = [*(finding for each in sources for finding in each.findings), *outcome.findings]
-    statuses = [outcome.status, *(each.status for each in sources)]
-    if not outcome.comparisons and not outcome.status:
+    original = loader.original(samples[0]) if gate and len(sources) == 1 else None
+    result = judge(samples, _pairs(sources), settings, per=per, gated=gate, original=original)
+    findings = [*(finding for each in sources for finding in each.findings), *result.findings]
+    statuses = [result.status, *(each.status for each in sources)]
+    if not result.comparisons and not result.status:
         message = "Fewer than two of these builds have a result, so there is nothing to compare."
         findings.append(
             Finding("nothing-tested", "error", message, "Repair them and measure again.", "compare")
         )
         statuses.append(Status.NOTHING_MEASURED)
-    outcome = replace(outcome, findings=list(dict.fromkeys(findings)), status=Status.worst(statuses))
-    fields = {"rows": records.changes(outcome.comparisons), "ranking": records.ranking(outcome)}
-    return views.document(outcome, fields, lambda: outline.of_comparison(outcome))
+    result = replace(result, findings=list(dict.fromkeys(findings)), status=Status.worst(statuses))
+    fields = {"rows": records.changes(result.comparisons), "ranking": records.ranking(result)}
+    return views.document(result, fields, lambda: outline.of_comparison(result))
 
 
 def _told_apart(sources: Sequence["Source"]) -> list["Source"]:

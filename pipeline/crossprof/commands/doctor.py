@@ -11,7 +11,7 @@ from crossprof.report.document import Document
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from crossprof.workflows.doctor import BoardCheckup, MachineCheckup
+    from crossprof.workflows.doctor import BoardDiagnosis, MachineDiagnosis
 
 _SUDO = {
     "root": "not needed: the user is root",
@@ -59,19 +59,19 @@ def doctor(
     return Document(findings, status, fields, {"table": lambda: _view(sections, demo, healthy=not findings)})
 
 
-def _fields(checkup: "BoardCheckup") -> dict[str, Any]:
+def _fields(diagnosis: "BoardDiagnosis") -> dict[str, Any]:
     from crossprof.board.probe.probe import Facts
 
-    found = checkup.survey
+    found = diagnosis.survey
     platform = found.platform if isinstance(found, Facts) else None
     plain = ("machine_id", "model", "l4t", "cuda", "sudo", "workdir", "free_bytes", "holder")
     return {
-        "ok": checkup.status == Status.OK,
+        "ok": diagnosis.status == Status.OK,
         "module": platform and platform.module and platform.module.name,
         "jetpack": platform and platform.release and platform.release.jetpack,
         "sm": platform and f"sm_{platform.sm}",
         **{name: found and getattr(found, name) for name in plain},
-        "profiler": checkup.profiler and checkup.profiler.path,
+        "profiler": diagnosis.profiler and diagnosis.profiler.path,
         "profilers": [
             {"tool": it.tool, "version": it.version, "path": it.path, "problem": it.problem}
             for it in (found.profilers if found else ())
@@ -79,35 +79,35 @@ def _fields(checkup: "BoardCheckup") -> dict[str, Any]:
     }
 
 
-def _machine_rows(checkup: "MachineCheckup") -> list[tuple[str, str]]:
+def _machine_rows(diagnosis: "MachineDiagnosis") -> list[tuple[str, str]]:
     from rich.filesize import decimal
 
     return [
-        ("project", str(checkup.project.folder) if checkup.project else "none"),
-        ("Docker", f"answers at {checkup.docker}" if checkup.docker else "does not answer"),
-        ("ssh", checkup.ssh or "missing"),
-        ("git", checkup.git or "missing"),
-        ("disk", f"{decimal(checkup.free_bytes)} free"),
+        ("project", str(diagnosis.project.folder) if diagnosis.project else "none"),
+        ("Docker", f"answers at {diagnosis.docker}" if diagnosis.docker else "does not answer"),
+        ("ssh", diagnosis.ssh or "missing"),
+        ("git", diagnosis.git or "missing"),
+        ("disk", f"{decimal(diagnosis.free_bytes)} free"),
     ]
 
 
-def _board_rows(checkup: "BoardCheckup") -> list[tuple[str, str]]:
+def _board_rows(diagnosis: "BoardDiagnosis") -> list[tuple[str, str]]:
     from rich.filesize import decimal
 
     from crossprof.board.probe.probe import Facts
 
-    if (found := checkup.survey) is None:
+    if (found := diagnosis.survey) is None:
         return [("platform", "could not be asked")]
     rows = [
         ("platform", str(found.platform) if isinstance(found, Facts) else "not recognised"),
         ("CUDA", f"{found.cuda or 'a toolkit'} in {found.cuda_home}" if found.cuda_home else "no toolkit"),
     ]
     for it in found.profilers:
-        chosen = checkup.profiler and checkup.profiler.path == it.path
+        chosen = diagnosis.profiler and diagnosis.profiler.path == it.path
         remark = " (does not run)" if it.problem else " (chosen)" if chosen else ""
         rows += [(it.tool, f"{it.version or 'unknown version'}{remark}"), ("", it.path)]
     rows += [("sudo", _SUDO[found.sudo]), ("workdir", f"{found.workdir}, {decimal(found.free_bytes)} free")]
-    now = checkup.conditions
+    now = diagnosis.conditions
     state = [
         now.power_mode and f"power mode {now.power_mode}",
         {True: "clocks locked", False: "clocks not locked", None: None}[now.clocks_locked],

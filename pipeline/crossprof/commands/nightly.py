@@ -79,9 +79,9 @@ def _measure(
         "candidate": PlannedBuild(baseline="baseline"),
     }
     plan = freeze(project, store, builds, command="nightly", boards=boards, label=label)
-    suspect = experiment_document(store, run(plan, notify), gate=True)
-    if suspect.status is not Status.REGRESSION:
-        return suspect
+    original = experiment_document(store, run(plan, notify), gate=True)
+    if original.status is not Status.REGRESSION:
+        return original
 
     notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
     return experiment_document(store, run(plan.confirmation(), notify), gate=True)

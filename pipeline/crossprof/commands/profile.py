@@ -60,7 +60,7 @@ def profile(
     from crossprof.experiment.planning.variants import choose_builds
     from crossprof.experiment.run import run
     from crossprof.model.config import load
-    from crossprof.report.content.plan import plan_document
+    from crossprof.report.console.plan import plan_document
     from crossprof.store import Store
 
     project = load(config)

@@ -50,30 +50,30 @@ def experiment_document(
     if manifest.label and is_reserved(manifest.label):
         message = f"The label {manifest.label!r} will not find this experiment: that name goes by age."
         findings.append(Finding("ambiguous-source", "warning", message, "Use its id, or another --label."))
-    suspect = store.find(manifest.confirms) if manifest.confirms else None
-    judge = partial(judgement.judge, samples, pairs.within(samples), manifest.compare, suspect=suspect)
+    original = store.find(manifest.confirms) if manifest.confirms else None
+    judge = partial(judgement.judge, samples, pairs.within(samples), manifest.compare, original=original)
     try:
-        outcome = judge(per=per, gated=gate)
+        result = judge(per=per, gated=gate)
     except UsageError as error:  # a slip in --per must not hide what was measured
-        outcome = judge(per=None, gated=gate)
+        result = judge(per=None, gated=gate)
         findings, statuses = [*findings, *error.findings], [*statuses, error.status]
     since = list(_changes_since(store, experiment, samples, per)) if len(manifest.builds) == 1 else []
     differences = [finding for each in since for finding in caveats.on_conditions(each)]
-    outcome = replace(
-        outcome,
+    result = replace(
+        result,
         since=since,
-        findings=list(dict.fromkeys([*findings, *outcome.findings, *differences])),
-        status=Status.worst([outcome.status, *statuses]),
+        findings=list(dict.fromkeys([*findings, *result.findings, *differences])),
+        status=Status.worst([result.status, *statuses]),
     )
     fields = {
         "id": manifest.id,
         "results": records.results(samples),
         "rows": records.rows(samples),
-        "comparison": records.changes(outcome.comparisons),
-        "ranking": records.ranking(outcome),
-        "since": records.changes(outcome.since),
+        "comparison": records.changes(result.comparisons),
+        "ranking": records.ranking(result),
+        "since": records.changes(result.since),
     }
-    return views.document(outcome, fields, lambda: outline.of_experiment(outcome))
+    return views.document(result, fields, lambda: outline.of_experiment(result))
 
 
 def _changes_since(

@@ -34,9 +34,9 @@ def summarize(
     from crossprof.workflows.inputs.sources import Loader
 
     loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
-    outcome = Result(loaded.samples, loaded.findings, loaded.status)
+    result = Result(loaded.samples, loaded.findings, loaded.status)
     fields = {"rows": records.rows(loaded.samples)}
-    return views.document(outcome, fields, lambda: outline.of_summary(outcome, whole=bool(kind)))
+    return views.document(result, fields, lambda: outline.of_summary(result, whole=bool(kind)))
 
 
 def _kinds(given: Sequence[str]) -> "list[Kind]":

@@ -23,13 +23,13 @@ def verify(
 ) -> Document:
     """Tell whether programs and libraries will run on a board, or on --module with --jetpack."""
     from crossprof import verify as verifier
-    from crossprof.report.console.verification import verdict_view
+    from crossprof.report.console.verification import verification_view
 
     verifier.allowed_codes(allow)  # A misspelling should not wait for a connection.
     if module and jetpack and not board:
         platform = platforms.jetson(module, jetpack)
-        verdict = verifier.verify(path, platform, allow=allow)
-        findings = [*platform.findings, *verdict.findings]
+        verification = verifier.verify(path, platform, allow=allow)
+        findings = [*platform.findings, *verification.findings]
     elif board and not (module or jetpack):
         from crossprof.board.link.connect import connect
         from crossprof.board.probe.libraries import BoardLibraries
@@ -40,12 +40,14 @@ def verify(
         with closing(connect(settings.board(board).host, notify)) as link:
             facts = probe(link, settings.board(board))
             libraries = BoardLibraries(link, settings.library_path(board))
-            verdict = verifier.verify(
+            verification = verifier.verify(
                 path, facts.platform, libraries=libraries, allow=[*allow, *settings.build.allow]
             )
-        findings = [finding.at(board=board) for finding in (*facts.findings, *verdict.findings)]
+        findings = [finding.at(board=board) for finding in (*facts.findings, *verification.findings)]
     else:
         fix = "Name a configured board with --board, or give both --module and --jetpack."
         raise UsageError("bad-usage", "It is not clear what to verify for.", fix, stage="configure")
-    status = Status.OK if verdict.ok else Status.WILL_NOT_RUN
-    return Document(findings, status, verdict.fields(), {"table": lambda: verdict_view(verdict)})
+    status = Status.OK if verification.ok else Status.WILL_NOT_RUN
+    return Document(
+        findings, status, verification.fields(), {"table": lambda: verification_view(verification)}
+    )

@@ -1,4 +1,4 @@
-"""An outcome in every format. Each view loads its libraries only if it is asked for."""
+"""A result in every format. Each view loads its libraries only if it is asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
 
 
 def document(
-    outcome: Result, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
+    result: Result, fields: Mapping[str, Any], sections: Callable[[], Sequence[Section]]
 ) -> Document:
     def html() -> str:
-        from crossprof.report.formats.html import outcome_page
+        from crossprof.report.formats.html import result_page
 
-        return outcome_page(outcome)
+        return result_page(result)
 
     def junit() -> str:
         from crossprof.report.formats.junit import junit
 
-        return junit(outcome)
+        return junit(result)
 
     def csv() -> str:
-        return records.as_csv(records.changes(outcome.comparisons) or records.rows(outcome.samples))
+        return records.as_csv(records.changes(result.comparisons) or records.rows(result.samples))
 
-    views = {**text_views(sections, outcome.findings), "csv": csv, "html": html, "junit": junit}
-    return Document(outcome.findings, outcome.status, fields, views)
+    views = {**text_views(sections, result.findings), "csv": csv, "html": html, "junit": junit}
+    return Document(result.findings, result.status, fields, views)
 
 
 def text_views(

@@ -19,7 +19,7 @@ from crossprof.model.config import Project, Variant
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.model.platforms import Platform
-from crossprof.report.console.verification import verdict_view
+from crossprof.report.console.verification import verification_view
 from crossprof.report.document import Document
 from crossprof.store import Store
 from crossprof.verify import Verification, allowed_codes, verify
@@ -91,35 +91,37 @@ class DryBuild:
                 if link and board
                 else None
             )
-            verdict = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
-            self._report(artifact, verdict, variant, board, name)
+            verification = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
+            self._report(artifact, verification, variant, board, name)
 
     def _report(
-        self, artifact: Artifact, verdict: Verification, variant: Variant, board: str | None, name: str
+        self, artifact: Artifact, verification: Verification, variant: Variant, board: str | None, name: str
     ) -> None:
         def shipped(path: str) -> str:
             return path.removeprefix(f"{artifact.folder}/")
 
-        concerns = verdict.concerns(gpu=self._project.config.app.gpu)
+        concerns = verification.concerns(gpu=self._project.config.app.gpu)
         findings = [
             *artifact.findings,
             *(replace(each, path=each.path and shipped(each.path)) for each in concerns),
         ]
-        self._statuses.append(Status.OK if verdict.ok else Status.WILL_NOT_RUN)
+        self._statuses.append(Status.OK if verification.ok else Status.WILL_NOT_RUN)
         try:
             shipped_files.check_build(self._project, variant, artifact.folder)
         except shipped_files.NoProgram as error:
             self._failed(error, board, name)
-            verdict = replace(verdict, ok=False)
+            verification = replace(verification, ok=False)
         except UsageError as error:  # A machine that only builds need not have the data.
             findings.append(replace(error.finding, severity="warning"))
         self._findings += [each.at(board=board, build=name) for each in findings]
         self._files += [
             {**file, "shipped": shipped(file["path"]), "board": board, "build": name}
-            for file in verdict.fields()["files"]
+            for file in verification.fields()["files"]
         ]
-        as_shipped = replace(verdict, files=tuple(replace(it, path=shipped(it.path)) for it in verdict.files))
-        self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verdict_view(as_shipped)]
+        as_shipped = replace(
+            verification, files=tuple(replace(it, path=shipped(it.path)) for it in verification.files)
+        )
+        self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verification_view(as_shipped)]
 
     def _failed(self, failure: Failure, board: str | None, build: str | None) -> None:
         self._findings += [finding.at(board=board, build=build) for finding in failure.findings]

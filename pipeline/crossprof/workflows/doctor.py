@@ -36,13 +36,13 @@ _BOARD_TOOLS = "flock gzip ps setsid sha256sum tar timeout"
 
 
 @dataclass
-class Checkup:
+class Diagnosis:
     findings: list[Finding] = field(default_factory=list)
     status: Status = Status.OK
 
     @contextmanager
     def check(self) -> Iterator[None]:
-        """A failure inside is noted, and the checkup goes on."""
+        """A failure inside is noted, and the diagnosis goes on."""
         try:
             yield
         except Failure as failure:
@@ -58,7 +58,7 @@ class Checkup:
 
 
 @dataclass
-class MachineCheckup(Checkup):
+class MachineDiagnosis(Diagnosis):
     project: config.Project | None = None
     docker: str | None = None  # the engine's endpoint, if it answers
     ssh: str | None = None
@@ -67,112 +67,116 @@ class MachineCheckup(Checkup):
 
 
 @dataclass
-class BoardCheckup(Checkup):
+class BoardDiagnosis(Diagnosis):
     survey: Survey | None = None  # Facts, if its platform is known
     profiler: Profiler | None = None
     conditions: Conditions = field(default_factory=Conditions)
 
 
-def check_machine(config_file: Path | None) -> MachineCheckup:
-    it = MachineCheckup(ssh=shutil.which("ssh"), git=shutil.which("git"))
+def check_machine(config_file: Path | None) -> MachineDiagnosis:
+    diagnosis = MachineDiagnosis(ssh=shutil.which("ssh"), git=shutil.which("git"))
     if config_file or config.find(Path.cwd()):
-        with it.check():
-            it.project = config.load(config_file)
-            _check_project(it, it.project)
+        with diagnosis.check():
+            diagnosis.project = config.load(config_file)
+            _check_project(diagnosis, diagnosis.project)
     else:
-        it.warn(
+        diagnosis.warn(
             "no-configuration", f"There is no {config.FILE_NAME} here or above.", "Run `crossprof init HOST`."
         )
-    settings = it.project.config if it.project else config.Config()
+    settings = diagnosis.project.config if diagnosis.project else config.Config()
 
     try:
-        it.docker = Engine.connect().endpoint
+        diagnosis.docker = Engine.connect().endpoint
     except BuildError as error:
         if not settings.build.prebuilt and settings.build.toolchain != "host":
-            it.fail(error)
-    if not it.ssh and not settings.boards:  # A board's own checkup says so otherwise.
-        it.warn(
+            diagnosis.fail(error)
+    if not diagnosis.ssh and not settings.boards:  # A board's own diagnosis says so otherwise.
+        diagnosis.warn(
             "no-ssh",
             "There is no ssh on the PATH.",
             f"Install OpenSSH's client, unless the board is {LOCAL}.",
         )
-    if not it.git:
-        it.warn(
+    if not diagnosis.git:
+        diagnosis.warn(
             "no-git", "There is no git, so refs cannot be built and results name no commit.", "Install git."
         )
 
-    store = it.project.store_folder() if it.project else Path.cwd()
+    store = diagnosis.project.store_folder() if diagnosis.project else Path.cwd()
     folder = next(folder for folder in (store, *store.parents) if folder.exists())
-    it.free_bytes = shutil.disk_usage(folder).free
-    if it.project and not os.access(folder, os.W_OK):
+    diagnosis.free_bytes = shutil.disk_usage(folder).free
+    if diagnosis.project and not os.access(folder, os.W_OK):
         message = f"Results cannot be stored, since {folder} is not writable."
-        it.fail(UsageError("bad-store", message, "Correct its owner, or pass --store."))
-    if it.free_bytes < _TIGHT:
-        message = f"Only {decimal(it.free_bytes)} is free in {folder}."
-        it.warn("low-disk", message, "Make room; `crossprof clean` prunes what crossprof made.")
-    return it
+        diagnosis.fail(UsageError("bad-store", message, "Correct its owner, or pass --store."))
+    if diagnosis.free_bytes < _TIGHT:
+        message = f"Only {decimal(diagnosis.free_bytes)} is free in {folder}."
+        diagnosis.warn("low-disk", message, "Make room; `crossprof clean` prunes what crossprof made.")
+    return diagnosis
 
 
-def _check_project(it: Checkup, project: config.Project) -> None:
+def _check_project(diagnosis: Diagnosis, project: config.Project) -> None:
     settings = project.config
-    with it.check():
+    with diagnosis.check():
         if not settings.app.run:
             raise UsageError("no-program", "The configuration names no program.", "Set `run` under [app].")
         check_program(settings.app.run)
     if not settings.boards:
-        it.warn("no-board", "The configuration names no board.", 'Add [boards.NAME] with host = "HOST".')
+        diagnosis.warn(
+            "no-board", "The configuration names no board.", 'Add [boards.NAME] with host = "HOST".'
+        )
     key = "prebuilt" if settings.build.prebuilt else "source"
     if not (folder := project.folder / (settings.build.prebuilt or settings.build.source)).is_dir():
-        it.fail(UsageError("no-source", f"{folder} is not a folder.", f"Correct `{key}` under [build]."))
-    with it.check():
+        diagnosis.fail(
+            UsageError("no-source", f"{folder} is not a folder.", f"Correct `{key}` under [build].")
+        )
+    with diagnosis.check():
         file_patterns.data_files(project)
     refs = [*(variant.ref for variant in settings.builds.values()), settings.nightly.baseline]
     for ref in dict.fromkeys(filter(None, refs)):
-        with it.check():
+        with diagnosis.check():
             resolve(project, ref)
 
 
-def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardCheckup:
-    it = BoardCheckup()
-    with it.check(), closing(connect(board.host, notify)) as link:
-        it.survey, answers = survey(link, board)
-        with it.check():
-            it.survey = recognise(it.survey, answers, board)
-        _examine(it, link, it.survey, board, settings)
-    return it
+def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardDiagnosis:
+    diagnosis = BoardDiagnosis()
+    with diagnosis.check(), closing(connect(board.host, notify)) as link:
+        diagnosis.survey, answers = survey(link, board)
+        with diagnosis.check():
+            diagnosis.survey = recognise(diagnosis.survey, answers, board)
+        _examine(diagnosis, link, diagnosis.survey, board, settings)
+    return diagnosis
 
 
 def fitness(link: Link, facts: Facts, board: config.Board, settings: config.Config) -> list[Finding]:
     """The problems of a board that has just been probed."""
-    it = BoardCheckup()
-    with it.check():
-        _examine(it, link, facts, board, settings)
-    return it.findings
+    diagnosis = BoardDiagnosis()
+    with diagnosis.check():
+        _examine(diagnosis, link, facts, board, settings)
+    return diagnosis.findings
 
 
 def _examine(
-    it: BoardCheckup, link: Link, found: Survey, board: config.Board, settings: config.Config
+    diagnosis: BoardDiagnosis, link: Link, found: Survey, board: config.Board, settings: config.Config
 ) -> None:
     if isinstance(found, Facts):
-        it.findings += found.findings
-        with it.check():
-            it.profiler, advice = choose(found, settings.profile)
-            it.findings += advice
+        diagnosis.findings += found.findings
+        with diagnosis.check():
+            diagnosis.profiler, advice = choose(found, settings.profile)
+            diagnosis.findings += advice
         flaws = (flaw_of(copy, found.platform) for copy in found.profilers)
-        it.findings += [flaw for flaw in flaws if flaw and flaw not in it.findings]
-        with it.check():
-            it.findings += _toolchain_findings(found, settings.build)
-    needs_root = bool(it.profiler and it.profiler.needs_root)
-    with it.check():
-        _check_sudo(it, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
+        diagnosis.findings += [flaw for flaw in flaws if flaw and flaw not in diagnosis.findings]
+        with diagnosis.check():
+            diagnosis.findings += _toolchain_findings(found, settings.build)
+    needs_root = bool(diagnosis.profiler and diagnosis.profiler.needs_root)
+    with diagnosis.check():
+        _check_sudo(diagnosis, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
     if found.l4t and found.uid:
-        _check_groups(it, link, found, needs_root=needs_root)
+        _check_groups(diagnosis, link, found, needs_root=needs_root)
     if found.holder:
         fix = "Wait for them; the board's `wait` says for how long crossprof will."
-        it.warn("board-busy", f"The board is held by {found.holder}.", fix)
-    with it.check():
-        _check_workdir(it, link, found)
-    _check_conditions(it, link, found, board)
+        diagnosis.warn("board-busy", f"The board is held by {found.holder}.", fix)
+    with diagnosis.check():
+        _check_workdir(diagnosis, link, found)
+    _check_conditions(diagnosis, link, found, board)
 
 
 def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
@@ -183,15 +187,19 @@ def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
     return images.choice(facts.platform, settings)[1]
 
 
-def _check_sudo(it: Checkup, link: Link, found: Survey, *, needs_root: bool, lock_clocks: bool) -> None:
+def _check_sudo(
+    diagnosis: Diagnosis, link: Link, found: Survey, *, needs_root: bool, lock_clocks: bool
+) -> None:
     if lock_clocks and not found.jetson_clocks:
         message = "`lock_clocks` is set, but the board has no jetson_clocks."
-        it.warn("clocks-not-locked", message, "Remove the setting.")
+        diagnosis.warn("clocks-not-locked", message, "Remove the setting.")
     if not (needs_root or lock_clocks):
         return
     if found.sudo == "password" and not os.environ.get(sudo.PASSWORD_VARIABLE):
         fix = f"For unattended runs, set {sudo.PASSWORD_VARIABLE}."
-        it.findings.append(Finding("sudo-needs-password", "note", "sudo will ask for a password, once.", fix))
+        diagnosis.findings.append(
+            Finding("sudo-needs-password", "note", "sudo will ask for a password, once.", fix)
+        )
         return
     try:
         sudo.password(link, found, silent)
@@ -200,10 +208,10 @@ def _check_sudo(it: Checkup, link: Link, found: Survey, *, needs_root: bool, loc
             raise BoardError(
                 error.finding.code, f"The profiler needs root. {error}", error.finding.fix
             ) from error
-        it.warn("clocks-not-locked", f"The clocks cannot be locked. {error}", error.finding.fix)
+        diagnosis.warn("clocks-not-locked", f"The clocks cannot be locked. {error}", error.finding.fix)
 
 
-def _check_groups(it: Checkup, link: Link, found: Survey, *, needs_root: bool) -> None:
+def _check_groups(diagnosis: Diagnosis, link: Link, found: Survey, *, needs_root: bool) -> None:
     """A Jetson's GPU belongs to the group video and, by users' reports from JetPack 6 on, also to render."""
     script = "getent group render >/dev/null && echo render; [ -w /dev/nvmap ] && echo open"
     said = link.run(script).stdout.split()
@@ -218,19 +226,19 @@ def _check_groups(it: Checkup, link: Link, found: Survey, *, needs_root: bool) -
     fix = f"On the board, run `sudo usermod -aG {','.join(missing)} {found.user}`, then log in again."
     # Under a profiler that runs as root, only `prepare` and `check` run as the user.
     if "video" in missing and not needs_root:
-        it.fail(BoardError("no-gpu-access", message, fix))
+        diagnosis.fail(BoardError("no-gpu-access", message, fix))
     else:
-        it.warn("no-gpu-access", message, fix)
+        diagnosis.warn("no-gpu-access", message, fix)
 
 
-def _check_workdir(it: Checkup, link: Link, found: Survey) -> None:
+def _check_workdir(diagnosis: Diagnosis, link: Link, found: Survey) -> None:
     if found.free_bytes < _TIGHT:
         message = f"Only {decimal(found.free_bytes)} is free for {found.workdir}."
         fix = known_failures.finding("disk-full").fix
         if found.free_bytes < _FULL:
-            it.fail(BoardError("disk-full", message, fix))
+            diagnosis.fail(BoardError("disk-full", message, fix))
         else:
-            it.warn("low-disk", message, fix)
+            diagnosis.warn("low-disk", message, fix)
     # It is claimed just as a run would claim it, and whatever that made is taken away again.
     folder = PurePosixPath(found.workdir)
     script = f"""
@@ -246,7 +254,7 @@ def _check_workdir(it: Checkup, link: Link, found: Survey) -> None:
     workdir.checked(link.run(script), folder, "probe")
 
 
-def _check_conditions(it: BoardCheckup, link: Link, found: Survey, board: config.Board) -> None:
+def _check_conditions(diagnosis: BoardDiagnosis, link: Link, found: Survey, board: config.Board) -> None:
     script = f"""
         PATH=$PATH:/usr/sbin:/sbin
         {telemetry.script()}
@@ -260,18 +268,18 @@ def _check_conditions(it: BoardCheckup, link: Link, found: Survey, board: config
     def listed(key: str) -> str:
         return ", ".join(line.removeprefix(key) for line in output.splitlines() if line.startswith(key))
 
-    it.conditions = now = telemetry.conditions(output, "", 0)
+    diagnosis.conditions = now = telemetry.conditions(output, "", 0)
     if missing := listed("missing "):
         fix = "Install Ubuntu's coreutils, gzip, procps, tar and util-linux on it."
-        it.fail(BoardError("missing-tools", f"The board lacks {missing}.", fix))
+        diagnosis.fail(BoardError("missing-tools", f"The board lacks {missing}.", fix))
     if fault := listed("lock "):
-        it.fail(bad_lock(fault, "probe"))
+        diagnosis.fail(bad_lock(fault, "probe"))
     if (users := listed("user ")) and not found.holder:
-        it.warn(
+        diagnosis.warn(
             "gpu-in-use", f"The GPU is being used by {users}.", "Stop that while you measure, if you can."
         )
     if now.throttled or (now.temperature_c or 0) > board.cool_below:
         state = (
             f"throttled by {', '.join(now.throttled)}" if now.throttled else f"at {now.temperature_c:.0f} °C"
         )
-        it.warn("board-hot", f"The board is {state}.", "Check its fan, or let it cool.")
+        diagnosis.warn("board-hot", f"The board is {state}.", "Check its fan, or let it cool.")

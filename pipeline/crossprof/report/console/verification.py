@@ -8,11 +8,11 @@ from rich.text import Text
 from crossprof.verify import Verification
 
 
-def verdict_view(verdict: Verification) -> RenderableType:
+def verification_view(verification: Verification) -> RenderableType:
     table = Table(
         Column("File", overflow="fold"), "Machine", "SASS", "PTX", box=box.SIMPLE_HEAD, show_edge=False
     )
-    for file in verdict.files:
+    for file in verification.files:
         cells = (
             file.path.encode(errors="replace").decode(),
             file.machine,
@@ -20,6 +20,8 @@ def verdict_view(verdict: Verification) -> RenderableType:
             " ".join(file.ptx),
         )
         table.add_row(*(Text(cell or "-") for cell in cells))
-    answer = Text("Nothing stops it from running", "green") if verdict.ok else Text("It will not run", "red")
-    answer.append(f" on {verdict.platform}.")
-    return Group(table, "", answer) if verdict.files else answer
+    answer = (
+        Text("Nothing stops it from running", "green") if verification.ok else Text("It will not run", "red")
+    )
+    answer.append(f" on {verification.platform}.")
+    return Group(table, "", answer) if verification.files else answer

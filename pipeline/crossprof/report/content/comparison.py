@@ -10,7 +10,7 @@ from crossprof.analysis.rows import FRAME, WALL, Row
 from crossprof.analysis.samples import Sample
 from crossprof.analysis.statistical_test import MOST_ROUNDS
 from crossprof.report.content import figures
-from crossprof.report.content.sections import Line, Section, Sheet
+from crossprof.report.content.sections import Line, Section, Table
 
 _MOST_ROWS = 20
 _WIDEST = 100  # an interval that reaches this factor beyond its ratio says nothing
@@ -33,7 +33,7 @@ def section(comparison: Comparison, *, first: int | None = None) -> Section:
     tested = any(change.estimate for change in comparison.changes)
     columns = ("baseline", "candidate", "ratio", *["95% interval"] * tested, "verdict")
     lines = [_line(comparison, change, tested=tested) for change in shown]
-    sheet = Sheet(
+    table = Table(
         f"Per {unit(comparison)}",
         columns,
         lines,
@@ -43,7 +43,7 @@ def section(comparison: Comparison, *, first: int | None = None) -> Section:
     )
     lead = comparison.headline
     remarks = [_method(comparison), *_energy(comparison)]
-    return Section(title(comparison), remarks, [sheet], lead.verdict if lead else None, answer(comparison))
+    return Section(title(comparison), remarks, [table], lead.verdict if lead else None, answer(comparison))
 
 
 def title(comparison: Comparison) -> str:
@@ -117,8 +117,8 @@ def ranking(ranked: Ranking) -> Section:
         lead = "the builds are identical" + (" to their baselines" if ranked.own_baselines else "")
     elif len(set(ranked.ranks)) < len(lines):
         remarks.append("Identical builds share a rank.")
-    sheet = Sheet("Build", (ranked.name, "ratio", "verdict"), lines)
-    return Section(f"Ranking by {by}{where}: {lead}", remarks, [sheet])
+    table = Table("Build", (ranked.name, "ratio", "verdict"), lines)
+    return Section(f"Ranking by {by}{where}: {lead}", remarks, [table])
 
 
 def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) -> Section | None:
@@ -137,8 +137,8 @@ def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) 
     lines = [
         Line(build, [cells.get((build, board), figures.UNKNOWN) for board in boards]) for build in builds
     ]
-    sheet = Sheet("Build", [str(board) for board in boards], lines)
-    return Section(f"Boards side by side: {lead.key[1]}", ["Verdicts hold only within one board."], [sheet])
+    table = Table("Build", [str(board) for board in boards], lines)
+    return Section(f"Boards side by side: {lead.key[1]}", ["Verdicts hold only within one board."], [table])
 
 
 def stands_out(change: Change) -> bool:

@@ -7,17 +7,17 @@ from math import isnan, log
 import numpy as np
 import polars as pl
 
-from crossprof.analysis.change_points import Series, Shift
+from crossprof.analysis.change_points import ChangePoint, Series
 from crossprof.analysis.trends import Point, Track, Trend
 from crossprof.model.manifest import Cell, Manifest
 from crossprof.report.content import figures
 from crossprof.report.content.records import Record
-from crossprof.report.content.sections import BARS, Line, Section, Sheet, without_repeated_frame
+from crossprof.report.content.sections import BARS, Line, Section, Table, without_repeated_frame
 
 _MOST_EXPERIMENTS = 15
 _MOST_TRACKS = 6
 _MOST_ROWS = 12
-_MOST_SHIFTS = 3
+_MOST_CHANGES = 3
 _SPARK_WIDTH = 24
 _LEAST_SPAN = log(1.1)  # so that a quiet row looks flat
 
@@ -46,8 +46,8 @@ def listing(manifests: Sequence[Manifest], limit: int) -> Section:
         for manifest in manifests[-limit:]
     ]
     footer = f"And {len(manifests) - limit} earlier, in --format json." if len(manifests) > limit else None
-    sheet = Sheet("Id (UTC)", ("commit", "status", "what"), lines, footer)
-    return Section(figures.plural(len(manifests), "experiment"), (), [sheet])
+    table = Table("Id (UTC)", ("commit", "status", "what"), lines, footer)
+    return Section(figures.plural(len(manifests), "experiment"), (), [table])
 
 
 def title(track: Track) -> str:
@@ -70,9 +70,9 @@ def remarks(track: Track) -> Iterator[str]:
     yield (
         f"{figures.plural(len(track.points), 'experiment')}, {first}" + f" to {last}" * (first != last) + "."
     )
-    if len(track.rebased) > _MOST_SHIFTS:
+    if len(track.rebased) > _MOST_CHANGES:
         yield f"The baseline changed {len(track.rebased)} times. Pin it to a tag or a commit to see trends."
-    for index in track.rebased[-_MOST_SHIFTS:]:
+    for index in track.rebased[-_MOST_CHANGES:]:
         before, after = (_commit(point.baseline) for point in track.points[index - 1 : index + 1])
         yield f"The baseline changed from {before} to {after} in {track.points[index].manifest.id}."
 
@@ -82,19 +82,19 @@ def value(track: Track, number: float) -> str:
     return figures.ratio(known) if track.relative else figures.duration(known)
 
 
-def told(track: Track, shift: Shift) -> str:
-    first, last = track.points[shift.start], track.points[shift.end]
+def told(track: Track, change: ChangePoint) -> str:
+    first, last = track.points[change.start], track.points[change.end]
     if not (first.commit and last.commit):
         where = f"between {first.manifest.id} and {last.manifest.id}"
     elif first.commit == last.commit:
         where = f"by {last.manifest.id}, with no new commit"
     else:
         where = f"in {first.commit[:8]}..{last.commit[:8]}"
-    return f"{shift.kind} {figures.change(shift.ratio)} {where}"
+    return f"{change.kind} {figures.change(change.ratio)} {where}"
 
 
 def tone(trend: Trend) -> str | None:
-    return ("slower" if trend.shifts[-1].ratio > 1 else "faster") if trend.shifts else None
+    return ("slower" if trend.change_points[-1].ratio > 1 else "faster") if trend.change_points else None
 
 
 def experiment_records(manifests: Sequence[Manifest]) -> list[Record]:
@@ -130,7 +130,7 @@ def track_records(tracks: Sequence[Track]) -> list[Record]:
                     "kind": trend.key[0],
                     "name": trend.key[1],
                     "values": _numbers(track, trend),
-                    "shifts": [_shift_record(track, shift) for shift in trend.shifts],
+                    "shifts": [_change_record(track, change) for change in trend.change_points],
                 }
                 for trend in track.trends
             ],
@@ -144,7 +144,7 @@ def point_records(tracks: Sequence[Track]) -> Iterator[Record]:
     for track in tracks:
         points = [{**_track_fields(track), **_point_fields(point)} for point in track.points]
         for trend in track.trends:
-            (kind, name), marks = trend.key, {shift.end: shift.kind for shift in trend.shifts}
+            (kind, name), marks = trend.key, {change.end: change.kind for change in trend.change_points}
             for index, number in enumerate(_numbers(track, trend)):
                 yield {
                     **points[index],
@@ -168,11 +168,11 @@ def _point_fields(point: Point) -> Record:
     return {"experiment": point.manifest.id, "commit": point.commit, "baseline_commit": point.baseline_commit}
 
 
-def _shift_record(track: Track, shift: Shift) -> Record:
-    first, last = track.points[shift.start], track.points[shift.end]
+def _change_record(track: Track, change: ChangePoint) -> Record:
+    first, last = track.points[change.start], track.points[change.end]
     return {
-        "kind": shift.kind,
-        "ratio": shift.ratio,
+        "kind": change.kind,
+        "ratio": change.ratio,
         "from_experiment": first.manifest.id,
         "to_experiment": last.manifest.id,
         "from_commit": first.commit,
@@ -185,19 +185,19 @@ def _track_section(track: Track) -> Section:
         Line(
             trend.key,
             [value(track, trend.values[0]), value(track, trend.values[-1]), _spark(trend.values)],
-            [told(track, shift) for shift in trend.shifts[-_MOST_SHIFTS:]],
+            [told(track, change) for change in trend.change_points[-_MOST_CHANGES:]],
             tone(trend),
         )
         for trend in track.trends[:_MOST_ROWS]
     ]
     lines = without_repeated_frame(lines)
     rest = track.trends[_MOST_ROWS:]
-    moved = sum(bool(trend.shifts) for trend in rest)
+    moved = sum(bool(trend.change_points) for trend in rest)
     footer = f"And {len(rest)} more, {moved or 'none'} with a step or drift. --row chooses." if rest else None
-    sheet = Sheet(
+    table = Table(
         "Row", ("first", "latest", "trend"), lines, footer, mixed=True, folded=[each.key for each in rest]
     )
-    return Section(title(track), list(remarks(track)), [sheet])
+    return Section(title(track), list(remarks(track)), [table])
 
 
 def _spark(values: Series) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Status
-from crossprof.report.content.sections import Line, Section, Sheet
+from crossprof.report.content.sections import Line, Section, Table
 from crossprof.report.content.summary import side_by_side, summary, title
 
 _MOST_ROWS = 20
@@ -13,71 +13,71 @@ _MOST_ROWS_BESIDE = 8  # under a comparison, which must not scroll out of sight
 
 
 def summaries(
-    outcome: Result, samples: Sequence[Sample], *, limit: int | None = _MOST_ROWS
+    result: Result, samples: Sequence[Sample], *, limit: int | None = _MOST_ROWS
 ) -> Iterator[Section]:
-    since = {comparison.candidate: comparison for comparison in outcome.since}
+    since = {comparison.candidate: comparison for comparison in result.since}
     yield from (summary(sample, since.get(sample), limit=limit) for sample in samples if sample.rows)
 
 
-def overview(outcome: Result) -> Iterator[Section]:
+def overview(result: Result) -> Iterator[Section]:
     """What sums up a batch: its rankings and its boards."""
-    usable = [sample for sample in outcome.samples if sample.usable]
-    if outcome.comparisons:
+    usable = [sample for sample in result.samples if sample.usable]
+    if result.comparisons:
         from crossprof.report.content.comparison import across_boards, ranking
 
-        yield from map(ranking, outcome.rankings)
-        if boards := across_boards(outcome.samples, outcome.comparisons):
+        yield from map(ranking, result.rankings)
+        if boards := across_boards(result.samples, result.comparisons):
             yield boards
     elif len(usable) > 1 and len({sample.build for sample in usable}) == 1 and usable[0].board:
         yield side_by_side(usable)
 
 
-def failures(outcome: Result) -> Iterator[Section]:
-    if failed := [sample for sample in outcome.samples if sample.failed]:
+def failures(result: Result) -> Iterator[Section]:
+    if failed := [sample for sample in result.samples if sample.failed]:
         lines = [Line(title(sample), [_why(sample)], tone="slower") for sample in failed]
         yield Section(
-            f"No result for {len(failed)} of {len(outcome.samples)}", (), [Sheet("Build", ["status"], lines)]
+            f"No result for {len(failed)} of {len(result.samples)}", (), [Table("Build", ["status"], lines)]
         )
 
 
-def gate(outcome: Result) -> Iterator[Section]:
-    if outcome.gated:
-        passed = outcome.status is Status.OK
-        why = "a regression" if outcome.status is Status.REGRESSION else "not everything could be tested"
+def gate(result: Result) -> Iterator[Section]:
+    if result.gated:
+        passed = result.status is Status.OK
+        why = "a regression" if result.status is Status.REGRESSION else "not everything could be tested"
         yield Section(
             "The gate passed" if passed else f"The gate failed: {why}", tone="faster" if passed else "slower"
         )
 
 
-def of_summary(outcome: Result, *, whole: bool) -> list[Section]:
-    tables = summaries(outcome, outcome.samples, limit=None if whole else _MOST_ROWS)
-    return [*tables, *overview(outcome), *failures(outcome)] or [Section("No rows")]
+def of_summary(result: Result, *, whole: bool) -> list[Section]:
+    tables = summaries(result, result.samples, limit=None if whole else _MOST_ROWS)
+    return [*tables, *overview(result), *failures(result)] or [Section("No rows")]
 
 
-def of_comparison(outcome: Result) -> list[Section]:
+def of_comparison(result: Result) -> list[Section]:
     from crossprof.report.content.comparison import section
 
-    return [*overview(outcome), *map(section, outcome.comparisons), *failures(outcome), *gate(outcome)]
+    return [*overview(result), *map(section, result.comparisons), *failures(result), *gate(result)]
 
 
-def of_experiment(outcome: Result) -> list[Section]:
+def of_experiment(result: Result) -> list[Section]:
     """A build's own table shows where no comparison speaks for it, and for a lone candidate."""
     from crossprof.report.content.comparison import section
 
-    comparisons = outcome.comparisons
+    comparisons = result.comparisons
     compared = {sample for each in comparisons for sample in (each.baseline, each.candidate)}
     if len(comparisons) == 1:
         compared.remove(comparisons[0].candidate)
     own = [
-        sample for sample in outcome.samples if sample.usable and (sample not in compared or sample.counters)
+        sample for sample in result.samples if sample.usable and (sample not in compared or sample.counters)
     ]
-    (manifest,) = outcome.manifests
+    (manifest,) = result.manifests
     return [
-        *overview(outcome),
+        *overview(result),
         *map(section, comparisons),
-        *summaries(outcome, own, limit=_MOST_ROWS_BESIDE if comparisons else _MOST_ROWS),
-        *failures(outcome),
-        *gate(outcome),
+        *summaries(result, own, limit=_MOST_ROWS_BESIDE if comparisons else _MOST_ROWS),
+        *failures(result),
+        *gate(result),
         Section(f"Experiment {manifest.id}" + (f" ({manifest.label})" if manifest.label else "")),
     ]
 

@@ -76,7 +76,7 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
     ]
 
 
-def ranking(outcome: Result) -> list[Record]:
+def ranking(result: Result) -> list[Record]:
     return [
         {
             "board": place.sample.board,
@@ -85,7 +85,7 @@ def ranking(outcome: Result) -> list[Record]:
             "ratio": place.ratio,
             "baseline": place.baseline.label,
         }
-        for ranking in outcome.rankings
+        for ranking in result.rankings
         for rank, place in zip(ranking.ranks, ranking.places, strict=True)
     ]
 

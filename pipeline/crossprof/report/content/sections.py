@@ -23,7 +23,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     heading: str  # of the column of names
     columns: Sequence[str]
     lines: Sequence[Line]
@@ -53,7 +53,7 @@ class Sheet:
 class Section:
     title: str
     remarks: Sequence[str] = ()
-    sheets: Sequence[Sheet] = ()
+    tables: Sequence[Table] = ()
     tone: str | None = None
     answer: str | None = None  # to the question that the title stands for
 

@@ -10,7 +10,7 @@ from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
 from crossprof.analysis.samples import Sample
 from crossprof.model.table import ROW_KINDS
 from crossprof.report.content import figures
-from crossprof.report.content.sections import Line, Section, Sheet, without_repeated_frame
+from crossprof.report.content.sections import Line, Section, Table, without_repeated_frame
 
 if TYPE_CHECKING:
     from crossprof.analysis.comparison import Comparison
@@ -25,10 +25,10 @@ _OTHER_METRICS = 12
 
 
 def summary(sample: Sample, since: Comparison | None = None, *, limit: int | None = 20) -> Section:
-    """`limit` is the most rows of each sheet. With a limit, API calls show only if there is nothing else."""
+    """`limit` is the most rows of each table. With a limit, API calls show only if there is nothing else."""
     changes = {change.key: change.ratio for change in since.changes} if since else None
     only_calls = all(row.kind in ("api", "total") for row in sample.rows.values())
-    sheets = []
+    tables = []
     for heading in dict.fromkeys(each.heading for each in ROW_KINDS.values()):
         kinds = [kind for kind, each in ROW_KINDS.items() if each.heading == heading]
         rows = [row for row in sample.rows.values() if row.kind in kinds]
@@ -38,10 +38,10 @@ def summary(sample: Sample, since: Comparison | None = None, *, limit: int | Non
             rows.sort(key=lambda row: -(row.total_ns or 0))
         shown, rest = rows[:limit], rows[limit or len(rows) :]
         if any(row.metrics for row in shown):
-            sheets.append(_close_look(shown, rest))
+            tables.append(_kernel_metrics(shown, rest))
         else:
-            sheets.append(_times(heading, sample, shown, changes, rest))
-    return Section(title(sample), list(_remarks(sample, since)), sheets)
+            tables.append(_times(heading, sample, shown, changes, rest))
+    return Section(title(sample), list(_remarks(sample, since)), tables)
 
 
 def title(sample: Sample) -> str:
@@ -64,8 +64,8 @@ def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
     costliest = sorted(keys, key=place)
     lines = [Line(key, [figures.duration(value(each, key)) for each in samples]) for key in costliest[:limit]]
     lines = without_repeated_frame(lines)
-    sheet = Sheet(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
-    return Section("Boards side by side", ["Verdicts hold only within one board."], [sheet])
+    table = Table(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
+    return Section("Boards side by side", ["Verdicts hold only within one board."], [table])
 
 
 def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
@@ -102,7 +102,7 @@ def _times(
     rows: Sequence[Row],
     changes: dict[Key, float | None] | None,
     rest: Sequence[Row],
-) -> Sheet:
+) -> Table:
     ranges, totals = rows[0].kind == "nvtx", rows[0].kind == "total"
     cells = [
         {
@@ -117,10 +117,10 @@ def _times(
         }
         for row in rows
     ]
-    return _sheet(heading, rows, cells, [()] * len(rows), rest)
+    return _table(heading, rows, cells, [()] * len(rows), rest)
 
 
-def _close_look(rows: Sequence[Row], rest: Sequence[Row]) -> Sheet:
+def _kernel_metrics(rows: Sequence[Row], rest: Sequence[Row]) -> Table:
     from crossprof.model.kernel_metrics import limiter
 
     cells = [
@@ -138,17 +138,17 @@ def _close_look(rows: Sequence[Row], rest: Sequence[Row]) -> Sheet:
     ]
     notes = [[limit] if limit else _other_metrics(row) for row, limit in zip(rows, limiters, strict=True)]
     legend = "Throughput is a share of the GPU's peak; n/a is unavailable. " * any(limiters)
-    return _sheet("Kernels", rows, cells, notes, rest, f"{legend}--format json has every metric.")
+    return _table("Kernels", rows, cells, notes, rest, f"{legend}--format json has every metric.")
 
 
-def _sheet(
+def _table(
     heading: str,
     rows: Sequence[Row],
     cells: list[dict[str, str]],
     notes: Sequence[Sequence[str]],
     rest: Sequence[Row],
     legend: str | None = None,
-) -> Sheet:
+) -> Table:
     """A column that the source says nothing about is left out."""
     columns = [column for column in cells[0] if any(each[column] != figures.UNKNOWN for each in cells)]
     lines = [
@@ -156,7 +156,7 @@ def _sheet(
         for row, each, note in zip(rows, cells, notes, strict=True)
     ]
     footer = " ".join(filter(None, (_folded(rest), legend)))
-    return Sheet(heading, columns, lines, footer, folded=[row.key for row in rest])
+    return Table(heading, columns, lines, footer, folded=[row.key for row in rest])
 
 
 def _metric(metric: Metric | None) -> str:

@@ -1,4 +1,4 @@
-"""An outcome as JUnit XML, which CI systems show as tests."""
+"""A result as JUnit XML, which CI systems show as tests."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -13,19 +13,19 @@ from crossprof.report.content.summary import title
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit(outcome: Result) -> str:
+def junit(result: Result) -> str:
     """A slower row fails, an inconclusive one is skipped, and whatever kept a build untested is an error."""
     root = Element("testsuites", name="crossprof")
     builds = SubElement(root, "testsuite", name="builds")
-    for sample in outcome.samples:
+    for sample in result.samples:
         case = _case(builds, "builds", title(sample))
         if not sample.usable:
             _mark(case, "error", sample.status if sample.status != "ok" else "nothing-measured")
-    for finding in outcome.findings:
+    for finding in result.findings:
         if finding.severity == "error" and finding.code != REGRESSION:
             name = " ".join(filter(None, (finding.code, finding.build, finding.board)))
             _mark(_case(builds, "findings", name), "error", finding.message, finding.fix or "")
-    for each in outcome.comparisons:
+    for each in result.comparisons:
         suite = SubElement(root, "testsuite", name=printable(comparison.title(each)))
         gated = [change for change in each.changes if change.gated]
         labels = row_names.labels((change.key for change in gated), 200)

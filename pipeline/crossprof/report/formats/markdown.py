@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from crossprof.model.findings import Finding
 from crossprof.report.console.findings import without_repeated_fixes
-from crossprof.report.content.sections import Section, Sheet, printable
+from crossprof.report.content.sections import Section, Table, printable
 
 _NAME_WIDTH = 80
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -15,21 +15,21 @@ def markdown(sections: Sequence[Section], findings: Sequence[Finding]) -> str:
     blocks = []
     for section in sections:
         blocks += [f"### {_text(section.headline)}", *map(_text, section.remarks)]
-        for sheet in section.sheets:
-            blocks += ["\n".join(_table(sheet)), _text(sheet.footer or "")]
+        for table in section.tables:
+            blocks += ["\n".join(_table(table)), _text(table.footer or "")]
     if findings:
         blocks += ["### Findings", "\n".join(map(_finding, without_repeated_fixes(findings)))]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _table(sheet: Sheet) -> Iterator[str]:
+def _table(table: Table) -> Iterator[str]:
     def row(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    noted = any(line.note for line in sheet.lines)
-    yield row(map(_text, [sheet.heading, *sheet.columns, *["notes"] * noted]))
-    yield row(":--" if left else "--:" for left in [True, *sheet.left_aligned, *[True] * noted])
-    for line, label in zip(sheet.lines, sheet.labels(_NAME_WIDTH), strict=True):
+    noted = any(line.note for line in table.lines)
+    yield row(map(_text, [table.heading, *table.columns, *["notes"] * noted]))
+    yield row(":--" if left else "--:" for left in [True, *table.left_aligned, *[True] * noted])
+    for line, label in zip(table.lines, table.labels(_NAME_WIDTH), strict=True):
         cells = [_text(cell) for cell in (*line.cells, *[line.note] * noted)]
         bold = [
             f"**{cell}**" if cell == line.tone and cell in ("slower", "faster") else cell for cell in cells

@@ -10,7 +10,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from crossprof.model.kernel_names import function_name
-from crossprof.report.content.sections import BARS, Section, Sheet, printable
+from crossprof.report.content.sections import BARS, Section, Table, printable
 
 _COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added": "cyan", "removed": "cyan"}
 _PLAIN_BARS = str.maketrans(BARS, "_.-:=+*#")
@@ -42,13 +42,13 @@ def _section(section: Section, width: int) -> Iterator[Text]:
     else:
         yield _paragraph(section.headline, width, style)
     yield from (_paragraph(remark, width) for remark in section.remarks)
-    # The sheets' figures start in one column, unless a sheet has longer names and the room for them.
-    labels = [_labels(sheet, width) for sheet in section.sheets]
-    needs = [_name_width(sheet, names, width) for sheet, names in zip(section.sheets, labels, strict=True)]
-    shared = min([max(needs, default=0), *(_room(sheet, width) for sheet in section.sheets)])
-    for sheet, names, need in zip(section.sheets, labels, needs, strict=True):
+    # The tables' figures start in one column, unless a table has longer names and the room for them.
+    labels = [_labels(table, width) for table in section.tables]
+    needs = [_name_width(table, names, width) for table, names in zip(section.tables, labels, strict=True)]
+    shared = min([max(needs, default=0), *(_room(table, width) for table in section.tables)])
+    for table, names, need in zip(section.tables, labels, needs, strict=True):
         yield Text()
-        yield from _draw(sheet, names, width, max(shared, need))
+        yield from _draw(table, names, width, max(shared, need))
 
 
 def _paragraph(text: str, width: int, style: str = "", indent: str = "") -> Text:
@@ -58,31 +58,31 @@ def _paragraph(text: str, width: int, style: str = "", indent: str = "") -> Text
     return Text(lines, style)
 
 
-def _widths(sheet: Sheet) -> list[int]:
-    rows = (sheet.columns, *(line.cells for line in sheet.lines))
+def _widths(table: Table) -> list[int]:
+    rows = (table.columns, *(line.cells for line in table.lines))
     return [max(cell_len(printable(cell)) for cell in column) for column in zip(*rows, strict=True)]
 
 
-def _room(sheet: Sheet, width: int) -> int:
+def _room(table: Table, width: int) -> int:
     """What the figures leave for the names."""
-    return max(width - sum(size + len(_GAP) for size in _widths(sheet)), _NARROWEST_NAME)
+    return max(width - sum(size + len(_GAP) for size in _widths(table)), _NARROWEST_NAME)
 
 
-def _name_width(sheet: Sheet, labels: Sequence[str], width: int) -> int:
-    room = _room(sheet, width)
+def _name_width(table: Table, labels: Sequence[str], width: int) -> int:
+    room = _room(table, width)
     return max((size for size in map(cell_len, labels) if size <= room), default=room)
 
 
-def _labels(sheet: Sheet, width: int) -> list[str]:
+def _labels(table: Table, width: int) -> list[str]:
     """The heading and the names. Template arguments are cut to fit, unless they tell kernels apart."""
-    short, long = sheet.labels(max(_room(sheet, width), _SHORTEST_CUT)), sheet.labels(width)
-    functions = Counter(function_name(name) for kind, name in sheet.keys if kind == "kernel")
-    lone = {key for key in sheet.keys if key[0] == "kernel" and functions[function_name(key[1])] == 1}
+    short, long = table.labels(max(_room(table, width), _SHORTEST_CUT)), table.labels(width)
+    functions = Counter(function_name(name) for kind, name in table.keys if kind == "kernel")
+    lone = {key for key in table.keys if key[0] == "kernel" and functions[function_name(key[1])] == 1}
     chosen = (
         cut if line.name in lone and "<" in cut else whole
-        for line, cut, whole in zip(sheet.lines, short, long, strict=True)
+        for line, cut, whole in zip(table.lines, short, long, strict=True)
     )
-    return [sheet.heading, *chosen]
+    return [table.heading, *chosen]
 
 
 def _notes(notes: Sequence[str], width: int) -> Iterator[Text]:
@@ -96,24 +96,24 @@ def _notes(notes: Sequence[str], width: int) -> Iterator[Text]:
     return (_paragraph(line, width, "dim", _INDENT) for line in lines)
 
 
-def _draw(sheet: Sheet, names: Sequence[str], width: int, room: int) -> Iterator[Text]:
+def _draw(table: Table, names: Sequence[str], width: int, room: int) -> Iterator[Text]:
     """A name too long for its column takes a line of its own, which a table of rich's cannot do."""
-    (heading, *labels), widths = names, _widths(sheet)
+    (heading, *labels), widths = names, _widths(table)
 
     def line(label: str, cells: Sequence[str], style: str, cell_style: str) -> Iterator[Text]:
         if cell_len(label) > room:
             yield Text(label, style)
             label = ""
         text = Text.assemble((label + " " * (room - cell_len(label)), style))
-        for cell, size, left in zip(map(printable, cells), widths, sheet.left_aligned, strict=True):
+        for cell, size, left in zip(map(printable, cells), widths, table.left_aligned, strict=True):
             padding = " " * (size - cell_len(cell))
             text.append(_GAP + (cell + padding if left else padding + cell), cell_style)
         text.rstrip()
         yield text
 
-    yield from line(printable(heading), sheet.columns, "bold", "bold")
-    for each, label in zip(sheet.lines, labels, strict=True):
+    yield from line(printable(heading), table.columns, "bold", "bold")
+    for each, label in zip(table.lines, labels, strict=True):
         yield from line(label, each.cells, "", _COLOURS.get(each.tone or "", ""))
         yield from _notes(each.notes, width)
-    if sheet.footer:
-        yield _paragraph(sheet.footer, width, "dim")
+    if table.footer:
+        yield _paragraph(table.footer, width, "dim")

@@ -74,7 +74,7 @@ class Loader:
             return replace(source, findings=[*source.findings, ambiguous(text, f"./{text}", hidden)])
         return source
 
-    def suspect(self, sample: Sample) -> Experiment | None:
+    def original(self, sample: Sample) -> Experiment | None:
         """The experiment that the sample's own is a repeat of, if the store has it."""
         if not (sample.manifest and (confirms := sample.manifest.confirms)):
             return None

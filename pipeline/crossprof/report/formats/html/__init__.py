@@ -17,8 +17,8 @@ from crossprof.model.findings import Finding
 from crossprof.model.manifest import Manifest
 from crossprof.report.console.findings import without_repeated_fixes
 from crossprof.report.content import comparison, figures, outline, summary
-from crossprof.report.content.charts import Band, Chart, Curve, Dot, Scale
 from crossprof.report.content.sections import printable
+from crossprof.report.formats.html.charts import Band, Chart, Curve, Dot, Scale
 
 if TYPE_CHECKING:
     from crossprof.analysis.trends import Track
@@ -34,23 +34,23 @@ _CONDITIONS = {
 }
 
 
-def outcome_page(outcome: Result) -> str:
-    labels = dict.fromkeys(sample.label for sample in outcome.samples)
+def result_page(result: Result) -> str:
+    labels = dict.fromkeys(sample.label for sample in result.samples)
     colours = {label: index % _COLOURS for index, label in enumerate(labels)}
-    boards = dict.fromkeys(sample.board for sample in outcome.samples)
-    courses = {board: _course([s for s in outcome.samples if s.board == board], colours) for board in boards}
+    boards = dict.fromkeys(sample.board for sample in result.samples)
+    courses = {board: _course([s for s in result.samples if s.board == board], colours) for board in boards}
     return _render(
-        "outcome.html",
-        headline=_headline(outcome),
-        outcome=outcome,
-        findings=without_repeated_fixes(outcome.findings),
+        "result.html",
+        headline=_headline(result),
+        result=result,
+        findings=without_repeated_fixes(result.findings),
         colours=colours,
-        overview=[*outline.overview(outcome), *outline.failures(outcome)],
-        gate=next(outline.gate(outcome), None),
-        comparisons=list(map(_comparison, outcome.comparisons)),
+        overview=[*outline.overview(result), *outline.failures(result)],
+        gate=next(outline.gate(result), None),
+        comparisons=list(map(_comparison, result.comparisons)),
         courses={board: charts for board, charts in courses.items() if charts},
-        summaries=list(outline.summaries(outcome, outcome.samples, limit=MOST_ROWS)),
-        provenance={manifest.id: list(_provenance(manifest)) for manifest in outcome.manifests},
+        summaries=list(outline.summaries(result, result.samples, limit=MOST_ROWS)),
+        provenance={manifest.id: list(_provenance(manifest)) for manifest in result.manifests},
     )
 
 
@@ -73,19 +73,19 @@ def history_page(
     )
 
 
-def _headline(outcome: Result) -> str:
-    if len(outcome.comparisons) == 1:
-        return comparison.section(outcome.comparisons[0]).headline
-    if len(outcome.samples) == 1:
-        return summary.title(outcome.samples[0])
-    builds = figures.plural(len({sample.label for sample in outcome.samples}), "build")
-    boards = dict.fromkeys(sample.board for sample in outcome.samples if sample.board)
-    return builds + f" on {', '.join(boards)}" * bool(boards) if outcome.samples else "Nothing was measured"
+def _headline(result: Result) -> str:
+    if len(result.comparisons) == 1:
+        return comparison.section(result.comparisons[0]).headline
+    if len(result.samples) == 1:
+        return summary.title(result.samples[0])
+    builds = figures.plural(len({sample.label for sample in result.samples}), "build")
+    boards = dict.fromkeys(sample.board for sample in result.samples if sample.board)
+    return builds + f" on {', '.join(boards)}" * bool(boards) if result.samples else "Nothing was measured"
 
 
 def _render(template: str, **values: object) -> str:
     environment = Environment(
-        loader=PackageLoader("crossprof.report"),
+        loader=PackageLoader("crossprof.report.formats.html"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -99,7 +99,7 @@ def _render(template: str, **values: object) -> str:
 
 def _comparison(compared: Comparison) -> dict[str, Any]:
     section = comparison.section(compared, first=MOST_ROWS)
-    (sheet,) = section.sheets
+    (table,) = section.tables
     changes = compared.distinct[:MOST_ROWS]
     folded = [not comparison.stands_out(change) and (change.minor or len(changes) > 12) for change in changes]
     telling = [change for change, hidden in zip(changes, folded, strict=True) if not hidden]
@@ -110,12 +110,12 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
     return {
         "compared": compared,
         "section": section,
-        "sheet": sheet,
+        "table": table,
         "tiles": [
             (each, row_names.label(each.key), comparison.phrase(each))
             for each in comparison.leading(compared)
         ],
-        "rows": list(zip(changes, sheet.lines, sheet.labels(64), folded, strict=False)),
+        "rows": list(zip(changes, table.lines, table.labels(64), folded, strict=False)),
         "folded": sum(folded),
         "left_out": len(compared.distinct) - len(changes),
         "scale": Scale.of_ratios([*ratios, *(end for end in ends if low < end < high)]),
@@ -175,9 +175,12 @@ def _trends(track: "Track") -> Iterator[Chart]:
         ]
         bands = [
             Band(
-                shift.start, shift.end, "slower" if shift.ratio > 1 else "faster", history.told(track, shift)
+                change.start,
+                change.end,
+                "slower" if change.ratio > 1 else "faster",
+                history.told(track, change),
             )
-            for shift in trend.shifts
+            for change in trend.change_points
         ]
         yield Chart(
             labels[trend.key] + f" ({trend.key[0]})" * (trend.key[0] not in ("total", "kernel")),
