@@ -20,7 +20,8 @@ import crossprof
 from crossprof.model.config import Variant
 from crossprof.model.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
 from crossprof.model.table import label_run, run_table
-from crossprof.store import DIGEST, MANIFEST, Store
+from crossprof.store import Store
+from crossprof.store.experiment import DIGEST, MANIFEST
 
 EXPERIMENTS, KERNELS, ROUNDS, REPEATS = 1000, 200, 20, 3
 BUILDS = ("baseline", "candidate")

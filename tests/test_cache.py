@@ -9,6 +9,7 @@ import pytest
 from crossprof import cache
 from crossprof.build import build_cache
 from crossprof.docker_engine import Engine
+from crossprof.experiment import cache_limits
 from crossprof.model.findings import BuildError
 from crossprof.model.manifest import BuildRecord
 from crossprof.resources import cache_folder
@@ -129,14 +130,14 @@ def test_the_builds_that_can_be_resumed_or_compared_with_are_never_trimmed(tmp_p
         created = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=minutes)
         store.create(manifest(store, [key], created=created, **{"finished": True, **fields}))
         age(build(store.folder, key).folder.parent, 2)
-    clean.trim_caches(store)
+    cache_limits.trim_caches(store)
     assert names(store.folder / "builds") == sorted(history)
-    clean.trim_caches(store, builds_limit=0)
+    cache_limits.trim_caches(store, builds_limit=0)
     assert names(store.folder / "builds") == ["latest", "lost", "nano", "unfinished"]
 
 
 def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_path, monkeypatch):
-    monkeypatch.setitem(clean.LIMIT_BYTES, "packages", 150)
+    monkeypatch.setitem(cache_limits.LIMIT_BYTES, "packages", 150)
     for days, name in enumerate(["new", "old"], start=1):
         (package := cache_folder() / "packages" / name).mkdir(parents=True)
         (package / "file").write_bytes(bytes(100))
@@ -146,7 +147,7 @@ def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_pa
         for name, days in {"held": 40, "stale": 40, "recent": 1}.items():
             (locks / f"{name}.lock").touch()
             age(locks / f"{name}.lock", days)
-        clean.trim_caches(Store(tmp_path / "absent"))
+        cache_limits.trim_caches(Store(tmp_path / "absent"))
     assert names(cache_folder() / "packages") == ["new"]
     assert names(locks) == ["held.lock", "recent.lock"]
 

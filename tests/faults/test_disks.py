@@ -5,7 +5,7 @@ from support.lab import Lab, statuses
 
 pytestmark = pytest.mark.docker
 
-NO_HEADROOM = "from crossprof.board.deploy import deploy; deploy.HEADROOM_BYTES = 0"
+NO_HEADROOM = "from crossprof.board.deploy import upload; upload.HEADROOM_BYTES = 0"
 DISKS = {
     "/small": "size=8m,exec,mode=777",
     "/noexec": "noexec,mode=777",

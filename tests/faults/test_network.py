@@ -36,7 +36,7 @@ def test_an_upload_that_is_cut_goes_on_where_it_stopped(lab):
     (lab.path / "model").write_bytes(data)
     lab.configure(app={"files": ["model"]}).program("sha256sum <model >/tmp/sum; launch fast")
     lab.board.network.round_trip = 0.1
-    pieces = "from crossprof.board.deploy import deploy; deploy.PIECE_BYTES = 2**20"
+    pieces = "from crossprof.board.deploy import upload; upload.PIECE_BYTES = 2**20"
     with lab.start("profile", patch=pieces) as running:
         running.until(lambda: lab.board.sh("find /home/nvidia -name '*.part' -size +2M"))
         lab.board.network.cut()

@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 
 from crossprof.board.link.connect import CONFIG_VARIABLE, connect
-from crossprof.board.probe.probe import probe
+from crossprof.board.probe.facts import probe
 from crossprof.model import config
 from crossprof.model.events import silent
 from support import board_identities

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from crossprof.board.link.connect import CONFIG_VARIABLE, connect
-from crossprof.board.probe.probe import probe
+from crossprof.board.probe.facts import probe
 from crossprof.build.compile import build
 from crossprof.build.sysroot.volume import sysroot
 from crossprof.build.toolchain.base_image import DEBIAN

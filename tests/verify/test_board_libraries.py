@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from crossprof.board.link.connect import connect
-from crossprof.board.probe.libraries import BoardLibraries, Wanted
+from crossprof.board.probe.libraries import BoardLibraries
 from crossprof.model.events import silent
+from crossprof.model.libraries import Wanted
 from crossprof.model.platforms import gpu_machine
 from crossprof.verify import verify
 from support.elf_files import CHAIN, CUDA12, codes, lay_out, message

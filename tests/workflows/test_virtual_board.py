@@ -10,7 +10,7 @@ import docker
 import pytest
 
 from crossprof.board.link.connect import connect
-from crossprof.board.probe.probe import probe
+from crossprof.board.probe.facts import probe
 from crossprof.model import config
 from crossprof.model.events import silent
 from crossprof.workflows import virtual_board as virtual

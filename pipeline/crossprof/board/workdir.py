@@ -11,7 +11,7 @@ The first release may share the folder. It keeps its own caches in blobs/ and pr
 from pathlib import PurePosixPath
 from shlex import quote
 
-from crossprof.board.link.link import Completed, Link
+from crossprof.board.link.protocol import Completed, Link
 from crossprof.model.findings import BoardError, Stage
 
 MARK = ".made-by-crossprof"

@@ -20,12 +20,12 @@ def build(
     store: StoreFolder = None,
 ) -> Document:
     """Build and verify, for the configured boards or for --module and --jetpack."""
+    from crossprof.experiment.cache_limits import trim_caches
     from crossprof.experiment.planning.variants import choose_builds
     from crossprof.model import platforms
     from crossprof.model.config import load
     from crossprof.store import Store
     from crossprof.workflows.build import DryBuild
-    from crossprof.workflows.clean import trim_caches
 
     project = load(config, required=not (module or jetpack))
     project = project.override(

@@ -60,10 +60,10 @@ def doctor(
 
 
 def _fields(diagnosis: "BoardDiagnosis") -> dict[str, Any]:
-    from crossprof.board.probe.probe import Facts
+    from crossprof.model.board_facts import BoardFacts
 
     found = diagnosis.survey
-    platform = found.platform if isinstance(found, Facts) else None
+    platform = found.platform if isinstance(found, BoardFacts) else None
     plain = ("machine_id", "model", "l4t", "cuda", "sudo", "workdir", "free_bytes", "holder")
     return {
         "ok": diagnosis.status == Status.OK,
@@ -94,12 +94,12 @@ def _machine_rows(diagnosis: "MachineDiagnosis") -> list[tuple[str, str]]:
 def _board_rows(diagnosis: "BoardDiagnosis") -> list[tuple[str, str]]:
     from rich.filesize import decimal
 
-    from crossprof.board.probe.probe import Facts
+    from crossprof.model.board_facts import BoardFacts
 
     if (found := diagnosis.survey) is None:
         return [("platform", "could not be asked")]
     rows = [
-        ("platform", str(found.platform) if isinstance(found, Facts) else "not recognised"),
+        ("platform", str(found.platform) if isinstance(found, BoardFacts) else "not recognised"),
         ("CUDA", f"{found.cuda or 'a toolkit'} in {found.cuda_home}" if found.cuda_home else "no toolkit"),
     ]
     for it in found.profilers:

@@ -32,8 +32,8 @@ def verify(
         findings = [*platform.findings, *verification.findings]
     elif board and not (module or jetpack):
         from crossprof.board.link.connect import connect
+        from crossprof.board.probe.facts import probe
         from crossprof.board.probe.libraries import BoardLibraries
-        from crossprof.board.probe.probe import probe
         from crossprof.model.config import load
 
         settings = load(config).config

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from crossprof.board.deploy.deploy import Layout, deploy
+from crossprof.board.deploy.layout import Layout
 from crossprof.board.deploy.prepare import Preparer
+from crossprof.board.deploy.upload import deploy
 from crossprof.board.jobs.lease import Lease, LeaseLost
 from crossprof.experiment import layouts, throttling
 from crossprof.experiment.connected_board import ConnectedBoard

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.layout import Layout
 from crossprof.board.probe.libraries import BoardLibraries
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from crossprof.board.jobs import sudo
-from crossprof.board.link.link import Link
-from crossprof.board.probe.probe import Facts, probe
+from crossprof.board.link.protocol import Link
+from crossprof.board.probe.facts import probe
 from crossprof.model import config
+from crossprof.model.board_facts import BoardFacts
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, Finding
 from crossprof.model.manifest import BoardRecord
@@ -18,7 +19,7 @@ class ConnectedBoard:
     name: str
     settings: config.Board
     link: Link
-    facts: Facts
+    facts: BoardFacts
     profiler: Profiler
     tracer: Profiler | None  # finds the hottest kernels, for a close look that names none
     root: bool  # The hold needs root, for the profiler or to lock the clocks.

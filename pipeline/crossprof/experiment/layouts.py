@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from crossprof import cache
 from crossprof.board.deploy import prepare
-from crossprof.board.deploy.deploy import Layout, ShippedFile
+from crossprof.board.deploy.layout import Layout, ShippedFile
 from crossprof.build import build_cache
 from crossprof.build.build_cache import Artifact
 from crossprof.experiment.connected_board import ConnectedBoard

@@ -8,7 +8,7 @@ from crossprof.model.events import Notify, Progress, Question
 from crossprof.model.findings import Finding
 from crossprof.model.manifest import BoardRecord, Cell, CellStatus, Manifest, Round
 from crossprof.store import Experiment
-from crossprof.store_files import writing
+from crossprof.store.files import writing
 
 
 class CellFailure(Exception):

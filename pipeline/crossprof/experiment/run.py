@@ -12,6 +12,7 @@ from pathlib import Path
 from crossprof.board.link.connect import connect
 from crossprof.experiment.board_session import BoardSession
 from crossprof.experiment.build_stage import Builder
+from crossprof.experiment.cache_limits import trim_caches
 from crossprof.experiment.connected_board import ConnectedBoard, connect_board
 from crossprof.experiment.planning import resume
 from crossprof.experiment.planning.plan import Plan
@@ -20,7 +21,6 @@ from crossprof.model.events import Notify, Progress, Question
 from crossprof.model.findings import BoardError, Failure, UsageError
 from crossprof.model.manifest import BoardRecord
 from crossprof.store import Experiment
-from crossprof.workflows import clean
 
 
 def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
@@ -39,7 +39,7 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
             notify(Progress("store", message))
             raise
         experiment.finish()
-    clean.trim_caches(plan.store)
+    trim_caches(plan.store)
     return experiment
 
 

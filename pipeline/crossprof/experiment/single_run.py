@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from crossprof import known_failures
-from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.layout import Layout
 from crossprof.board.deploy.prepare import MissingOutputs, Preparer
 from crossprof.board.jobs import telemetry
 from crossprof.board.jobs.job import Cooling, Job, JobResult, Window
@@ -25,7 +25,7 @@ from crossprof.model.findings import CaptureError
 from crossprof.model.manifest import Run
 from crossprof.profilers.capture.recording import OUT, Profiler, Recording
 from crossprof.profilers.reading import Reading
-from crossprof.store_files import move_in
+from crossprof.store.files import move_in
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
 _RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher

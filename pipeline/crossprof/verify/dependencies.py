@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from crossprof.board.probe.libraries import LOADERS, Wanted
+from crossprof.model.libraries import LOADERS, Wanted
 from crossprof.verify.elf import Elf
 
 DRIVER = "libcuda.so.1"

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from crossprof.board.probe.libraries import Library, Wanted
 from crossprof.model import platforms
 from crossprof.model.findings import Finding
+from crossprof.model.libraries import Library, Wanted
 from crossprof.model.platforms import Platform, Release
 from crossprof.verify import elf as elf_reader
 from crossprof.verify.dependencies import DRIVER, Chain, Need

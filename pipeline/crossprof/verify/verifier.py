@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from crossprof.board.probe.libraries import BoardLibraries
 from crossprof.model.findings import Finding, UsageError, has_errors
+from crossprof.model.libraries import LibraryLookup
 from crossprof.model.platforms import Platform
 from crossprof.verify import dependencies, gpu_rules, library_rules
 from crossprof.verify import elf as elf_reader
@@ -56,7 +56,7 @@ def verify(
     paths: Sequence[Path],
     platform: Platform,
     *,
-    libraries: BoardLibraries | None = None,
+    libraries: LibraryLookup | None = None,
     allow: Collection[str] = (),
 ) -> Verification:
     """Judge these files and folders by a board's own libraries or, without them, by the tables."""
@@ -92,7 +92,7 @@ class _Inspection:
         self._elves: dict[Path, Elf | None] = {}
         self._code: dict[Path, GpuCode] = {}
 
-    def run(self, paths: Sequence[Path], libraries: BoardLibraries | None) -> None:
+    def run(self, paths: Sequence[Path], libraries: LibraryLookup | None) -> None:
         # A library is listed under its own name rather than a link's.
         found = sorted(shipment.walk(paths), key=Path.is_symlink)
         for path in found:

@@ -8,9 +8,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from crossprof.board.link.connect import connect
-from crossprof.board.link.link import Link, LinkLost
+from crossprof.board.link.protocol import Link, LinkLost
+from crossprof.board.probe.facts import probe
 from crossprof.board.probe.libraries import BoardLibraries
-from crossprof.board.probe.probe import probe
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
 from crossprof.build.sysroot.volume import Sysroot, sysroot

@@ -15,14 +15,15 @@ from crossprof.board import workdir
 from crossprof.board.jobs import sudo, telemetry
 from crossprof.board.jobs.lease import bad_lock
 from crossprof.board.link.connect import connect
-from crossprof.board.link.link import Link
 from crossprof.board.link.local import LOCAL
-from crossprof.board.probe.probe import Facts, Survey, recognise, survey
+from crossprof.board.link.protocol import Link
+from crossprof.board.probe.facts import recognise, survey
 from crossprof.build.source import file_patterns
 from crossprof.build.source.refs import resolve
 from crossprof.build.toolchain import host, images
 from crossprof.docker_engine import Engine
 from crossprof.model import config
+from crossprof.model.board_facts import BoardFacts, MachineFacts
 from crossprof.model.events import Notify, silent
 from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.model.manifest import Conditions
@@ -68,7 +69,7 @@ class MachineDiagnosis(Diagnosis):
 
 @dataclass
 class BoardDiagnosis(Diagnosis):
-    survey: Survey | None = None  # Facts, if its platform is known
+    survey: MachineFacts | None = None  # BoardFacts, if its platform is known
     profiler: Profiler | None = None
     conditions: Conditions = field(default_factory=Conditions)
 
@@ -146,7 +147,7 @@ def check_board(board: config.Board, settings: config.Config, notify: Notify) ->
     return diagnosis
 
 
-def fitness(link: Link, facts: Facts, board: config.Board, settings: config.Config) -> list[Finding]:
+def fitness(link: Link, facts: BoardFacts, board: config.Board, settings: config.Config) -> list[Finding]:
     """The problems of a board that has just been probed."""
     diagnosis = BoardDiagnosis()
     with diagnosis.check():
@@ -155,9 +156,9 @@ def fitness(link: Link, facts: Facts, board: config.Board, settings: config.Conf
 
 
 def _examine(
-    diagnosis: BoardDiagnosis, link: Link, found: Survey, board: config.Board, settings: config.Config
+    diagnosis: BoardDiagnosis, link: Link, found: MachineFacts, board: config.Board, settings: config.Config
 ) -> None:
-    if isinstance(found, Facts):
+    if isinstance(found, BoardFacts):
         diagnosis.findings += found.findings
         with diagnosis.check():
             diagnosis.profiler, advice = choose(found, settings.profile)
@@ -179,7 +180,7 @@ def _examine(
     _check_conditions(diagnosis, link, found, board)
 
 
-def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
+def _toolchain_findings(facts: BoardFacts, settings: config.Build) -> list[Finding]:
     if settings.prebuilt or settings.image:
         return []
     if settings.toolchain == "host":
@@ -188,7 +189,7 @@ def _toolchain_findings(facts: Facts, settings: config.Build) -> list[Finding]:
 
 
 def _check_sudo(
-    diagnosis: Diagnosis, link: Link, found: Survey, *, needs_root: bool, lock_clocks: bool
+    diagnosis: Diagnosis, link: Link, found: MachineFacts, *, needs_root: bool, lock_clocks: bool
 ) -> None:
     if lock_clocks and not found.jetson_clocks:
         message = "`lock_clocks` is set, but the board has no jetson_clocks."
@@ -211,7 +212,7 @@ def _check_sudo(
         diagnosis.warn("clocks-not-locked", f"The clocks cannot be locked. {error}", error.finding.fix)
 
 
-def _check_groups(diagnosis: Diagnosis, link: Link, found: Survey, *, needs_root: bool) -> None:
+def _check_groups(diagnosis: Diagnosis, link: Link, found: MachineFacts, *, needs_root: bool) -> None:
     """A Jetson's GPU belongs to the group video and, by users' reports from JetPack 6 on, also to render."""
     script = "getent group render >/dev/null && echo render; [ -w /dev/nvmap ] && echo open"
     said = link.run(script).stdout.split()
@@ -231,7 +232,7 @@ def _check_groups(diagnosis: Diagnosis, link: Link, found: Survey, *, needs_root
         diagnosis.warn("no-gpu-access", message, fix)
 
 
-def _check_workdir(diagnosis: Diagnosis, link: Link, found: Survey) -> None:
+def _check_workdir(diagnosis: Diagnosis, link: Link, found: MachineFacts) -> None:
     if found.free_bytes < _TIGHT:
         message = f"Only {decimal(found.free_bytes)} is free for {found.workdir}."
         fix = known_failures.finding("disk-full").fix
@@ -254,7 +255,9 @@ def _check_workdir(diagnosis: Diagnosis, link: Link, found: Survey) -> None:
     workdir.checked(link.run(script), folder, "probe")
 
 
-def _check_conditions(diagnosis: BoardDiagnosis, link: Link, found: Survey, board: config.Board) -> None:
+def _check_conditions(
+    diagnosis: BoardDiagnosis, link: Link, found: MachineFacts, board: config.Board
+) -> None:
     script = f"""
         PATH=$PATH:/usr/sbin:/sbin
         {telemetry.script()}

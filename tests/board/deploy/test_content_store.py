@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from crossprof import cache
-from crossprof.board.deploy import content_store, deploy, prepare
-from crossprof.board.deploy.deploy import Layout, ShippedFile
+from crossprof.board.deploy import content_store, prepare, upload
+from crossprof.board.deploy.layout import Layout, ShippedFile
 from crossprof.board.link.local import LocalLink
 from crossprof.model.config import Prepare
 from crossprof.model.findings import BoardError, UsageError
@@ -49,7 +49,7 @@ class Board:
     def deploy(self, *layouts):
         """Return what was said to be sent."""
         events = []
-        deploy.deploy(self, layouts[0].folder.parent, layouts, events.append)
+        upload.deploy(self, layouts[0].folder.parent, layouts, events.append)
         return [event.message for event in events if event.done is None]
 
     def prepare(self, step, *layouts, context="project"):
@@ -132,7 +132,7 @@ def test_the_loss_of_the_stores_own_records_costs_no_upload(board):
     ("received", "sizes"), [(b"0123456", [3]), (bytes(7), [3, 10]), (b"0123456789 and more", [0, 10])]
 )
 def test_an_unfinished_upload_goes_on_unless_it_is_damaged(board, monkeypatch, received, sizes):
-    monkeypatch.setattr(deploy, "PIECE_BYTES", 4)
+    monkeypatch.setattr(upload, "PIECE_BYTES", 4)
     board.deploy(board.layout({}))
     board.stored("0123456789").with_suffix(".part").write_bytes(received)
     layout = board.layout({"model": "0123456789"})
@@ -141,7 +141,7 @@ def test_an_unfinished_upload_goes_on_unless_it_is_damaged(board, monkeypatch, r
 
 
 def test_files_of_every_size_survive_being_cut_into_pieces(board, monkeypatch):
-    monkeypatch.setattr(deploy, "PIECE_BYTES", 8)
+    monkeypatch.setattr(upload, "PIECE_BYTES", 8)
     files = {str(size): random.Random(size).randbytes(size) for size in (3, 5, 0, 8, 16, 1, 23)}
     layout = board.layout(files)
     assert len(board.deploy(layout)) == 1

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from crossprof.board.deploy.deploy import Layout, ShippedFile
+from crossprof.board.deploy.layout import Layout, ShippedFile
 from crossprof.board.deploy.prepare_key import keys
 from crossprof.model.config import Prepare
 

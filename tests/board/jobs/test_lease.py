@@ -6,7 +6,7 @@ import pytest
 
 from crossprof.board.jobs.job import Cooling, Job
 from crossprof.board.jobs.lease import Lease
-from crossprof.board.probe.probe import survey
+from crossprof.board.probe.facts import survey
 from crossprof.model import config
 from crossprof.model.events import silent
 from crossprof.model.findings import BoardError

@@ -13,7 +13,7 @@ import pytest
 
 from crossprof.board.link.connect import connect
 from crossprof.board.link.exchange import READER
-from crossprof.board.link.link import Completed, LinkLost
+from crossprof.board.link.protocol import Completed, LinkLost
 from crossprof.model.events import silent
 from crossprof.model.findings import BoardError
 from support.boards import dressed

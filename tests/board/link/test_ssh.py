@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from crossprof.board.link.connect import connect
-from crossprof.board.link.link import LinkLost
+from crossprof.board.link.protocol import LinkLost
 from crossprof.board.link.ssh import login
 from crossprof.model.events import silent
 from crossprof.model.findings import BoardError, UsageError

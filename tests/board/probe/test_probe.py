@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from crossprof.board.jobs import sudo
-from crossprof.board.probe import probe
+from crossprof.board.probe import facts as probing
 from crossprof.board.probe.platform import identify, l4t_version, toolkit_version
 from crossprof.model import config
 from crossprof.model.events import silent
@@ -106,7 +106,7 @@ def test_what_a_boot_rewrites_is_no_part_of_the_state():
 
 @docker
 def test_every_copy_of_a_profiler_is_found_once_and_judged(monkeypatch):
-    monkeypatch.setattr(probe, "PATIENCE_S", 2)
+    monkeypatch.setattr(probing, "PATIENCE_S", 2)
     board, systems = dressed("nano-4.2"), "/opt/nvidia/nsight-systems-cli/2021.5.4"
     board.write(
         {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossprof.board.link.link import LinkLost
+from crossprof.board.link.protocol import LinkLost
 from crossprof.build.sysroot import inventory
 from crossprof.docker_engine import Engine
 from crossprof.model.findings import BoardError, BuildError, UsageError

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossprof.board.probe.probe import InstalledProfiler
 from crossprof.model import platforms
+from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.config import Profile
 from crossprof.model.findings import CaptureError, Failure
 from crossprof.profilers.capture.choose import check_program, choose, hottest, tracer

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from crossprof.board.probe.probe import InstalledProfiler
+from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.config import Profile
 from crossprof.model.findings import UsageError
 from crossprof.model.kernel_metrics import limiter

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from crossprof import cache
 from crossprof.board import workdir
 from crossprof.board.jobs.lease import Lease
-from crossprof.board.link.link import Completed
+from crossprof.board.link.protocol import Completed
 from crossprof.model.findings import BoardError, Stage
 
 LIMIT_BYTES = 8 * 10**9  # This is for all that the present experiment does not ship.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from crossprof import cache
 from crossprof.board.deploy import content_store, prepare_key
-from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.layout import Layout
 from crossprof.board.jobs.lease import Lease
 from crossprof.model.config import Prepare
 from crossprof.model.findings import BoardError, CaptureError

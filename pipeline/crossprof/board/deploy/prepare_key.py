@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from crossprof import cache
-from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.layout import Layout
 from crossprof.model.config import Prepare
 from crossprof.model.findings import UsageError
 

@@ -17,9 +17,9 @@ from typing import IO, TypeVar
 from crossprof.board import workdir
 from crossprof.board.jobs import sudo
 from crossprof.board.jobs.job import Job, JobResult, assignments, pack
-from crossprof.board.link.link import Completed, Link, LinkLost
-from crossprof.board.probe.probe import Survey
+from crossprof.board.link.protocol import Completed, Link, LinkLost
 from crossprof.model import config
+from crossprof.model.board_facts import MachineFacts
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, Failure, Finding, Stage
 
@@ -60,7 +60,7 @@ class LeaseLost(BoardError):
 class Lease:
     """Exclusive use of a board, from `take` until `release`."""
 
-    def __init__(self, link: Link, facts: Survey, settings: config.Board, notify: Notify) -> None:
+    def __init__(self, link: Link, facts: MachineFacts, settings: config.Board, notify: Notify) -> None:
         self.link = link
         self.workdir = PurePosixPath(facts.workdir)
         self.folder = self.workdir / "holds" / secrets.token_hex(6)

@@ -3,8 +3,8 @@
 import os
 import threading
 
-from crossprof.board.link.link import Link
-from crossprof.board.probe.probe import Survey
+from crossprof.board.link.protocol import Link
+from crossprof.model.board_facts import MachineFacts
 from crossprof.model.events import Notify, Question
 from crossprof.model.findings import BoardError
 
@@ -24,7 +24,7 @@ def command(password: str | None) -> str:
     return f"PATH=/usr/bin:/bin:$PATH sudo -k {options}"
 
 
-def password(link: Link, facts: Survey, notify: Notify) -> str | None:
+def password(link: Link, facts: MachineFacts, notify: Notify) -> str | None:
     """A password that sudo has accepted, or None where it needs none."""
     if facts.sudo in ("root", "free"):
         return None
@@ -38,7 +38,7 @@ def password(link: Link, facts: Survey, notify: Notify) -> str | None:
         return _accepted[account]
 
 
-def _obtain(link: Link, facts: Survey, notify: Notify) -> str:
+def _obtain(link: Link, facts: MachineFacts, notify: Notify) -> str:
     who = f"{facts.user} on {link.host}"
     fix = f"Set {PASSWORD_VARIABLE} to the password of {who}, or run crossprof on a terminal to be asked."
     given = os.environ.get(PASSWORD_VARIABLE)
@@ -61,7 +61,7 @@ def _obtain(link: Link, facts: Survey, notify: Notify) -> str:
     )
 
 
-def _denied(link: Link, facts: Survey) -> BoardError:
+def _denied(link: Link, facts: MachineFacts) -> BoardError:
     return BoardError(
         "sudo-denied",
         f"{facts.user} may not run a shell through sudo on {link.host}.",

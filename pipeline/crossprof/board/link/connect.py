@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from crossprof.board.link.link import Link
 from crossprof.board.link.local import LOCAL, LocalLink
+from crossprof.board.link.protocol import Link
 from crossprof.model.events import Notify
 
 CONFIG_VARIABLE = "CROSSPROF_SSH_CONFIG"

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import IO, Protocol
 
-from crossprof.board.link.link import Completed
+from crossprof.board.link.protocol import Completed
 from crossprof.model.findings import BoardError
 
 _CHUNK = 128 * 1024

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import IO
 
 from crossprof.board.link.exchange import START, Silence, exchange
-from crossprof.board.link.link import Completed, LinkLost
+from crossprof.board.link.protocol import Completed, LinkLost
 
 LOCAL = "local"
 

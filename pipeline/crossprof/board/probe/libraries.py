@@ -7,11 +7,9 @@ each library's RUNPATH count exactly as they will for the program.
 import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
-from crossprof.board.link.link import Link
-
-LOADERS = {"aarch64": "/lib/ld-linux-aarch64.so.1", "x86_64": "/lib64/ld-linux-x86-64.so.2"}
+from crossprof.board.link.protocol import Link
+from crossprof.model.libraries import LOADERS, Library, VersionNeed, Wanted
 
 # The loader resolves a preloaded name as it would a needed one. It also wants a main object, and
 # libBrokenLocale is a tiny part of every glibc that nothing else needs.
@@ -39,35 +37,6 @@ _ABSENT = re.compile(r"^\t(\S+) => not found$", re.MULTILINE)
 _REFUSED = re.compile(r"cannot be preloaded \((.*)\): ignored|error while loading shared libraries: (.*)")
 _VERSIONS_OF = re.compile(r"^\t(.+):\n((?:\t\t.*\n)+)", re.MULTILINE)
 _VERSION = re.compile(r"\t\t(\S+) \((\S+)\) => (.*)")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    name: str
-    versions: tuple[str, ...] = ()
-    before: tuple[str, ...] = ()  # the folders of an RPATH
-    after: tuple[str, ...] = ()  # and of a RUNPATH, which comes after LD_LIBRARY_PATH
-
-
-@dataclass(frozen=True)
-class VersionNeed:
-    """What one of the board's libraries asks of another."""
-
-    path: str
-    library: str
-    version: str
-    met: bool
-
-
-@dataclass(frozen=True)
-class Library:
-    path: str | None  # None if it cannot be loaded
-    problem: str | None  # in the loader's words, where the reason is other than its absence
-    lacks: tuple[str, ...]  # of the versions wanted
-    offers: tuple[str, ...]  # in their place
-    loads: tuple[str, ...]  # the names of its whole chain, whether or not they were found
-    misses: tuple[str, ...]
-    needs: tuple[VersionNeed, ...]
 
 
 class BoardLibraries:

@@ -2,28 +2,15 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import Any
 
 from crossprof import cache
 from crossprof.board.probe.platform import Answers
-
-Tool = Literal["nsys", "ncu", "nvprof"]
+from crossprof.model.board_facts import InstalledProfiler
 
 _MACHINES = {"b700": "aarch64", "3e00": "x86_64", "0300": "i386", "2800": "arm", "1500": "ppc64le"}
 _TIMED_OUT = ("124", "137")
-
-
-@dataclass(frozen=True)
-class InstalledProfiler:
-    tool: Tool
-    path: str
-    version: str | None
-    machine: str | None = None  # from the ELF header; None for a script
-    problem: str | None = None  # why it does not run
-    options: frozenset[str] = frozenset()  # the long options in its help, with their dashes
-    importer: bool = False  # nsys can turn its capture into a report on the board
 
 
 class ProfilerCache:

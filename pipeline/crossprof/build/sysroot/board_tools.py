@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 
 from crossprof import cache
-from crossprof.board.link.link import Link
+from crossprof.board.link.protocol import Link
 from crossprof.build import disk_limit
 from crossprof.build.sysroot import inventory, transfer
 from crossprof.build.sysroot.inventory import Inventory

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rich.filesize import decimal
 
 from crossprof import cache
-from crossprof.board.link.link import Link
+from crossprof.board.link.protocol import Link
 from crossprof.build import streams
 from crossprof.model.findings import BoardError, UsageError
 from crossprof.model.platforms import Platform

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from rich.filesize import decimal
 
-from crossprof.board.link.link import Link
+from crossprof.board.link.protocol import Link
 from crossprof.build import streams
 from crossprof.build.sysroot.inventory import Stamp
 from crossprof.docker_engine import Container

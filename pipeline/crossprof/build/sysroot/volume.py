@@ -11,13 +11,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from crossprof import cache
-from crossprof.board.link.link import Link
-from crossprof.board.probe.probe import Facts
+from crossprof.board.link.protocol import Link
 from crossprof.build import disk_limit, streams
 from crossprof.build.sysroot import inventory, transfer
 from crossprof.build.sysroot.inventory import Inventory
 from crossprof.build.toolchain.images import toolchain_image
 from crossprof.docker_engine import Container, Engine
+from crossprof.model.board_facts import BoardFacts
 from crossprof.model.config import Project
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import Finding
@@ -48,7 +48,7 @@ class Sysroot:
 
 
 def sysroot(
-    project: Project, board: str, link: Link | None, facts: Facts | None, notify: Notify
+    project: Project, board: str, link: Link | None, facts: BoardFacts | None, notify: Notify
 ) -> Sysroot | None:
     """None where none applies. Without a link, the board's last copy, if there is one."""
     settings = project.config.build

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossprof import cache
-from crossprof.board.deploy.deploy import ShippedFile
+from crossprof.board.deploy.layout import ShippedFile
 from crossprof.build.source import copies, file_patterns, git, refs, snapshot
 from crossprof.build.source.checkout import checked_out
 from crossprof.model.config import Project, Variant

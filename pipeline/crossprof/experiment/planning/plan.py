@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from crossprof.board.deploy.deploy import ShippedFile
+from crossprof.board.deploy.layout import ShippedFile
 from crossprof.build import prebuilt
 from crossprof.build.source import file_patterns, source_folder, working_tree
 from crossprof.build.source.snapshot import Snapshot

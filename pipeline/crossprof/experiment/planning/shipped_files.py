@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from crossprof.board.deploy.deploy import Layout
+from crossprof.board.deploy.layout import Layout
 from crossprof.build.source import file_patterns
 from crossprof.experiment.planning import data_files as inputs
 from crossprof.model.config import App, Project, Variant

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
-from crossprof.board.probe.probe import Facts, InstalledProfiler
 from crossprof.model import config
+from crossprof.model.board_facts import BoardFacts, InstalledProfiler
 from crossprof.model.findings import BoardError, Finding, UsageError
 from crossprof.model.kernel_names import function_name
 from crossprof.model.platforms import Platform, version
@@ -24,7 +24,7 @@ _CONTAINER_ENGINES = {"docker", "docker-compose", "nvidia-docker", "podman", "ne
 _PREFIXES = {"sudo", "env", "nice", "nohup", "time"}
 
 
-def choose(facts: Facts, settings: config.Profile) -> tuple[Profiler, list[Finding]]:
+def choose(facts: BoardFacts, settings: config.Profile) -> tuple[Profiler, list[Finding]]:
     """The profiler for these settings, and what to know about it and about the copies passed over."""
     platform, findings = facts.platform, []
     if settings.profiler == "auto":
@@ -52,7 +52,7 @@ def choose(facts: Facts, settings: config.Profile) -> tuple[Profiler, list[Findi
     return profiler, [*findings, *profiler.cautions()]
 
 
-def tracer(facts: Facts, settings: config.Profile) -> Profiler:
+def tracer(facts: BoardFacts, settings: config.Profile) -> Profiler:
     """The profiler whose trace finds the hottest kernels for a close look."""
     return _first_usable(facts, _tracers(facts.platform), settings.model_copy(update={"args": ()}))
 
@@ -114,7 +114,7 @@ def _tracers(platform: Platform) -> list[type[Profiler]]:
     return [Nvprof, Nsys] if platform.release and _jetpack(platform) < 5 else [Nsys, Nvprof]
 
 
-def _first_usable(facts: Facts, wanted: Sequence[type[Profiler]], settings: config.Profile) -> Profiler:
+def _first_usable(facts: BoardFacts, wanted: Sequence[type[Profiler]], settings: config.Profile) -> Profiler:
     platform = facts.platform
     usable = [copy for copy in facts.profilers if not _wrong_machine(copy, platform)]
     attempts = [(kind, [copy for copy in usable if not copy.problem]) for kind in wanted]

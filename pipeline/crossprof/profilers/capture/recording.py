@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from crossprof.board.probe.probe import InstalledProfiler
 from crossprof.model import config
+from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.findings import CaptureError, Finding, UsageError
 from crossprof.profilers.reading import Reading, Request, Tool, Unreadable
 

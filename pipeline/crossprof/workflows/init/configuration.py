@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crossprof.board.link.connect import connect
-from crossprof.board.link.link import Link
 from crossprof.board.link.local import LOCAL
-from crossprof.board.probe.probe import Facts, probe
+from crossprof.board.link.protocol import Link
+from crossprof.board.probe.facts import probe
 from crossprof.build.compile import build
 from crossprof.build.source import snapshot
 from crossprof.build.sysroot.volume import sysroot
 from crossprof.build.workspace.build_systems import MAKEFILES
 from crossprof.model import config
+from crossprof.model.board_facts import BoardFacts
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import Failure, Finding, UsageError
 from crossprof.store import Store
@@ -102,7 +103,7 @@ def _check_writable(path: Path, host: str) -> None:
 
 
 def _first_build(
-    project: config.Project, board: str, link: Link, facts: Facts, notify: Notify
+    project: config.Project, board: str, link: Link, facts: BoardFacts, notify: Notify
 ) -> _FirstBuild:
     """Build as `profile` will, which then finds the result in the store."""
     store = Store(project.store_folder())
@@ -158,7 +159,7 @@ def _ros_lines(root: Path, link: Link) -> list[str]:
     return [f"env = {{ AMENT_PREFIX_PATH = {prefix}, LD_LIBRARY_PATH = {libraries} }}"]
 
 
-def _build_lines(root: Path, sources: Sequence[Path], host: str, facts: Facts) -> list[str]:
+def _build_lines(root: Path, sources: Sequence[Path], host: str, facts: BoardFacts) -> list[str]:
     lines = ["[build]", "optimize = true  # even if the project forces a debug build"]
     folders = [folder.relative_to(root).as_posix() for folder in sources]
     if not sources:
@@ -180,7 +181,7 @@ def _uses_make(folder: Path) -> bool:
     return not (folder / "CMakeLists.txt").exists() and any((folder / name).exists() for name in MAKEFILES)
 
 
-def _board_lines(name: str, host: str, facts: Facts) -> list[str]:
+def _board_lines(name: str, host: str, facts: BoardFacts) -> list[str]:
     lines = [f"[boards.{name}]  # {facts.platform}", f"host = {_toml(host)}"]
     if facts.jetson_clocks and facts.sudo != "denied":
         lines.append("lock_clocks = true  # steadier timings; restored afterwards")

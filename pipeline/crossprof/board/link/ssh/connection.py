@@ -17,7 +17,7 @@ import paramiko
 from paramiko.packet import Packetizer
 
 from crossprof.board.link.exchange import START, Silence, in_background
-from crossprof.board.link.link import LinkLost
+from crossprof.board.link.protocol import LinkLost
 from crossprof.board.link.ssh.config import Hop
 from crossprof.board.link.ssh.host_keys import HostKeyPolicy
 from crossprof.board.link.ssh.login import Login

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from crossprof.board.link.exchange import NoShell, Silence, exchange
-from crossprof.board.link.link import Completed, LinkLost
+from crossprof.board.link.protocol import Completed, LinkLost
 from crossprof.board.link.ssh.config import route
 from crossprof.board.link.ssh.connection import Connection
 from crossprof.model.events import Notify, silent

@@ -1,24 +1,21 @@
-"""Experiments on disk. docs/store.md describes the layout, which every later version must be able to open."""
+"""One stored experiment: its manifest, its rounds, its raw reports and its logs."""
 
 import hashlib
 import json
 import re
-import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable
 from functools import cached_property
-from itertools import groupby, islice
 from pathlib import Path
 
 import polars as pl
 from pydantic import Field, ValidationError
 
-from crossprof.model.findings import Failure, Finding, UsageError
+from crossprof.model.findings import UsageError
 from crossprof.model.manifest import FORMAT, Manifest, Round
 from crossprof.model.table import GPU_BUSY, SCHEMA
-from crossprof.store_files import make_folder, write_file, write_table, writing
+from crossprof.store.files import make_folder, write_file, write_table, writing
 
 MANIFEST = "manifest.json"
 PLAN = "plan.json"
@@ -32,9 +29,7 @@ DIGEST_SCHEMA = pl.Schema(
     }
 )
 
-_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _UNLISTED = "unlisted"  # the folder of the rounds that the manifest does not list yet
-_LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
 
 
 class _Heading(Manifest):
@@ -62,7 +57,7 @@ class Experiment:
             str(self._round_file(round).absolute()) for round in self.manifest.rounds if not round.dropped
         ]
         try:
-            return _scan(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
+            return scan_tables(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
         except (OSError, pl.exceptions.PolarsError) as error:
             raise _corrupt(self.folder, error) from error
 
@@ -86,7 +81,7 @@ class Experiment:
     def update(self, change: Callable[[Manifest], Manifest]) -> None:
         with self._lock:
             manifest = change(self._read())  # Another process may have resumed this experiment.
-            _write_manifest(self.folder, manifest)
+            write_manifest(self.folder, manifest)
             shutil.rmtree(self.folder / _UNLISTED, ignore_errors=True)
             self.heading = self.manifest = manifest
 
@@ -160,115 +155,7 @@ class Experiment:
         return manifest.model_copy(update={"rounds": (*manifest.rounds, *unlisted)})
 
 
-class Store:
-    """A folder of experiments. Other folders, such as the cache of builds, may live in it too."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.findings: list[Finding] = []  # the experiments that the last listing had to leave out
-
-    @staticmethod
-    def new_id() -> str:
-        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-
-    def prepare(self) -> None:
-        """Make the store and hide it from git, unless it is a repository or holds somebody's own files."""
-        entries = make_folder(self.folder).iterdir()
-        if not any(path.name == ".git" or path.is_file() for path in entries):
-            write_file(self.folder / ".gitignore", b"*\n")
-
-    def create(self, manifest: Manifest, plan: bytes | None = None) -> Experiment:
-        self.prepare()
-        hidden = self.folder / f".{manifest.id}"
-        _write_manifest(hidden, manifest)
-        if plan:
-            write_file(hidden / PLAN, plan)
-        with writing(self.folder):
-            return Experiment(hidden.rename(self.folder / manifest.id))
-
-    def experiments(self) -> list[Experiment]:
-        """Those that can be read, oldest first. The rest become `findings`."""
-        return list(self.newest_first())[::-1]
-
-    def newest_first(self) -> Iterator[Experiment]:
-        """Opens each only when it is reached, so that a long history does not slow the newest."""
-        self.findings = []
-        for _, names in groupby(reversed(self._ids()), key=lambda name: name.rpartition("-")[0]):
-            same_second = []
-            for name in names:
-                try:
-                    same_second.append(Experiment(self.folder / name))
-                except Failure as failure:
-                    self.findings.append(_left_out(failure))
-            yield from sorted(same_second, key=lambda each: -each.heading.created.timestamp())
-
-    def find(self, name: str) -> Experiment:
-        """By id, `latest`, `latest~N`, label (the newest that has it) or a unique prefix of the id."""
-        ids = self._ids()
-        if name in ids:
-            return Experiment(self.folder / name)
-        if latest := _LATEST.fullmatch(name):
-            found = next(islice(self.newest_first(), int(latest[1] or 0), None), None)
-        else:
-            found = next((each for each in self.newest_first() if each.heading.label == name), None)
-        if found:
-            return found
-        prefixed = [id for id in ids if name and id.startswith(name)]
-        if len(prefixed) == 1:
-            return Experiment(self.folder / prefixed[0])
-        if prefixed:
-            raise UsageError(
-                "ambiguous-experiment",
-                f"{len(prefixed)} experiments start with {name!r}, the newest {', '.join(prefixed[:-4:-1])}.",
-                "Give more of the id.",
-                stage="store",
-            )
-        raise UsageError(
-            "unknown-experiment",
-            f"There is no experiment {name!r} in {self.folder}, which holds {len(ids) or 'none'}.",
-            "`crossprof history` lists the experiments, and --store names another store.",
-            stage="store",
-            related=self.findings,
-        )
-
-    def digests(self, experiments: Sequence[Experiment]) -> pl.DataFrame:
-        """Their digests, with a column `id`. A stored digest only saves the time of reading the rounds."""
-        finished = [each for each in experiments if each.heading.finished]
-        ids = {str(each.folder.absolute() / DIGEST): each.heading.id for each in finished}
-        tables, rest = [], [each for each in experiments if not each.heading.finished]
-        try:
-            if ids:
-                stored = _scan(list(ids), DIGEST_SCHEMA, path_column="id").collect().rechunk()
-                stored = stored.with_columns(pl.col("id").replace(ids))
-                # The first release's digests lack `runs`, and left out the runs that lacked a row.
-                outdated = set(stored.filter(pl.col("runs").is_null())["id"])
-                tables.append(stored.drop_nulls("runs"))
-                rest += [each for each in finished if each.heading.id in outdated]
-        except (OSError, pl.exceptions.PolarsError):
-            if len(experiments) > 1:  # close in on the damaged one
-                half = len(experiments) // 2
-                return pl.concat([self.digests(experiments[:half]), self.digests(experiments[half:])])
-            rest = list(experiments)
-        for each in rest:
-            try:
-                tables.append(each.digest().with_columns(id=pl.lit(each.heading.id)))
-            except Failure as failure:
-                self.findings.append(_left_out(failure))
-        return pl.concat([pl.DataFrame(schema={**DIGEST_SCHEMA, "id": pl.String}), *tables])
-
-    def _ids(self) -> list[str]:
-        return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
-
-
-def _left_out(failure: Failure) -> Finding:
-    """One unreadable experiment among many is only a warning."""
-    found = failure.finding
-    return Finding(
-        found.code, "warning", f"{found.message} It is left out.", found.fix, "store", path=found.path
-    )
-
-
-def _scan(paths: list[str], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
+def scan_tables(paths: list[str], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
     """Read by column name, so that versions which add columns can open each other's tables."""
     return pl.scan_parquet(
         paths,
@@ -295,7 +182,7 @@ def _read_manifest(folder: Path, model: type[Manifest]) -> Manifest:
     return manifest
 
 
-def _write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
     stamped = manifest.model_copy(update={"format": manifest.oldest_format()})
     write_file(folder / MANIFEST, stamped.model_dump_json(indent=1).encode())
 

@@ -4,64 +4,31 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from shlex import quote
-from typing import Literal
 
-from crossprof.board.link.link import Link
+from crossprof.board.link.protocol import Link
 from crossprof.board.probe.platform import Answers, identify, l4t_version, toolkit_version
-from crossprof.board.probe.profilers import InstalledProfiler, ProfilerCache
+from crossprof.board.probe.profilers import ProfilerCache
 from crossprof.model import config
-from crossprof.model.findings import BoardError, Finding
-from crossprof.model.platforms import Platform
-
-__all__ = ["Facts", "InstalledProfiler", "Sudo", "Survey", "probe", "recognise", "survey"]
-
-Sudo = Literal["root", "free", "password", "denied"]
+from crossprof.model.board_facts import BoardFacts, MachineFacts, Sudo
+from crossprof.model.findings import BoardError
 
 PATIENCE_S = 20  # for any one program that the probe runs
 
 
-@dataclass(frozen=True, kw_only=True)
-class Survey:
-    """What can be said of any Linux machine, even one that cannot be built for."""
-
-    machine_id: str
-    model: str | None
-    l4t: str | None
-    cuda: str | None  # the installed toolkit
-    cuda_home: str | None
-    user: str
-    uid: int
-    groups: tuple[str, ...]
-    home: str
-    workdir: str  # crossprof's own folder, which may not exist yet
-    free_bytes: int
-    sudo: Sudo  # "denied" also where only listed commands are allowed
-    profilers: tuple[InstalledProfiler, ...]
-    state: str  # changes when the board's packages or libraries do
-    jetson_clocks: str | None
-    tegrastats: str | None
-    holder: str | None  # who has the board's lock
-
-
-@dataclass(frozen=True, kw_only=True)
-class Facts(Survey):
-    platform: Platform
-    findings: tuple[Finding, ...] = ()
-
-
-def probe(link: Link, settings: config.Board) -> Facts:
+def probe(link: Link, settings: config.Board) -> BoardFacts:
     return recognise(*survey(link, settings), settings)
 
 
-def recognise(found: Survey, answers: Answers, settings: config.Board) -> Facts:
+def recognise(found: MachineFacts, answers: Answers, settings: config.Board) -> BoardFacts:
     platform, findings = identify(answers, settings)
-    return Facts(**vars(found), platform=platform, findings=tuple(it.at(stage="probe") for it in findings))
+    return BoardFacts(
+        **vars(found), platform=platform, findings=tuple(it.at(stage="probe") for it in findings)
+    )
 
 
-def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
+def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
     memory = ProfilerCache(link.host)
     wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
     answers = _ask(link, wanted, settings.env, memory)
@@ -74,7 +41,7 @@ def survey(link: Link, settings: config.Board) -> tuple[Survey, Answers]:
     identity = [*answers["serial-number"], *answers["machine-id"], *(gpu[0] for gpu in gpus)]
     free_kib = re.search(r"(\d+) +\d+% /", said("disk") or "")
     home = answers["home"][0]
-    found = Survey(
+    found = MachineFacts(
         machine_id=_digest(identity or answers["hostname"]),
         model=said("model") or (gpus[0][-1] if gpus else None),
         l4t=l4t_version(answers),
@@ -102,7 +69,7 @@ def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: Pro
     done = link.run(
         f"workdir={home}{quote(str(workdir))} search={quote(search)} patience={PATIENCE_S} "
         f"libraries={quote(libraries)} "
-        f"known={quote(' '.join(memory.stamps))}\n{Path(__file__).with_suffix('.sh').read_text()}",
+        f"known={quote(' '.join(memory.stamps))}\n{Path(__file__).with_name('probe.sh').read_text()}",
         timeout=4 * PATIENCE_S,
     )
     answers: Answers = defaultdict(list)

@@ -4,15 +4,14 @@ import io
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from shlex import quote
-from typing import Self
 
 from rich.filesize import decimal
 
 from crossprof import cache
 from crossprof.board.deploy import content_store
+from crossprof.board.deploy.layout import Layout, ShippedFile
 from crossprof.board.jobs.job import exports
 from crossprof.board.jobs.lease import Lease
 from crossprof.model.events import Notify, Progress
@@ -21,45 +20,6 @@ from crossprof.model.findings import BoardError
 HEADROOM_BYTES = 200_000_000  # for the profiler's reports
 PIECE_BYTES = 32 * 2**20  # a larger file goes in pieces, which survive a cut
 _ATTEMPTS = 2  # the second is for an unfinished upload that the board has damaged
-
-
-@dataclass(frozen=True)
-class ShippedFile:
-    source: Path
-    sha256: str
-    size: int
-    executable: bool
-
-    @classmethod
-    def at(cls, source: Path) -> Self:
-        stat = source.stat()
-        return cls(source, cache.file_hash(source), stat.st_size, bool(stat.st_mode & 0o100))
-
-
-@dataclass(frozen=True)
-class Layout:
-    """One build's folder on the board. Its files are copies, so a program's writes never reach the cache."""
-
-    folder: PurePosixPath
-    files: Mapping[str, ShippedFile]
-    links: Mapping[str, str]
-    cwd: str
-    env: Mapping[str, str]
-
-    @property
-    def launcher(self) -> PurePosixPath:
-        """A script that runs its arguments in the program's folder and environment. It stays, for people."""
-        return self.folder.with_name(f"{self.folder.name}.sh")
-
-    def resolve(self, command: Sequence[str]) -> list[str]:
-        """A command's program is found in this folder whatever `cwd` is, or else on the board's PATH."""
-        program, *arguments = command
-        if "/" in program or program in self.files or program in self.links:
-            program = str(self.folder / program)
-        return [program, *arguments]
-
-    def launch(self, argv: Sequence[str]) -> list[str]:
-        return ["/bin/sh", str(self.launcher), *argv]
 
 
 def deploy(hold: Lease, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:

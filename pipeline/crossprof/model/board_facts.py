@@ -1,0 +1,58 @@
+"""What the probe finds out about a board.
+
+A board appears in four forms. `config.Board` is what the user wrote about it, and `BoardFacts` is what it
+says of itself. `ConnectedBoard` joins the two with a live link, and `BoardRecord` is the part that is stored.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from crossprof.model.findings import Finding
+from crossprof.model.platforms import Platform
+
+Tool = Literal["nsys", "nvprof", "ncu"]
+Sudo = Literal["root", "free", "password", "denied"]
+
+
+@dataclass(frozen=True)
+class InstalledProfiler:
+    """One copy of a profiler on a board, whether or not it works."""
+
+    tool: Tool
+    path: str
+    version: str | None
+    machine: str | None = None  # from the ELF header; None for a script
+    problem: str | None = None  # why it does not run
+    options: frozenset[str] = frozenset()  # the long options in its help, with their dashes
+    importer: bool = False  # nsys can turn its capture into a report on the board.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineFacts:
+    """What can be said of any Linux machine, even one that crossprof cannot build for."""
+
+    machine_id: str
+    model: str | None
+    l4t: str | None
+    cuda: str | None  # the installed toolkit
+    cuda_home: str | None
+    user: str
+    uid: int
+    groups: tuple[str, ...]
+    home: str
+    workdir: str  # crossprof's own folder, which may not exist yet
+    free_bytes: int
+    sudo: Sudo  # It is also "denied" where only listed commands are allowed.
+    profilers: tuple[InstalledProfiler, ...]
+    state: str  # a hash that changes when the board's packages or libraries do
+    jetson_clocks: str | None
+    tegrastats: str | None
+    holder: str | None  # who has the board's lock
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardFacts(MachineFacts):
+    """The facts of a machine whose platform was recognised, so that crossprof can build for it."""
+
+    platform: Platform
+    findings: tuple[Finding, ...] = ()
