@@ -25,14 +25,19 @@ def _compile() -> None:
 @task(
     auto_shortflags=False,
     help={
+        "quick": "Run only the tests that need neither Docker nor a download.",
         "full": "Add the whole toolchain matrix, the slow faults and the verdicts on live timings.",
         "only": "Run the tests whose names match this pytest expression.",
     },
 )
-def test(_: Context, full: bool = False, only: str = "") -> None:
+def test(_: Context, full: bool = False, only: str = "", quick: bool = False) -> None:
     """Run the tests."""
+    left_out = [] if full else ["full"]
+    if quick:
+        left_out += ["docker", "download"]
+    marks = " and ".join(f"not {mark}" for mark in left_out)
     _compile()
-    _run(sys.executable, "-m", "pytest", *_SIDE_BY_SIDE, "-m", "" if full else "not full", "-k", only)
+    _run(sys.executable, "-m", "pytest", *_SIDE_BY_SIDE, "-m", marks, "-k", only)
 
 
 @task
@@ -46,13 +51,18 @@ def lint(_: Context) -> None:
 
 @task(auto_shortflags=False, help={"only": "Run one benchmark, named as its file in benchmarks/."})
 def bench(_: Context, only: str = "*") -> None:
-    """Run the benchmarks."""
+    """Run every benchmark, and then fail if any missed its aim."""
     scripts = sorted(ROOT.glob(f"benchmarks/bench_{only}.py"))
     if not scripts:
         raise Exit(f"There is no benchmarks/bench_{only}.py.", code=2)
     _compile()
+    missed = []
     for script in scripts:
-        _run(sys.executable, str(script))
+        print(f"\n{script.name}", flush=True)
+        if subprocess.run([sys.executable, script], cwd=ROOT).returncode:
+            missed.append(script.name)
+    if missed:
+        raise Exit(f"These failed or missed their aim: {', '.join(missed)}", code=1)
 
 
 for name, development_task in Collection(test, lint, bench).tasks.items():

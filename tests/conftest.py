@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from functools import cache
 
@@ -44,6 +45,25 @@ def local(tmp_path):
     yield made
     for lock in made.lock.parent.glob(f"{made.lock.stem}.loc?"):
         lock.unlink()
+
+
+@pytest.fixture(autouse=True)
+def only_what_the_marks_allow(request, monkeypatch, tmp_path_factory):
+    """A test finds no Docker and no downloads unless it is marked, so a missing mark fails everywhere."""
+    folder = tmp_path_factory.getbasetemp()
+    if not request.node.get_closest_marker("docker"):
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no-docker")
+    if not request.node.get_closest_marker("download"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    yield
+    if (packages := folder / "cache/crossprof/packages").exists():
+        shutil.rmtree(packages)
+        pytest.fail("This test downloads packages, so mark it `download`.")
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("docker"):  # Every image is made of downloaded packages.
+        item.add_marker("download")
 
 
 def pytest_runtest_setup(item):

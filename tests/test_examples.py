@@ -15,6 +15,7 @@ from crossprof.resources import CONFIGS
 EXAMPLES = CONFIGS / "examples"
 
 
+@pytest.mark.download
 @pytest.mark.skipif(platform.system() != "Linux", reason="the linter is for Linux")
 def test_the_workflow():
     linter = unpacked(Conda("actionlint==1.7.12", platform.machine())) / "bin/actionlint"

@@ -87,6 +87,7 @@ def python(request, tmp_path_factory):
 
 
 @pytest.mark.full
+@pytest.mark.download
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("version", PYTHONS)
 def test_every_pin_has_a_wheel(uv, version, machine):
@@ -96,6 +97,7 @@ def test_every_pin_has_a_wheel(uv, version, machine):
 
 
 @pytest.mark.full
+@pytest.mark.download
 @pytest.mark.parametrize(("page", "tool"), [("README.md", "uv"), ("docs/getting-started.md", "pipx")])
 def test_the_manuals_install_command(uv, python, checkout, tmp_path, page, tool):
     command = re.search(rf"^    ({tool} (?:tool )?install .* \.)$", (ROOT / page).read_text(), re.MULTILINE)[
@@ -121,6 +123,7 @@ def test_the_manuals_install_command(uv, python, checkout, tmp_path, page, tool)
 
 
 @pytest.mark.full
+@pytest.mark.download
 def test_invoke_turns_to_uv_where_python_is_too_old(uv, python, checkout, tmp_path):
     path = f"{tools_with_python(tmp_path / 'tools', TOO_OLD)}:{uv.parent}:{python.parent}"
     assert "profile" in output("./invoke", "--list", cwd=checkout, PATH=path, UV_PYTHON_DOWNLOADS="never")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from docker.errors import APIError
 
-from crossprof.docker_engine import Engine
+from crossprof.docker_engine.connection import FIRST_ANSWER_SECONDS, connect
 from crossprof.store import Store
 from support.lab import IMPATIENT, eventually
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.docker
 _PAUSES = {
     "verify": ("crossprof.experiment.build_stage", "verify"),
     "read": ("crossprof.profilers.nsys.capture", "read_file"),
-    "store": ("crossprof.store", "_write_table"),
+    "store": ("crossprof.store", "write_table"),
     "compare": ("crossprof.analysis.judgement", "judge"),
 }
 _PAUSE = """
@@ -32,10 +32,10 @@ _QUICK = [("capture", signal.SIGINT), ("capture", signal.SIGKILL), ("build", sig
 
 
 def building():
-    engine, processes = Engine.connect()._api, []
-    for container in engine.containers(filters={"volume": "/crossprof"}):
+    (api, _), processes = connect(FIRST_ANSWER_SECONDS), []
+    for container in api.containers(filters={"volume": "/crossprof"}):
         with suppress(APIError):  # it has just ended
-            processes += engine.top(container["Id"])["Processes"] or ()
+            processes += api.top(container["Id"])["Processes"] or ()
     return any(process[-1] == "sleep 987" for process in processes)
 
 

@@ -42,7 +42,7 @@ def test_roots_private_files_come_back_and_become_the_users(lab):
     assert lab.run("clean").status == 0
 
 
-def test_a_hold_that_is_root_only_for_the_clocks_runs_no_job_as_root(lab):
+def test_a_lease_that_is_root_only_for_the_clocks_runs_no_job_as_root(lab):
     lab.env["CROSSPROF_SUDO_PASSWORD"] = PASSWORD
     with_sudo(lab, "password").configure(board={"lock_clocks": True})
     lab.program("grep -h ^root_jobs= /run/crossprof-*/settings >/tmp/seen; id -un >>/tmp/seen; launch fast")

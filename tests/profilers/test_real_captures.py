@@ -214,6 +214,7 @@ def stats(path, report):
 
 
 @pytest.mark.full
+@pytest.mark.download
 @files("nsys/*.sqlite")
 def test_an_export_gives_what_the_real_nsys_stats_gives(path, tmp_path):
     (export := tmp_path / "export.sqlite").write_bytes(path.read_bytes())
@@ -227,6 +228,7 @@ def test_an_export_gives_what_the_real_nsys_stats_gives(path, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.download
 def test_ranges_and_their_kernels_are_those_of_the_real_nsys_stats(tmp_path):
     (export := tmp_path / "export.sqlite").write_bytes((NSYS / "2025.3_nvtx_cupy.sqlite").read_bytes())
     assert rows(read(export), "nvtx", *STATISTICS) == summary_rows(stats(export, "nvtx_sum"))
@@ -241,6 +243,7 @@ def test_ranges_and_their_kernels_are_those_of_the_real_nsys_stats(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.download
 @pytest.mark.parametrize(
     "report", ["cuda_gpu_trace", "cuda_gpu_kern_gb_sum", "cuda_gpu_sum", "cuda_api_gpu_sum", "default"]
 )

@@ -9,7 +9,10 @@ from support import cuobjdump
 from support.data import CORPUS
 from support.elf_files import CUDA12, CUDA13, codes
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cuobjdump is a Linux program")
+pytestmark = [
+    pytest.mark.download,
+    pytest.mark.skipif(sys.platform != "linux", reason="cuobjdump is a Linux program"),
+]
 THOR = jetson("agx-thor", "7.2")
 FILES = [*CUDA12.iterdir(), *CUDA13.iterdir(), *CORPUS.glob("elf/*cuda1*")]
 

@@ -52,6 +52,7 @@ def install_cuda(folder):
     return folder / "cuda"
 
 
+@pytest.mark.download
 @pytest.mark.full
 @pytest.mark.skipif(platform.system() != "Linux", reason="nvcc is for Linux")
 def test_local_compares_the_two_builds_after_their_warm_up(workstation, tmp_path):

@@ -67,6 +67,7 @@ def test_the_example_for_an_x86_64_board(example):
     assert "wrong-machine" in codes(verify([built.folder], ORIN).findings)
 
 
+@pytest.mark.download
 def test_an_arm64_host_gets_native_programs():
     recipe, machines = portable_recipe(THOR, DEBIAN, "aarch64"), {}
     for part in (*recipe.package_files, *recipe.base.base.package_files):
