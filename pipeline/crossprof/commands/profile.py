@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from crossprof.commands.options import Allow, Boards, ConfigFile, Label, Option, Rounds, StoreFolder
 from crossprof.model.events import Notify
 from crossprof.model.findings import UsageError
+from crossprof.model.profilers import ProfilerName
 from crossprof.report.document import Document
 
 FORMATS = ("csv", "markdown", "html", "junit")
@@ -27,7 +28,7 @@ def profile(
     args: Annotated[Sequence[str], Option("A build run with these extra arguments. Repeatable.")] = (),
     rounds: Rounds = None,
     profiler: Annotated[
-        Literal["auto", "nsys", "nvprof", "ncu"] | None,
+        ProfilerName | None,
         Option("auto, nsys or nvprof to time; ncu for a close look."),
     ] = None,
     profiler_arg: Annotated[Sequence[str], Option("Pass this argument on to the profiler. Repeatable.")] = (),

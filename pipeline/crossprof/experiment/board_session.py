@@ -22,7 +22,7 @@ from crossprof.model.events import Progress
 from crossprof.model.findings import BoardError, has_errors
 from crossprof.model.manifest import Round
 from crossprof.model.table import label_run
-from crossprof.profilers.capture.choose import hottest
+from crossprof.profilers.capture.kernel_selection import hottest
 from crossprof.profilers.capture.recording import Profiler
 
 WARM_UP = 0  # the number of the round that is thrown away

@@ -9,8 +9,8 @@ from typing import Literal
 
 from crossprof.model.findings import Finding
 from crossprof.model.platforms import Platform
+from crossprof.model.profilers import Tool
 
-Tool = Literal["nsys", "nvprof", "ncu"]
 Sudo = Literal["root", "free", "password", "denied"]
 
 

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from crossprof.model.findings import UsageError
+from crossprof.model.profilers import ProfilerName
 
 FILE_NAME = "crossprof.toml"
 STORE_NAME = ".crossprof"
@@ -51,7 +52,7 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Percent = Annotated[float, Field(gt=0, lt=100)]
 Rounds = Annotated[int, Field(ge=1, le=1000)]
 Toolchain = Annotated[Literal["portable", "jetpack", "board", "host"], BeforeValidator(_as_keyword)]
-ProfilerChoice = Annotated[Literal["auto", "nsys", "nvprof", "ncu"], BeforeValidator(_as_keyword)]
+ProfilerChoice = Annotated[ProfilerName, BeforeValidator(_as_keyword)]
 
 
 class ConfigTable(BaseModel):

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from crossprof.model.findings import BoardError, Finding, UsageError
+from crossprof.model.profilers import tools_for
 from crossprof.resources import CONFIGS
 
 Version = tuple[int, ...]
@@ -138,7 +139,7 @@ def modules() -> Mapping[str, Module]:
             row["sm"],
             row["cpu"],
             tuple(row["marks"]),
-            tuple(row["profilers"]),
+            tools_for(row["sm"]),
             supported(row["jetpack"]),
         )
         for name, row in _table("modules").items()

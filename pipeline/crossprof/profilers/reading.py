@@ -1,14 +1,11 @@
 """A `Request` says which rows of a file are wanted, and a `Reading` holds them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import polars as pl
 
 from crossprof.model.findings import Finding
 from crossprof.model.table import GPU_KINDS, KINDS, Kind
-
-Tool = Literal["nsys", "nvprof", "ncu"]
 
 
 @dataclass(frozen=True)

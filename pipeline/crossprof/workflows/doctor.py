@@ -28,7 +28,9 @@ from crossprof.model.events import Notify, silent
 from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.model.manifest import Conditions
 from crossprof.model.platforms import version
-from crossprof.profilers.capture.choose import check_program, choose, flaw_of
+from crossprof.profilers.capture.choose import choose
+from crossprof.profilers.capture.installed import flaw_of
+from crossprof.profilers.capture.program_check import check_program
 from crossprof.profilers.capture.recording import Profiler
 
 _FULL, _TIGHT = 100 * 10**6, 2 * 10**9  # free bytes

@@ -9,7 +9,9 @@ from crossprof.model import platforms
 from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.config import Profile
 from crossprof.model.findings import CaptureError, Failure
-from crossprof.profilers.capture.choose import check_program, choose, hottest, tracer
+from crossprof.profilers.capture.choose import choose, tracer
+from crossprof.profilers.capture.kernel_selection import hottest
+from crossprof.profilers.capture.program_check import check_program
 from crossprof.profilers.read import read
 from support.captures import BLUR, MANGLED_BLUR, Capture, rows, three_frames
 

@@ -35,7 +35,7 @@ from crossprof.model.manifest import (
     ProfileRecord,
     VariantRecord,
 )
-from crossprof.profilers.capture.choose import check_program
+from crossprof.profilers.capture.program_check import check_program
 from crossprof.store import Experiment, Store
 from crossprof.verify import allowed_codes
 

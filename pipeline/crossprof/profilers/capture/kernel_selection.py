@@ -2,10 +2,24 @@
 
 import re
 
+import polars as pl
+
 from crossprof.model import config
 from crossprof.model.findings import Finding
 from crossprof.model.kernel_names import function_name
-from crossprof.profilers.reading import Unreadable
+from crossprof.profilers.reading import Reading, Unreadable
+
+HOTTEST = 5
+
+
+def hottest(reading: Reading) -> tuple[str, ...]:
+    """Return the names of the kernels that took the most time, counting a template's instances as one."""
+    kernels = reading.table.filter(kind="kernel")
+    named = kernels.with_columns(
+        name=pl.Series([function_name(name) for name in kernels["name"]], dtype=pl.String)
+    )
+    totals = named.group_by("name").agg(pl.col("total_ns").sum())
+    return tuple(totals.sort("total_ns", "name", descending=[True, False])["name"].head(HOTTEST))
 
 
 def launch_filter(settings: config.Profile) -> tuple[str, str]:

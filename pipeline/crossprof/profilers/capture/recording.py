@@ -9,7 +9,9 @@ from typing import ClassVar
 from crossprof.model import config
 from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.findings import CaptureError, Finding, UsageError
-from crossprof.profilers.reading import Reading, Request, Tool, Unreadable
+from crossprof.model.platforms import Release
+from crossprof.model.profilers import Tool
+from crossprof.profilers.reading import Reading, Request, Unreadable
 
 # Stands in a command line for the run's output folder, until the board's path for it is known.
 OUT = "@CROSSPROF_OUT@"
@@ -44,11 +46,23 @@ class Profiler(ABC):
     def version(self) -> str | None:
         return self.installed.version
 
-    @abstractmethod
-    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording: ...
+    @classmethod
+    def stock_version(cls, release: Release) -> str | None:
+        """Return the version of the tool that comes with a JetPack release, if it is known."""
+        return None
+
+    @classmethod
+    def stock_package(cls, release: Release) -> str | None:
+        """Return the apt package of that version, if it is known."""
+        return None
 
     @abstractmethod
-    def _read(self, folder: Path, request: Request) -> Reading: ...
+    def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
+        """Return how to run the program under this profiler. Raise a UsageError for impossible settings."""
+
+    @abstractmethod
+    def _read(self, folder: Path, request: Request) -> Reading:
+        """Read the files that a recording left in its output folder."""
 
     def unexported(self, recording: Recording) -> Recording:
         """For a run that nobody will read. On a board, an export can take longer than the run."""

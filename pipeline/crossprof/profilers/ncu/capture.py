@@ -32,6 +32,14 @@ class Ncu(Profiler):
     tool = "ncu"
     counters = True
 
+    @classmethod
+    def stock_version(cls, release: platforms.Release) -> str | None:
+        return release.ncu
+
+    @classmethod
+    def stock_package(cls, release: platforms.Release) -> str | None:
+        return f"nsight-compute-{release.ncu}" if release.ncu else None
+
     def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
         refuse_redirection(settings.args, ["-o", "--export", "-i", "--import"])
         old = self.version is not None and platforms.version(self.version) < (2020,)

@@ -37,6 +37,17 @@ _STREAM = "nsys-report-*.qdstrm"
 class Nsys(Profiler):
     tool = "nsys"
 
+    @classmethod
+    def stock_version(cls, release: platforms.Release) -> str | None:
+        return release.nsys
+
+    @classmethod
+    def stock_package(cls, release: platforms.Release) -> str | None:
+        if not release.nsys:
+            return None
+        before_jetpack_5 = platforms.version(release.jetpack) < (5,)
+        return "nvidia-nsight-sys" if before_jetpack_5 else f"nsight-systems-{release.nsys}"
+
     def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
         refuse_redirection(settings.args, ["-o", "--output", "--export"])
         options = [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof.model import config
+from crossprof.model import config, platforms
 from crossprof.model.findings import Finding, UsageError
 from crossprof.model.table import run_table
 from crossprof.profilers.capture.kernel_selection import launch_filter, no_kernels, unused_window
@@ -43,6 +43,14 @@ _EXPORT = 'for f in "$0"/*.nvvp; do "$1" -i "$f" --csv --demangling off 2>&1; do
 
 class Nvprof(Profiler):
     tool = "nvprof"
+
+    @classmethod
+    def stock_version(cls, release: platforms.Release) -> str | None:
+        return release.cuda
+
+    @classmethod
+    def stock_package(cls, release: platforms.Release) -> str | None:
+        return f"cuda-nvprof-{release.cuda.replace('.', '-')}"
 
     def recording(self, program: Sequence[str], settings: config.Profile) -> Recording:
         if settings.trigger:
