@@ -26,6 +26,15 @@ def docker_answers():
 
 
 @pytest.fixture
+def store(tmp_path, monkeypatch):
+    """An empty store, in a current folder that has no configuration."""
+    from crossprof.store import Store
+
+    monkeypatch.chdir(tmp_path)
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
 def lab(tmp_path):
     """A project and its board, which every test must leave as it found it."""
     from support.boards import dressed

@@ -102,8 +102,8 @@ def test_the_c_and_cxx_libraries_are_those_of_an_older_board(folder):
         board.install(files, "/app")
         assert board.link.run("/app/standard").status == 0
 
-        with (folder.path / "crossprof.toml").open("a") as file:
-            file.write("[build]\nsysroot = false\n")
+        file = folder.path / "crossprof.toml"
+        file.write_text(file.read_text().replace("[build]\n", "[build]\nsysroot = false\n"))
         without = board.profile(folder)
         assert without.status == 4
         assert "glibc-too-new" in without.codes

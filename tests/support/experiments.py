@@ -6,7 +6,6 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-import pytest
 from rich.console import Console
 
 from crossprof.commands import compare, history, results, summarize
@@ -14,16 +13,8 @@ from crossprof.model.config import Variant
 from crossprof.model.events import silent
 from crossprof.model.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
 from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, label_run, run_table
-from crossprof.store import Store
 
 MS = 1e6
-
-
-@pytest.fixture
-def store(tmp_path, monkeypatch):
-    """An empty store, in a current folder that has no configuration."""
-    monkeypatch.chdir(tmp_path)
-    return Store(tmp_path / "store")
 
 
 def row(name, ms, kind="kernel", count=10, **more):

@@ -1,1 +1,0 @@
-from support.experiments import store  # noqa: F401

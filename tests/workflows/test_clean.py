@@ -1,0 +1,69 @@
+"""What cleaning takes from the caches on this machine, and what it spares."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from crossprof import cache
+from crossprof.docker_engine import Engine
+from crossprof.experiment import cache_limits
+from crossprof.model.findings import BuildError
+from crossprof.resources import cache_folder
+from crossprof.store import Store
+from crossprof.workflows import clean
+from support.caches import age, build, names
+from support.experiments import manifest
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_the_builds_that_can_be_resumed_or_compared_with_are_never_trimmed(tmp_path):
+    store = Store(tmp_path / "store")
+    history = {
+        "unfinished": {"finished": False, "status": {"unfinished": "pending"}},
+        "lost": {"status": {"lost": "board-failed"}},
+        "nano": {"boards": ["nano"]},
+        "superseded": {},
+        "latest": {},
+        "failed": {"status": {"failed": "run-failed"}},
+    }
+    for minutes, (key, fields) in enumerate(history.items()):
+        created = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=minutes)
+        store.create(manifest(store, [key], created=created, **{"finished": True, **fields}))
+        age(build(store.folder, key).folder.parent, 2)
+    cache_limits.trim_caches(store)
+    assert names(store.folder / "builds") == sorted(history)
+    cache_limits.trim_caches(store, builds_limit=0)
+    assert names(store.folder / "builds") == ["latest", "lost", "nano", "unfinished"]
+
+
+def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_path, monkeypatch):
+    monkeypatch.setitem(cache_limits.LIMIT_BYTES, "packages", 150)
+    for days, name in enumerate(["new", "old"], start=1):
+        (package := cache_folder() / "packages" / name).mkdir(parents=True)
+        (package / "file").write_bytes(bytes(100))
+        age(package, days)
+    locks = cache_folder() / "locks"
+    with cache.locked(locks / "held"):
+        for name, days in {"held": 40, "stale": 40, "recent": 1}.items():
+            (locks / f"{name}.lock").touch()
+            age(locks / f"{name}.lock", days)
+        cache_limits.trim_caches(Store(tmp_path / "absent"))
+    assert names(cache_folder() / "packages") == ["new"]
+    assert names(locks) == ["held.lock", "recent.lock"]
+
+
+def test_cleaning_everything_keeps_the_salt_and_the_demos_results(monkeypatch):
+    def no_engine():
+        raise BuildError("no-docker", "There is no Docker.", None)
+
+    monkeypatch.setattr(Engine, "connect", no_engine)
+    before = cache.salted_digest("value")
+    for name in ("packages", "snapshots", "demo-store"):
+        cache.write(cache.entry(name, "entry"), "value")
+    assert clean.prune_engine(None, everything=True) == "not running, and 14 bytes of downloads"
+    assert [path.name for path in cache_folder().iterdir() if path.is_dir()] == ["demo-store"]
+    assert cache.salted_digest("value") == before
