@@ -16,7 +16,7 @@ pytestmark = pytest.mark.docker
 _PAUSES = {
     "verify": ("crossprof.experiment.build_stage", "verify"),
     "read": ("crossprof.profilers.nsys.capture", "read_file"),
-    "store": ("crossprof.store", "write_table"),
+    "store": ("crossprof.store.experiment", "write_table"),
     "compare": ("crossprof.analysis.judgement", "judge"),
 }
 _PAUSE = """

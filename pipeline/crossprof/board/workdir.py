@@ -42,12 +42,12 @@ def checked(done: Completed, workdir: PurePosixPath, stage: Stage = "deploy") ->
     return done
 
 
-def prune(link: Link, workdir: PurePosixPath, hold: PurePosixPath) -> int:
+def prune(link: Link, workdir: PurePosixPath, lease_folder: PurePosixPath) -> int:
     """Remove all but the present hold, and return the bytes freed."""
     script = f"""
         cd {quote(str(workdir))} && [ -e {MARK} ] || exit
         set -- store blobs deployed prepared home
-        for old in holds/*; do [ "$old" = holds/{hold.name} ] || set -- "$@" "$old"; done
+        for old in holds/*; do [ "$old" = holds/{lease_folder.name} ] || set -- "$@" "$old"; done
         du -skc "$@" 2>/dev/null | tail -n 1 | cut -f 1
         chmod -R u+w "$@" 2>/dev/null
         rm -rf --one-file-system "$@"

@@ -16,7 +16,7 @@ from crossprof.experiment import layouts, throttling
 from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning.plan import Plan, order
 from crossprof.experiment.recorder import CellFailure, Recorder
-from crossprof.experiment.single_run import Runner
+from crossprof.experiment.single_run import ProgramRunner
 from crossprof.model.config import Prepare, Profile
 from crossprof.model.events import Progress
 from crossprof.model.findings import BoardError, has_errors
@@ -31,33 +31,33 @@ _ATTEMPTS = 3
 
 class BoardSession:
     def __init__(
-        self, plan: Plan, station: ConnectedBoard, recorder: Recorder, builds: Mapping[str, Layout]
+        self, plan: Plan, board: ConnectedBoard, recorder: Recorder, builds: Mapping[str, Layout]
     ) -> None:
         self._plan = plan
         self._config = plan.project.config
-        self._station = station
+        self._board = board
         self._recorder = recorder
         self._layouts = builds
-        self._runners: dict[str, Runner] = {}
-        self._hold: Lease | None = None
+        self._runners: dict[str, ProgramRunner] = {}
+        self._lease: Lease | None = None
         self._cancelled = threading.Event()
 
     def run(self) -> None:
         try:
-            self._measure_persistently()
+            self._measure_with_retries()
         except BoardError as error:
             if not self._cancelled.is_set():
                 self._recorder.fail(None, CellFailure("board-failed", error.findings))
         else:
-            self._conclude()
+            self._finish_cells()
 
     def cancel(self) -> None:
         """Stop now, from another thread. Finished rounds stay, and the rest stays pending."""
         self._cancelled.set()
-        if self._hold:
-            self._hold.release()
+        if self._lease:
+            self._lease.release()
 
-    def _measure_persistently(self) -> None:
+    def _measure_with_retries(self) -> None:
         """Take the board again if it let go of us, and repeat the round that was in progress."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
@@ -69,45 +69,43 @@ class BoardSession:
                 self._recorder.notify(Progress("capture", "the board let go; taking it again"))
 
     def _measure(self) -> None:
-        recorder, station = self._recorder, self._station
+        recorder, board = self._recorder, self._board
         if not self._rounds_left():
             return
-        hold = self._hold = Lease(station.link, station.facts, station.settings, recorder.notify)
+        lease = self._lease = Lease(board.link, board.facts, board.settings, recorder.notify)
         purpose = f"experiment {recorder.manifest.id}"
         with tempfile.TemporaryDirectory(prefix="crossprof-") as scratch:
             try:
                 recorder.add(
-                    hold.take(
-                        purpose, root=station.root, password=station.password, root_jobs=station.root_jobs
-                    )
+                    lease.take(purpose, root=board.root, password=board.password, root_jobs=board.root_jobs)
                 )
                 if self._cancelled.is_set():
                     raise LeaseLost
-                self._set_up(hold, Path(scratch))
+                self._set_up(lease, Path(scratch))
                 self._rounds(self._profile_settings(Path(scratch)))
             finally:
-                recorder.add(hold.release())
+                recorder.add(lease.release())
 
     def _rounds_left(self) -> int:
         return self._recorder.manifest.rounds_left(self._recorder.board, self._recorder.pending_builds())
 
-    def _set_up(self, hold: Lease, scratch: Path) -> None:
-        plan, station, recorder = self._plan, self._station, self._recorder
+    def _set_up(self, lease: Lease, scratch: Path) -> None:
+        plan, board, recorder = self._plan, self._board, self._recorder
         builds = {build: self._layouts[build] for build in recorder.pending_builds()}
-        deploy(hold, layouts.project_folder(plan.project, station), list(builds.values()), recorder.notify)
+        deploy(lease, layouts.project_folder(plan.project, board), list(builds.values()), recorder.notify)
         self._runners = {
-            build: Runner(build, layout, self._config.app, station, hold, recorder, scratch)
+            build: ProgramRunner(build, layout, self._config.app, board, lease, recorder, scratch)
             for build, layout in builds.items()
         }
         if self._config.app.prepare:
-            self._prepare(hold, self._config.app.prepare)
+            self._prepare(lease, self._config.app.prepare)
 
-    def _prepare(self, hold: Lease, step: Prepare) -> None:
+    def _prepare(self, lease: Lease, step: Prepare) -> None:
         """Outputs that had to be made again may differ from those that earlier rounds ran with."""
-        facts, recorder = self._station.facts, self._recorder
-        preparer = Preparer(hold, step, [str(self._plan.project.folder), facts.machine_id, facts.state])
+        facts, recorder = self._board.facts, self._recorder
+        preparer = Preparer(lease, step, [str(self._plan.project.folder), facts.machine_id, facts.state])
         for cell in recorder.pending():
-            with self._sparing_the_others(cell.build):
+            with self._failing_only(cell.build):
                 hashes = self._runners[cell.build].prepare(preparer, step)
                 if not hashes.items() <= cell.inputs.items():
                     recorder.replace_rounds(recorder.rounds(), "`prepare` has since made other outputs")
@@ -115,11 +113,11 @@ class BoardSession:
 
     def _profile_settings(self, scratch: Path) -> Profile:
         settings = self._config.profile
-        if self._station.tracer:
-            kernels = self._hottest_kernels(self._station.tracer, scratch)
+        if self._board.tracer:
+            kernels = self._hottest_kernels(self._board.tracer, scratch)
             settings = settings.model_copy(update={"kernels": kernels})
         for build, runner in self._runners.items():
-            self._recorder.set(build, command=tuple(runner.command_line(self._station.profiler, settings)))
+            self._recorder.set(build, command=tuple(runner.command_line(self._board.profiler, settings)))
         return settings
 
     def _hottest_kernels(self, tracer: Profiler, scratch: Path) -> tuple[str, ...]:
@@ -131,7 +129,7 @@ class BoardSession:
         settings = self._config.profile.model_copy(update={"args": ()})
         kernels: dict[str, None] = {}
         for build, runner in list(self._runners.items()):
-            with self._sparing_the_others(build):
+            with self._failing_only(build):
                 _, trace = runner.measure(tracer, settings, scratch / "trace")
                 kernels |= dict.fromkeys(hottest(trace))
         recorder.set(None, kernels=tuple(kernels))
@@ -158,26 +156,26 @@ class BoardSession:
 
     def _warm_up(self, settings: Profile) -> None:
         for build in self._in_order(WARM_UP):
-            with self._sparing_the_others(build):
-                self._runners[build].warm_up(self._station.profiler, settings)
+            with self._failing_only(build):
+                self._runners[build].warm_up(self._board.profiler, settings)
 
     def _round(self, number: int, settings: Profile) -> None:
         recorder, experiment = self._recorder, self._recorder.experiment
         runs, tables = [], []
         for build in self._in_order(number):
             raw = experiment.raw_folder(recorder.board, build, number)
-            with self._sparing_the_others(build):
-                run, reading = self._runners[build].measure(self._station.profiler, settings, raw)
+            with self._failing_only(build):
+                run, reading = self._runners[build].measure(self._board.profiler, settings, raw)
                 recorder.add(reading.findings, build)
                 runs.append(run)
                 tables.append(label_run(reading.table, board=recorder.board, build=build, round=number))
         if runs:
-            dropped = throttling.reason_to_drop(runs, self._station.settings, self._config.compare)
+            dropped = throttling.reason_to_drop(runs, self._board.settings, self._config.compare)
             record = Round(board=recorder.board, number=number, runs=tuple(runs), dropped=dropped)
             experiment.add_round(record, pl.concat(tables))
 
     @contextmanager
-    def _sparing_the_others(self, build: str) -> Iterator[None]:
+    def _failing_only(self, build: str) -> Iterator[None]:
         try:
             yield
         except CellFailure as failure:
@@ -186,14 +184,14 @@ class BoardSession:
             self._recorder.fail(build, failure)
             del self._runners[build]
 
-    def _conclude(self) -> None:
+    def _finish_cells(self) -> None:
         recorder = self._recorder
         if builds := recorder.pending_builds():
             whole = recorder.manifest.whole_rounds(recorder.board, builds)
             numbers = {each.number for each in whole}
             partial = [each for each in recorder.rounds() if each.number not in numbers]
             recorder.replace_rounds(partial, "a build was missing from it")
-            findings = throttling.findings(whole, self._station.settings, self._config.compare)
+            findings = throttling.findings(whole, self._board.settings, self._config.compare)
             if has_errors(findings):
                 recorder.fail(None, CellFailure("nothing-measured", findings))
             recorder.add(findings)

@@ -21,7 +21,7 @@ from crossprof.model.platforms import Platform
 from crossprof.verify import verify
 
 
-class Builder:
+class BuildStage:
     """One build serves all the boards of a platform, and is verified against each."""
 
     def __init__(self, plan: Plan) -> None:
@@ -30,19 +30,19 @@ class Builder:
         self._sysroots: dict[Platform, Sysroot | None] = {}
         self._built: dict[tuple[Platform, str], Artifact | BuildError] = {}
 
-    def build_for(self, station: ConnectedBoard, recorder: Recorder) -> dict[str, Layout]:
+    def build_for(self, board: ConnectedBoard, recorder: Recorder) -> dict[str, Layout]:
         """Return the layouts of the builds that can run on this board, and mark the others as failed."""
         cells, ready, lacking = recorder.pending(), {}, 0
         libraries: dict[tuple[str, ...], BoardLibraries] = {}
         for cell in cells:
             variant = self._plan.builds[cell.build]
-            search = self._config.library_path(station.name, variant)
+            search = self._config.library_path(board.name, variant)
             if tuple(search) not in libraries:
-                libraries[tuple(search)] = BoardLibraries(station.link, search)
+                libraries[tuple(search)] = BoardLibraries(board.link, search)
             try:
-                artifact = self._artifact(cell, station, recorder)
-                self._verify(cell, artifact, station, libraries[tuple(search)], recorder)
-                ready[cell.build] = self._layout(cell, artifact, station, recorder)
+                artifact = self._artifact(cell, board, recorder)
+                self._verify(cell, artifact, board, libraries[tuple(search)], recorder)
+                ready[cell.build] = self._layout(cell, artifact, board, recorder)
             except CellFailure as failure:
                 recorder.fail(cell.build, failure)
             except shipped_files.NoProgram as error:
@@ -57,14 +57,14 @@ class Builder:
             recorder.add([finding])
         return ready
 
-    def _artifact(self, cell: Cell, station: ConnectedBoard, recorder: Recorder) -> Artifact:
+    def _artifact(self, cell: Cell, board: ConnectedBoard, recorder: Recorder) -> Artifact:
         if cell.built:  # a `prebuilt` folder, the binary last measured, or a resumed experiment
             return layouts.stored_build(self._plan.store, cell)
-        key = station.facts.platform, cell.build
+        key = board.facts.platform, cell.build
         if key not in self._built:
             recorder.notify(Progress("build", cell.build))
             try:
-                self._built[key] = self._compile(cell, station, recorder)
+                self._built[key] = self._compile(cell, board, recorder)
             except BuildError as error:
                 self._built[key] = error
         result = self._built[key]
@@ -75,10 +75,10 @@ class Builder:
         recorder.add(result.findings, cell.build)
         return result
 
-    def _compile(self, cell: Cell, station: ConnectedBoard, recorder: Recorder) -> Artifact:
-        plan, platform, notify = self._plan, station.facts.platform, recorder.notify
+    def _compile(self, cell: Cell, board: ConnectedBoard, recorder: Recorder) -> Artifact:
+        plan, platform, notify = self._plan, board.facts.platform, recorder.notify
         if platform not in self._sysroots:
-            self._sysroots[platform] = sysroot(plan.project, cell.board, station.link, station.facts, notify)
+            self._sysroots[platform] = sysroot(plan.project, cell.board, board.link, board.facts, notify)
         variant = plan.builds[cell.build]
         artifact = build(
             plan.project,
@@ -110,12 +110,12 @@ class Builder:
         self,
         cell: Cell,
         artifact: Artifact,
-        station: ConnectedBoard,
+        board: ConnectedBoard,
         libraries: BoardLibraries,
         recorder: Recorder,
     ) -> None:
         paths = [artifact.folder]
-        verdict = verify(paths, station.facts.platform, libraries=libraries, allow=self._config.build.allow)
+        verdict = verify(paths, board.facts.platform, libraries=libraries, allow=self._config.build.allow)
         findings = [
             replace(each, path=each.path and each.path.removeprefix(f"{artifact.folder}/"))
             for each in verdict.concerns(gpu=self._config.app.gpu)
@@ -124,7 +124,7 @@ class Builder:
             raise CellFailure("will-not-run", findings)
         recorder.add(findings, cell.build)
 
-    def _layout(self, cell: Cell, artifact: Artifact, station: ConnectedBoard, recorder: Recorder) -> Layout:
+    def _layout(self, cell: Cell, artifact: Artifact, board: ConnectedBoard, recorder: Recorder) -> Layout:
         plan = self._plan
         layout = layouts.contents(self._config.app, plan.store, cell, artifact, plan.data_files)
         inputs = {
@@ -134,16 +134,16 @@ class Builder:
         }
         recorder.set(cell.build, inputs={**inputs, **cell.inputs})
         place = list(plan.builds).index(cell.build)
-        folder = layouts.project_folder(plan.project, station) / f"build-{place}"
-        return layouts.on_board(layout, folder, self._config, station, plan.builds[cell.build], artifact)
+        folder = layouts.project_folder(plan.project, board) / f"build-{place}"
+        return layouts.on_board(layout, folder, self._config, board, plan.builds[cell.build], artifact)
 
 
 def _identical_builds(recorder: Recorder) -> list[Finding]:
-    twins: Mapping[object, list[str]] = defaultdict(list)
+    same_code: Mapping[object, list[str]] = defaultdict(list)
     for cell in recorder.pending():
         if cell.built and cell.built.code_hash:
             args, env = recorder.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
-            twins[cell.built.code_hash, args, env, cell.tracked].append(cell.build)
+            same_code[cell.built.code_hash, args, env, cell.tracked].append(cell.build)
     return [
         Finding(
             "identical-builds",
@@ -152,6 +152,6 @@ def _identical_builds(recorder: Recorder) -> list[Finding]:
             "If they should differ, check that the source uses the macro or the change.",
             stage="build",
         )
-        for names in twins.values()
+        for names in same_code.values()
         if len(names) > 1
     ]

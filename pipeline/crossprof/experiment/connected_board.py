@@ -55,9 +55,9 @@ def connect_board(
     profiler, advice = choose(facts, profile)
     notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
     findings = [*facts.findings, *advice]
-    scout = tracer(facts, profile) if profiler.counters and not profile.kernels else None
+    kernel_finder = tracer(facts, profile) if profiler.counters and not profile.kernels else None
 
-    profiler_needs_root = profiler.needs_root or bool(scout and scout.needs_root)
+    profiler_needs_root = profiler.needs_root or bool(kernel_finder and kernel_finder.needs_root)
     root, password = profiler_needs_root or settings.lock_clocks, None
     try:
         password = sudo.password(link, facts, notify) if root else None
@@ -67,4 +67,6 @@ def connect_board(
         root = False
         message = f"The clocks are not locked, so timings will be noisier. {error}"
         findings.append(Finding("clocks-not-locked", "warning", message, error.finding.fix, stage="probe"))
-    return ConnectedBoard(name, settings, link, facts, profiler, scout, root, password, tuple(findings))
+    return ConnectedBoard(
+        name, settings, link, facts, profiler, kernel_finder, root, password, tuple(findings)
+    )

@@ -22,10 +22,10 @@ from crossprof.verify import library_folders
 _PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def project_folder(project: Project, station: ConnectedBoard) -> PurePosixPath:
+def project_folder(project: Project, board: ConnectedBoard) -> PurePosixPath:
     """Apart from other projects', and from other boards' where a lab shares its home folders."""
-    name = cache.digest(socket.gethostname(), str(project.folder), station.facts.machine_id)
-    return PurePosixPath(station.facts.workdir) / "deployed" / name
+    name = cache.digest(socket.gethostname(), str(project.folder), board.facts.machine_id)
+    return PurePosixPath(board.facts.workdir) / "deployed" / name
 
 
 def stored_build(store: Store, cell: Cell) -> Artifact:
@@ -58,22 +58,22 @@ def on_board(
     layout: Layout,
     folder: PurePosixPath,
     config: Config,
-    station: ConnectedBoard,
+    board: ConnectedBoard,
     variant: Variant,
     built: Artifact,
 ) -> Layout:
     """Give a layout its folder and its environment, which is the same with and without sudo."""
-    facts = station.facts
+    facts = board.facts
     env = {
         "PATH": _PATH,
         "HOME": f"{facts.workdir}/home",  # so that root leaves nothing in the user's
         "TMPDIR": f"{facts.workdir}/tmp",
         "PYTHONUSERBASE": f"{facts.home}/.local",
         "LC_ALL": "C",
-        **config.environment(station.name, variant),
+        **config.environment(board.name, variant),
     }
     libraries = [str(folder / each) for each in library_folders(built.folder)]
-    if search := ":".join([*libraries, *config.library_path(station.name, variant)]):
+    if search := ":".join([*libraries, *config.library_path(board.name, variant)]):
         env["LD_LIBRARY_PATH"] = search
     return replace(layout, folder=folder, env=env)
 

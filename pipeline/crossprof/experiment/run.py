@@ -11,7 +11,7 @@ from pathlib import Path
 
 from crossprof.board.link.connect import connect
 from crossprof.experiment.board_session import BoardSession
-from crossprof.experiment.build_stage import Builder
+from crossprof.experiment.build_stage import BuildStage
 from crossprof.experiment.cache_limits import trim_caches
 from crossprof.experiment.connected_board import ConnectedBoard, connect_board
 from crossprof.experiment.planning import resume
@@ -26,12 +26,12 @@ from crossprof.store import Experiment
 def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
     """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
     with ExitStack() as stack:
-        stations = _open_stations(plan, stack, notify, ssh_config)
+        boards = _connect_boards(plan, stack, notify, ssh_config)
         experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
         stack.enter_context(_exclusively(experiment))
         experiment.update(resume.reopened)
         try:
-            _in_parallel(_build(plan, experiment, stations, notify), notify)
+            _in_parallel(_build(plan, experiment, boards, notify), notify)
         except KeyboardInterrupt:
             with suppress(Failure):
                 experiment.list_rounds()
@@ -43,27 +43,29 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
     return experiment
 
 
-def _open_stations(
+def _connect_boards(
     plan: Plan, stack: ExitStack, notify: Notify, ssh_config: Path | None
 ) -> dict[str, ConnectedBoard | BoardError]:
     config, manifest = plan.project.config, plan.manifest
-    stations: dict[str, ConnectedBoard | BoardError] = {}
+    boards: dict[str, ConnectedBoard | BoardError] = {}
     for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
-        settings, tell = config.board(name), _about(name, notify)
+        settings, notify_of_board = config.board(name), _for_board(name, notify)
         try:
-            link = stack.enter_context(closing(connect(settings.host, tell, ssh_config=ssh_config)))
-            stations[name] = station = connect_board(name, link, settings, config.profile, tell)
-            _check_same_board(manifest.boards[name], station.record)
+            link = stack.enter_context(
+                closing(connect(settings.host, notify_of_board, ssh_config=ssh_config))
+            )
+            boards[name] = board = connect_board(name, link, settings, config.profile, notify_of_board)
+            _check_same_board(manifest.boards[name], board.record)
         except BoardError as error:
-            stations[name] = error
-    return stations
+            boards[name] = error
+    return boards
 
 
-def _about(board: str, notify: Notify) -> Notify:
-    def tell(event: Progress | Question) -> str | None:
+def _for_board(board: str, notify: Notify) -> Notify:
+    def notify_of_board(event: Progress | Question) -> str | None:
         return notify(replace(event, board=board) if isinstance(event, Progress) else event)
 
-    return tell
+    return notify_of_board
 
 
 def _check_same_board(before: BoardRecord, now: BoardRecord) -> None:
@@ -91,19 +93,19 @@ def _exclusively(experiment: Experiment) -> Iterator[None]:
 
 
 def _build(
-    plan: Plan, experiment: Experiment, stations: Mapping[str, ConnectedBoard | BoardError], notify: Notify
+    plan: Plan, experiment: Experiment, boards: Mapping[str, ConnectedBoard | BoardError], notify: Notify
 ) -> list[BoardSession]:
-    builder, sessions = Builder(plan), []
-    recorders = {name: Recorder(experiment, name, notify) for name in stations}
-    for name, station in stations.items():
+    stage, sessions = BuildStage(plan), []
+    recorders = {name: Recorder(experiment, name, notify) for name in boards}
+    for name, board in boards.items():
         recorder = recorders[name]
         try:
-            if isinstance(station, BoardError):
-                raise station
-            recorder.describe(station.record)
-            recorder.add(station.findings)
+            if isinstance(board, BoardError):
+                raise board
+            recorder.describe(board.record)
+            recorder.add(board.findings)
             recorder.reopen()
-            sessions.append(BoardSession(plan, station, recorder, builder.build_for(station, recorder)))
+            sessions.append(BoardSession(plan, board, recorder, stage.build_for(board, recorder)))
         except BoardError as error:
             recorder.fail(None, CellFailure("board-failed", error.findings))
         except UsageError:

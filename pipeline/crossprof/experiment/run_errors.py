@@ -21,14 +21,14 @@ _KILLED = 128 + 9
 Step = Literal["program", "check", "prepare"]
 
 
-def false_start(outcome: JobResult) -> bool:
+def false_start(result: JobResult) -> bool:
     """Whether the profiler gave up before it had measured anything, so that another try hides nothing."""
-    said = known_failures.explain(outcome.output) if outcome.status else ()
+    said = known_failures.explain(result.output) if result.status else ()
     return any(finding.code == "profiler-did-not-start" for finding in said)
 
 
-def bad_ending(outcome: JobResult, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
-    if outcome.ending == "hung":
+def bad_ending(result: JobResult, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
+    if result.ending == "hung":
         message = (
             f"The profiler was still busy {settings.report_timeout:g} s after the program, and was killed."
         )
@@ -36,10 +36,10 @@ def bad_ending(outcome: JobResult, app: App, settings: Profile, ended_well: bool
         return CaptureError("profiler-hung", message, fix, stage="capture")
     if ended_well:
         return None
-    if outcome.ending == "stopped":
+    if result.ending == "stopped":
         message = f"Under the profiler, the program had not ended after {app.timeout:g} s."
         return CaptureError("timed-out", message, "Raise `timeout` under [app].", stage="capture")
-    message = f"Under the profiler, the run {_how_it_ended(outcome)}."
+    message = f"Under the profiler, the run {_how_it_ended(result)}."
     fix = "If the program fails only now and then, it is the program's fault after all."
     return CaptureError("profiler-failed", message, fix, stage="capture")
 
@@ -63,47 +63,45 @@ def no_gpu_work(settings: Profile) -> CaptureError:
     )
 
 
-def full_disk(outcome: JobResult, workdir: PurePosixPath) -> Finding | None:
+def full_disk(result: JobResult, workdir: PurePosixPath) -> Finding | None:
     """Judge by the disk, since cameras and inotify also say "No space left on device".
 
     A writer may have removed its unfinished file, so those words count where they name a report's folder.
     """
     places = [f"{workdir}/holds/", f"{workdir}/tmp/"]
-    complaints = [line for line in outcome.output.splitlines() if "No space left on device" in line]
-    if outcome.free_bytes > _FULL_BYTES and not any(place in line for line in complaints for place in places):
+    complaints = [line for line in result.output.splitlines() if "No space left on device" in line]
+    if result.free_bytes > _FULL_BYTES and not any(place in line for line in complaints for place in places):
         return None
-    message = f"A disk filled up during the run. The work folder is {workdir}.{_last_lines(outcome)}"
+    message = f"A disk filled up during the run. The work folder is {workdir}.{_last_lines(result)}"
     fix = "Run `crossprof clean`, or set the board's `workdir` to a folder on a larger disk."
     return Finding("disk-full", "error", message, fix, stage="capture")
 
 
-def step_failed(step: Step, outcome: JobResult, by_hand: str) -> list[Finding]:
+def step_failed(step: Step, result: JobResult, shell_command: str) -> list[Finding]:
     """The user's own command failed, with no profiler involved."""
     subject = "The program is at fault: without the profiler, it" if step == "program" else f"`{step}`"
-    fix = _repeat(by_hand)
-    if outcome.ending != "exited":
+    fix = _repeat(shell_command)
+    if result.ending != "exited":
         fix = f"Raise its `timeout`. {fix}"
         if step == "program":
             fix = f"If it never exits, set `duration` under [profile]. {fix}"
     stage: Stage = "prepare" if step == "prepare" else "capture"
-    message = f"{subject} {_how_it_ended(outcome)}.{_last_lines(outcome)}"
-    known = [
-        finding.at(stage=stage) for finding in _borne_out(known_failures.explain(outcome.output), outcome)
-    ]
+    message = f"{subject} {_how_it_ended(result)}.{_last_lines(result)}"
+    known = [finding.at(stage=stage) for finding in _confirmed(known_failures.explain(result.output), result)]
     return [Finding(f"{step}-failed", "error", message, fix, stage=stage), *known]
 
 
 def capture_failed(
-    error: CaptureError, known: Sequence[Finding], profiler: Profiler, outcome: JobResult, by_hand: str
+    error: CaptureError, known: Sequence[Finding], profiler: Profiler, result: JobResult, shell_command: str
 ) -> list[Finding]:
     """The program runs alone, so the profiler is at fault, unless there was nothing for it to see."""
     found = error.finding
-    causes = [each.at(stage="capture") for each in _borne_out(known, outcome) if each.code != found.code]
+    causes = [each.at(stage="capture") for each in _confirmed(known, result) if each.code != found.code]
     verdict = "The program runs well without the profiler"
     if found.code != "no-gpu-work" or any(each.severity == "error" for each in causes):
         verdict += f", so the fault is with {profiler.tool} or its settings"
-    message = f"{found.message} {verdict}.{_last_lines(outcome)}"
-    fix = f"{found.fix or ''} {_repeat(by_hand)}".lstrip()
+    message = f"{found.message} {verdict}.{_last_lines(result)}"
+    fix = f"{found.fix or ''} {_repeat(shell_command)}".lstrip()
     return [
         replace(found, message=message, fix=fix, path=None).at(stage="capture"),
         *error.findings[1:],
@@ -111,37 +109,37 @@ def capture_failed(
     ]
 
 
-def disturbances(outcome: JobResult, board: Board) -> list[Finding]:
+def disturbances(result: JobResult, board: Board) -> list[Finding]:
     """What may have spoilt a run's timings without failing it."""
     findings = []
-    if users := outcome.text("gpu-users").splitlines():
+    if users := result.text("gpu-users").splitlines():
         message = f"Something else was using the GPU: {'; '.join(users)}."
         findings.append(Finding("gpu-in-use", "warning", message, "Measure when it has finished.", "capture"))
-    if outcome.text("still-hot"):
+    if result.text("still-hot"):
         message = f"The board did not cool below {board.cool_below:g} °C in {board.cool_timeout:g} s."
         fix = "Check its fan, or raise the board's `cool_below` or `cool_timeout`."
         findings.append(Finding("board-hot", "warning", message, fix, "capture"))
     return findings
 
 
-def _borne_out(known: Iterable[Finding], outcome: JobResult) -> list[Finding]:
+def _confirmed(known: Iterable[Finding], result: JobResult) -> list[Finding]:
     """Leave out the catalogue's guess at a full work disk if that disk has room."""
-    return [each for each in known if each.code != "disk-full" or outcome.free_bytes <= _FULL_BYTES]
+    return [each for each in known if each.code != "disk-full" or result.free_bytes <= _FULL_BYTES]
 
 
-def _how_it_ended(outcome: JobResult) -> str:
-    if outcome.ending != "exited":
-        return f"was still running after {outcome.seconds:.0f} s"
-    if outcome.status == _KILLED:
+def _how_it_ended(result: JobResult) -> str:
+    if result.ending != "exited":
+        return f"was still running after {result.seconds:.0f} s"
+    if result.status == _KILLED:
         return "was killed, as happens when the board runs out of memory"
-    if name := _SIGNALS.get(outcome.status - 128):
+    if name := _SIGNALS.get(result.status - 128):
         return f"died of {name}"
-    return f"exited with status {outcome.status}"
+    return f"exited with status {result.status}"
 
 
-def _last_lines(outcome: JobResult) -> str:
+def _last_lines(result: JobResult) -> str:
     """A progress bar counts as the one line that a terminal would be left showing."""
-    lines = [line.rstrip().rpartition("\r")[2] for line in outcome.output.split("\n") if line.strip()]
+    lines = [line.rstrip().rpartition("\r")[2] for line in result.output.split("\n") if line.strip()]
     quoted = "".join(f"\n  {line[:_LINE_WIDTH]}" for line in lines[-_LAST_LINES:])
     return f" The last output:{quoted}" if quoted else ""
 

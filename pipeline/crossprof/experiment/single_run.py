@@ -31,22 +31,22 @@ _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
 _RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
 
 
-class Runner:
+class ProgramRunner:
     def __init__(
         self,
         build: str,
         layout: Layout,
         app: App,
-        station: ConnectedBoard,
-        hold: Lease,
+        board: ConnectedBoard,
+        lease: Lease,
         recorder: Recorder,
         scratch: Path,
     ) -> None:
         self._build = build
         self._layout = layout
         self._app = app
-        self._station = station
-        self._hold = hold
+        self._board = board
+        self._lease = lease
         self._recorder = recorder
         self._scratch = scratch
         self._program = layout.resolve([*recorder.manifest.program, *recorder.manifest.builds[build].args])
@@ -56,9 +56,9 @@ class Runner:
 
         def run() -> None:
             self._recorder.notify(Progress("prepare", shlex.join(step.run)))
-            outcome = self._plain("prepare", step.run, step.timeout)
-            if outcome.status or outcome.ending != "exited":
-                findings = run_errors.step_failed("prepare", outcome, self._by_hand(step.run))
+            result = self._run_unprofiled("prepare", step.run, step.timeout)
+            if result.status or result.ending != "exited":
+                findings = run_errors.step_failed("prepare", result, self._shell_command(step.run))
                 raise CellFailure("run-failed", findings)
 
         try:
@@ -69,21 +69,21 @@ class Runner:
     def warm_up(self, profiler: Profiler, settings: Profile) -> None:
         """A run like the others, but its report is neither exported nor kept."""
         recording = profiler.unexported(profiler.recording(self._program, settings))
-        outcome = self._capture(profiler, settings, recording)
-        with self._judging(profiler, settings, outcome):
-            if not any(outcome.out.iterdir()):  # reading says why
-                self._read(profiler, settings, outcome.out)
+        result = self._capture(profiler, settings, recording)
+        with self._checked_run(profiler, settings, result):
+            if not any(result.out.iterdir()):  # reading says why
+                self._read(profiler, settings, result.out)
 
     def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
         """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
         started = datetime.now(UTC)
-        outcome = self._capture(profiler, settings, profiler.recording(self._program, settings))
+        result = self._capture(profiler, settings, profiler.recording(self._program, settings))
         conditions = telemetry.conditions(
-            outcome.text("conditions"), outcome.text("tegrastats"), outcome.seconds
+            result.text("conditions"), result.text("tegrastats"), result.seconds
         )
         run = Run(build=self._build, started=started, ended=datetime.now(UTC), conditions=conditions)
-        move_in(outcome.out, raw)
-        with self._judging(profiler, settings, outcome):
+        move_in(result.out, raw)
+        with self._checked_run(profiler, settings, result):
             return run, self._read(profiler, settings, raw)
 
     def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
@@ -93,7 +93,7 @@ class Runner:
     def _capture(
         self, profiler: Profiler, settings: Profile, recording: Recording, retries: int = _RETRIES
     ) -> JobResult:
-        board, out = self._station.settings, str(self._hold.next_out)
+        board_settings, out = self._board.settings, str(self._lease.next_out)
         limit, window = recording.stop_after or self._app.timeout, None
         if recording.cue:
             limit, window = self._app.timeout, Window(recording.cue, limit)
@@ -108,24 +108,24 @@ class Runner:
             report_limit_s=settings.report_timeout,
             env=recording.env,
             as_root=profiler.needs_root,
-            measured=Cooling(board.cool_below, board.cool_timeout),
+            measured=Cooling(board_settings.cool_below, board_settings.cool_timeout),
         )
-        outcome = self._run("capture", job)
-        self._recorder.add(run_errors.disturbances(outcome, board))
-        outcome = replace(outcome, status=profiler.program_status(outcome.status, outcome.output))
-        if retries and run_errors.false_start(outcome):
+        result = self._run("capture", job)
+        self._recorder.add(run_errors.disturbances(result, board_settings))
+        result = replace(result, status=profiler.program_status(result.status, result.output))
+        if retries and run_errors.false_start(result):
             return self._capture(profiler, settings, recording, retries - 1)
-        return outcome
+        return result
 
     @contextmanager
-    def _judging(self, profiler: Profiler, settings: Profile, outcome: JobResult) -> Iterator[None]:
+    def _checked_run(self, profiler: Profiler, settings: Profile, result: JobResult) -> Iterator[None]:
         """Around the reading of a run: it must have ended well before, and must pass `check` after."""
         try:
-            if problem := run_errors.bad_ending(outcome, self._app, settings, _ended_well(outcome, settings)):
+            if problem := run_errors.bad_ending(result, self._app, settings, _ended_well(result, settings)):
                 raise problem
             yield
         except CaptureError as error:
-            raise self._blame(error, profiler, settings, outcome) from error
+            raise self._diagnose(error, profiler, settings, result) from error
         self._check()
 
     def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
@@ -134,35 +134,39 @@ class Runner:
             raise run_errors.no_gpu_work(settings)
         return reading
 
-    def _blame(
+    def _diagnose(
         self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: JobResult
     ) -> CellFailure:
         """Run the program alone, to learn which of the two is at fault."""
         said = known_failures.explain(profiled.output)
-        if full := run_errors.full_disk(profiled, self._hold.workdir):
+        if full := run_errors.full_disk(profiled, self._lease.workdir):
             return CellFailure("board-failed", [full])
         self._recorder.notify(
             Progress("capture", f"{self._build}: the capture failed; trying the program alone")
         )
         limit = (settings.delay or 0) + settings.duration if settings.duration else self._app.timeout
-        alone = self._plain("alone", self._program, limit, as_root=profiler.needs_root)
+        alone = self._run_unprofiled("alone", self._program, limit, as_root=profiler.needs_root)
         if not _ended_well(alone, settings):
-            by_hand = self._by_hand(self._program, as_root=profiler.needs_root)
-            return CellFailure("run-failed", run_errors.step_failed("program", alone, by_hand))
-        by_hand = self._by_hand(self.command_line(profiler, settings), as_root=profiler.needs_root)
+            shell_command = self._shell_command(self._program, as_root=profiler.needs_root)
+            return CellFailure("run-failed", run_errors.step_failed("program", alone, shell_command))
+        shell_command = self._shell_command(
+            self.command_line(profiler, settings), as_root=profiler.needs_root
+        )
         return CellFailure(
-            "nothing-measured", run_errors.capture_failed(error, said, profiler, profiled, by_hand)
+            "nothing-measured", run_errors.capture_failed(error, said, profiler, profiled, shell_command)
         )
 
     def _check(self) -> None:
         if check := self._app.check:
-            outcome = self._plain("check", check, self._app.timeout)
-            if outcome.status or outcome.ending != "exited":
+            result = self._run_unprofiled("check", check, self._app.timeout)
+            if result.status or result.ending != "exited":
                 raise CellFailure(
-                    "check-failed", run_errors.step_failed("check", outcome, self._by_hand(check))
+                    "check-failed", run_errors.step_failed("check", result, self._shell_command(check))
                 )
 
-    def _plain(self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False) -> JobResult:
+    def _run_unprofiled(
+        self, name: str, command: Sequence[str], limit: float, *, as_root: bool = False
+    ) -> JobResult:
         return self._run(
             name, Job([self._layout.launch(self._layout.resolve(command))], limit, as_root=as_root)
         )
@@ -171,11 +175,11 @@ class Runner:
         folder = self._scratch / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        outcome = self._hold.run(job, folder)
-        outcome = replace(outcome, output=self._without_secrets(outcome.output))
-        heading = f"== {name}: {outcome.ending}, status {outcome.status}\n"
-        self._recorder.log(f"run {self._recorder.board} {self._build}", heading + outcome.output)
-        return outcome
+        result = self._lease.run(job, folder)
+        result = replace(result, output=self._without_secrets(result.output))
+        heading = f"== {name}: {result.ending}, status {result.status}\n"
+        self._recorder.log(f"run {self._recorder.board} {self._build}", heading + result.output)
+        return result
 
     def _without_secrets(self, output: str) -> str:
         """Programs print their settings, and what they print is quoted in logs and reports."""
@@ -184,14 +188,14 @@ class Runner:
                 output = output.replace(value, f"${name}")
         return output
 
-    def _by_hand(self, command: Sequence[str], *, as_root: bool = False) -> str:
-        sudo = ["sudo"] if as_root and self._station.facts.sudo != "root" else []
+    def _shell_command(self, command: Sequence[str], *, as_root: bool = False) -> str:
+        sudo = ["sudo"] if as_root and self._board.facts.sudo != "root" else []
         return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
 
 
-def _ended_well(outcome: JobResult, settings: Profile) -> bool:
+def _ended_well(result: JobResult, settings: Profile) -> bool:
     """Only `duration` lets the job stop a program. After a trigger, the profiler may be told to end it."""
-    if outcome.ending == "exited":
+    if result.ending == "exited":
         may_be_ended = bool(settings.duration or settings.trigger)
-        return outcome.status == 0 or (may_be_ended and outcome.status in _PLANNED_STOPS)
-    return outcome.ending == "stopped" and settings.duration is not None
+        return result.status == 0 or (may_be_ended and result.status in _PLANNED_STOPS)
+    return result.ending == "stopped" and settings.duration is not None

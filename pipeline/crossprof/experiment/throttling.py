@@ -10,7 +10,7 @@ from crossprof.model.manifest import Round, Run
 
 # An over-current event slows the clocks for about a millisecond. A healthy Orin has one or two a second.
 _EVENT_S = 0.001
-_CURE = "Improve the board's cooling or its power supply, or choose a lower power mode."
+_FIX = "Improve the board's cooling or its power supply, or choose a lower power mode."
 
 
 def reason_to_drop(runs: Sequence[Run], board: Board, compare: Compare) -> str | None:
@@ -24,7 +24,7 @@ def findings(rounds: Sequence[Round], board: Board, compare: Compare) -> list[Fi
     kept = [each for each in rounds if not each.dropped]
     if rounds and not kept:
         message = f"Every round was dropped ({rounds[-1].dropped})."
-        fix = f"{_CURE} To keep such rounds, set `drop_throttled = false` for the board."
+        fix = f"{_FIX} To keep such rounds, set `drop_throttled = false` for the board."
         found.append(Finding("throttled", "error", message, fix, "capture"))
     if throttled := [each for each in kept if _causes(each.runs, compare)]:
         causes = _causes((run for each in throttled for run in each.runs), compare)
@@ -32,7 +32,7 @@ def findings(rounds: Sequence[Round], board: Board, compare: Compare) -> list[Fi
             f"The board was throttled in {len(throttled)} of {len(rounds)} rounds ({causes}). "
             "They count, since `drop_throttled` is false."
         )
-        found.append(Finding("throttled", "warning", message, _CURE, "capture"))
+        found.append(Finding("throttled", "warning", message, _FIX, "capture"))
     return found
 
 

@@ -28,7 +28,7 @@ class StoreListing:
 
 
 def call(
-    hold: Lease,
+    lease: Lease,
     script: str,
     *,
     stdin: bytes | IO[bytes] = b"",
@@ -38,9 +38,9 @@ def call(
 ) -> Completed:
     """Run a script that may call the functions of store.sh."""
     functions = Path(__file__).with_name("store.sh").read_text()
-    whole = f"cd {quote(str(hold.workdir))} || exit\n{functions}\n{script}"
-    done = hold.link.run(whole, stdin=stdin, stdout=stdout, timeout=timeout)
-    return workdir.checked(done, hold.workdir, stage)
+    whole = f"cd {quote(str(lease.workdir))} || exit\n{functions}\n{script}"
+    done = lease.link.run(whole, stdin=stdin, stdout=stdout, timeout=timeout)
+    return workdir.checked(done, lease.workdir, stage)
 
 
 def contents_path(sha256: str) -> str:
@@ -70,14 +70,14 @@ def read_inventory(output: str) -> StoreListing:
     return StoreListing(int(free_kb) * 1024, entries)
 
 
-def make_room(hold: Lease, inventory: StoreListing, keep: Collection[str], needed: int) -> None:
+def make_room(lease: Lease, inventory: StoreListing, keep: Collection[str], needed: int) -> None:
     """Trim the store to its limit, and further if the disk lacks the bytes needed. `keep` always stays."""
     spare = [each for each in inventory.entries if each.name not in keep]
     spare_bytes = sum(each.size for each in spare)
     if inventory.free + spare_bytes < needed:
         raise BoardError(
             "disk-full",
-            f"{hold.workdir} has {decimal(inventory.free + spare_bytes)} free, "
+            f"{lease.workdir} has {decimal(inventory.free + spare_bytes)} free, "
             f"and this needs {decimal(needed)}.",
             "Free some space there, or set the board's `workdir` to a folder on a larger disk.",
             stage="deploy",
@@ -87,5 +87,5 @@ def make_room(hold: Lease, inventory: StoreListing, keep: Collection[str], neede
     newest = {each.name for each in spare if each.last_used == last > 0}
     over_limit = cache.surplus(spare, LIMIT_BYTES, newest)
     in_the_way = cache.surplus(spare, inventory.free + spare_bytes - needed, spare_recent=False)
-    if doomed := {each.name for each in (*over_limit, *in_the_way)}:
-        call(hold, join(["discard", *sorted(doomed)]))
+    if unwanted := {each.name for each in (*over_limit, *in_the_way)}:
+        call(lease, join(["discard", *sorted(unwanted)]))

@@ -40,8 +40,8 @@ class Preparer:
     engines from one model differ. `context` names the project and the board's state.
     """
 
-    def __init__(self, hold: Lease, step: Prepare, context: Sequence[str | None]) -> None:
-        self._hold = hold
+    def __init__(self, lease: Lease, step: Prepare, context: Sequence[str | None]) -> None:
+        self._lease = lease
         self._step = step
         self._context = context
         self._shared: dict[str, str] = {}  # This maps a sharing key to the first such build's entry.
@@ -112,7 +112,7 @@ class Preparer:
     def _call(self, script: str) -> str:
         def attempt() -> str:
             output = io.BytesIO()  # Names of files need not be UTF-8.
-            content_store.call(self._hold, script, stdout=output, stage="prepare")
+            content_store.call(self._lease, script, stdout=output, stage="prepare")
             return os.fsdecode(output.getvalue())
 
-        return self._hold.persist(attempt)
+        return self._lease.persist(attempt)

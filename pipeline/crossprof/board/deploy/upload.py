@@ -22,11 +22,11 @@ PIECE_BYTES = 32 * 2**20  # a larger file goes in pieces, which survive a cut
 _ATTEMPTS = 2  # the second is for an unfinished upload that the board has damaged
 
 
-def deploy(hold: Lease, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
+def deploy(lease: Lease, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
     """Replace the project's folder on the board with these layouts, made from checked contents."""
     files = {file.sha256: file for layout in layouts for file in layout.files.values()}
     contents = [content_store.contents_path(sha256) for sha256 in files]
-    used = content_store.mark_used([*contents, str(project.relative_to(hold.workdir))])
+    used = content_store.mark_used([*contents, str(project.relative_to(lease.workdir))])
     lay_out = content_store.if_intact(files, [*_layout_lines(layouts), used])
     copied_bytes = sum(file.size for layout in layouts for file in layout.files.values())
 
@@ -36,18 +36,18 @@ def deploy(hold: Lease, project: PurePosixPath, layouts: Sequence[Layout], notif
 
     def attempt() -> None:
         survey = f"discard {quote(str(project))}; missing {' '.join(files)}; echo --; inventory"
-        lacking, _, inventory = content_store.call(hold, survey).stdout.partition("--\n")
+        lacking, _, inventory = content_store.call(lease, survey).stdout.partition("--\n")
         missing = missing_in(lacking)
         content_store.make_room(
-            hold,
+            lease,
             content_store.read_inventory(inventory),
             keep={*contents, *(f"{path}.part" for path in contents)},
             needed=_bytes_left(missing) + copied_bytes + HEADROOM_BYTES,
         )
         for _attempt in range(_ATTEMPTS):
             if missing:
-                _upload(hold, missing, notify)
-            if not (missing := missing_in(content_store.call(hold, lay_out).stdout)):
+                _upload(lease, missing, notify)
+            if not (missing := missing_in(content_store.call(lease, lay_out).stdout)):
                 return
             for file in missing:
                 if not file.source.is_file() or cache.file_hash(file.source) != file.sha256:
@@ -55,7 +55,7 @@ def deploy(hold: Lease, project: PurePosixPath, layouts: Sequence[Layout], notif
         message = f"The board damaged {next(iter(missing)).source} each time that it was sent."
         raise BoardError("upload-damaged", message, "Check its disk, in `dmesg`.", stage="deploy")
 
-    hold.persist(attempt)
+    lease.persist(attempt)
 
 
 def _changed(source: Path) -> BoardError:
@@ -80,7 +80,7 @@ def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
         yield f"(umask 077; printf %s {quote(launcher)} >{quote(str(layout.launcher))})"
 
 
-def _upload(hold: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> None:
+def _upload(lease: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> None:
     total, sent = _bytes_left(missing), 0
     message = f"sending {len(missing)} {'file' if len(missing) == 1 else 'files'}, {decimal(total)}"
     notify(Progress("deploy", message))
@@ -92,7 +92,7 @@ def _upload(hold: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> 
                     entry.size = len(content)
                     archive.addfile(entry, io.BytesIO(content))
             stream.seek(0)
-            content_store.call(hold, "receive", stdin=stream, timeout=300)
+            content_store.call(lease, "receive", stdin=stream, timeout=300)
         sent += sum(map(len, batch.values()))
         if total > PIECE_BYTES:
             notify(Progress("deploy", message, done=sent, total=total))

@@ -3,7 +3,7 @@
 # jobs' processes and the undo steps, so that all of them hold even if the client never comes back.
 # Time is always uptime, because a board's date cannot be trusted.
 #
-# The client (hold.py) unpacks the scripts and `settings` into a new folder, $hold, and then calls:
+# The client (hold.py) unpacks the scripts and `settings` into a new folder, $lease_folder, and then calls:
 #   take       Takes the lock and the clocks, and leaves `serve` running. Exits BUSY or BAD_LOCK if it cannot.
 #   renew      Extends the lease. Exits GONE once the hold has ended.
 #   submit N   Starts job N from the archive on standard input, unless it has started. Prints the results
@@ -16,7 +16,7 @@
 #   undo       Leaves the board as this hold found it. The next `take` calls it if `serve` could not.
 #
 # A hold has two folders, which are one and the same unless `take` runs as root:
-#   $hold   has the scripts, the settings, the stored clocks and results/N. Root's is /run/crossprof-ID.
+#   $lease_folder   has the scripts, the settings, the stored clocks and results/N. Root's is /run/crossprof-ID.
 #   $files  is WORKDIR/holds/ID, and has jobs/N/command and jobs/N/out. It is always the user's.
 #
 # The measured program can do whatever the client can, so root trusts neither. It takes only checked words
@@ -25,9 +25,9 @@
 set -u
 umask 022
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
-hold=${0%/*}
-cd "$hold" || exit 76 # GONE
-. ./settings # id owner workdir root_jobs holder lease patience clocks jetson_clocks tegrastats
+lease_folder=${0%/*}
+cd "$lease_folder" || exit 76 # GONE
+. ./settings # id owner workdir root_jobs holder lease_s lock_wait_s clocks jetson_clocks tegrastats
 . ./conditions.sh
 . ./processes.sh
 
@@ -46,10 +46,10 @@ clock() {
 }
 
 # The first setsid makes a group leader, so the second forks. `&` would leave SIGINT ignored.
-detach() { setsid setsid sh "$hold/job.sh" "$@" </dev/null >>log 2>&1; }
+detach() { setsid setsid sh "$lease_folder/job.sh" "$@" </dev/null >>log 2>&1; }
 
 # Opening a FIFO both ways never blocks, whether or not anybody listens.
-tell() { echo "$2" 1<>"$1"; }
+send() { echo "$2" 1<>"$1"; }
 
 serving() (exec 5<alive && ! flock -n -s 5) 2>/dev/null
 
@@ -60,23 +60,23 @@ as_owner() {
 }
 
 # Gives the user what root's jobs wrote. No name has a folder in it, so chown passes through no link.
-give_back() (
+chown_to_owner() (
     [ -n "$root_jobs" ] && ! is_owner && cd "$workdir" && [ "$(stat -c %U .)" = "$owner" ] &&
         chown -hR "$owner:" holds home deployed tmp
 ) 2>/dev/null
 
 # Another user's file in /tmp may be opened only without O_CREAT, which `>` always asks for.
-sign_lock() { printf %s "$1" | as_owner dd of="$LOCK" conv=nocreat oflag=nofollow,nonblock 2>/dev/null; }
+write_lock_holder() { printf %s "$1" | as_owner dd of="$LOCK" conv=nocreat oflag=nofollow,nonblock 2>/dev/null; }
 
 undo() {
-    kill_all "$hold"
-    kill_all "$hold.meter"
-    give_back
-    if [ -s clocks ] && ! restore_clocks "$hold/clocks"; then
-        echo "clocks-not-restored $hold/clocks"
-        set -- "$hold/results"
+    kill_all "$lease_folder"
+    kill_all "$lease_folder.meter"
+    chown_to_owner
+    if [ -s clocks ] && ! restore_clocks "$lease_folder/clocks"; then
+        echo "clocks-not-restored $lease_folder/clocks"
+        set -- "$lease_folder/results"
     else
-        set -- "$hold"
+        set -- "$lease_folder"
     fi
     as_owner rm -rf "$workdir/tmp" "$files"
     rm -rf "$1" || { sleep 1 && rm -rf "$1"; } # `launch` may still be writing its last file
@@ -114,13 +114,13 @@ take() {
     [ -e "$LOCK" ] || [ -L "$LOCK" ] || { echo "$LOCK cannot be made"; exit $BAD_LOCK; }
     ! lock_fault || exit $BAD_LOCK
     exec 9<"$LOCK" 7<alive
-    flock -w "$patience" 9 || { as_owner head -c 500 "$LOCK"; exit $BUSY; }
+    flock -w "$lock_wait_s" 9 || { as_owner head -c 500 "$LOCK"; exit $BUSY; }
     flock -w $GRACE 7 || exit
-    sign_lock "$holder"
+    write_lock_holder "$holder"
     sweep_as_root
-    as_owner sh "$hold/job.sh" sweep </dev/null || exit
+    as_owner sh "$lease_folder/job.sh" sweep </dev/null || exit
     : >>held
-    if [ -n "$clocks" ] && ! problem=$(lock_clocks "$hold/clocks" 2>&1 </dev/null 7<&- 9<&-); then
+    if [ -n "$clocks" ] && ! problem=$(lock_clocks "$lease_folder/clocks" 2>&1 </dev/null 7<&- 9<&-); then
         echo "clocks-not-locked $problem"
     fi
     exec 8<>requests
@@ -128,7 +128,7 @@ take() {
 }
 
 # Ticks once a second. It shares the lock, so it can still undo if the server is killed outright.
-metronome() {
+ticker() {
     while sleep 1 7<&- 9<&- && kill -0 $$ 2>/dev/null && grep -qv ') Z' "/proc/$$/stat"; do
         echo tick >&8
     done
@@ -137,7 +137,7 @@ metronome() {
 
 leave() {
     undo 7<&- 9<&-
-    sign_lock ""
+    write_lock_holder ""
 }
 
 are_numbers() { for word; do case $word in '' | *[!0-9]* | 0?*) return 1 ;; esac; done; }
@@ -154,16 +154,16 @@ read_job() {
 
 serve() {
     job='' phase=idle
-    metronome &
-    metronome=$!
-    trap 'kill $metronome; leave' EXIT
+    ticker &
+    ticker=$!
+    trap 'kill $ticker; leave' EXIT
     trap exit HUP INT TERM
     clock
-    expires=$((now + lease))
+    expires=$((now + lease_s))
     while read -r request detail <&8; do
         clock
         case $request in
-        renew) expires=$((now + lease)) ;;
+        renew) expires=$((now + lease_s)) ;;
         release) exit ;;
         start) [ $phase = idle ] && read_job "$detail" && [ ! -e "results/$number/status" ] && start "$detail" ;;
         began) [ $phase = starting ] && begin ;;
@@ -188,7 +188,7 @@ begin() {
 
 end() {
     phase=ended ended=$now code=$1
-    kill_all "$hold"
+    kill_all "$lease_folder"
 }
 
 tick() {
@@ -204,7 +204,7 @@ tick() {
         fi
         if [ $((now - last_seen)) -gt $((report_limit + GRACE)) ]; then
             ending=hung
-            kill_all "$hold"
+            kill_all "$lease_folder"
         fi
         ;;
     ended) [ $((now - ended)) -lt $GRACE ] || finish ;; # something out of reach holds the output open
@@ -219,17 +219,17 @@ await_cue() {
 
 # Only the program is stopped. The profiler then has `report_limit` seconds to write.
 stop_program() {
-    victims=$(programs)
+    targets=$(programs)
     stop_at=$((now + GRACE))
-    [ -n "$victims" ] || return
+    [ -n "$targets" ] || return
     set -- $signals
-    kill "-$1" $victims 2>/dev/null
+    kill "-$1" $targets 2>/dev/null
     shift
     ending=stopped signals=$* last_seen=$now
 }
 
 finish() {
-    give_back
+    chown_to_owner
     free_kb=$(as_owner df -Pk "$workdir" | awk 'NR == 2 { print $4 }')
     if ! echo "$ending $code ${free_kb:-0}" >"$job/status.new"; then
         as_owner find "$files/jobs/$number/out" "$workdir/tmp" -mindepth 1 -delete
@@ -238,14 +238,14 @@ finish() {
     is_owner || chown "$owner" "$job"/*
     mv "$job/status.new" "$job/status"
     job='' phase=idle
-    tell replies finished
+    send replies finished
 }
 
 cool_down() {
     clock
-    patient_until=$((now + cool_limit))
+    cool_until=$((now + cool_limit))
     while [ "$(hottest | grep . || echo 0)" -gt "$cool_below" ] && serving; do
-        [ "$now" -lt "$patient_until" ] || { hottest >"$job/still-hot"; break; }
+        [ "$now" -lt "$cool_until" ] || { hottest >"$job/still-hot"; break; }
         : >"$job/cooling"
         sleep 1
         clock
@@ -287,7 +287,7 @@ launch() {
 
 renew() {
     serving || exit $GONE
-    tell requests renew
+    send requests renew
 }
 
 submit() {
@@ -298,7 +298,7 @@ submit() {
         rm -rf "$files/jobs" "$workdir/tmp" && mkdir -p "$given.new/out" "$workdir/tmp" "$workdir/home" &&
             tar -xmf - -C "$given.new" && mv "$given.new" "$given" || exit
     fi
-    tell requests "start $1 $(cat "$given/request")"
+    send requests "start $1 $(cat "$given/request")"
     [ -e "$job/status" ] || timeout $GRACE sh -c 'until [ -e "$1" ]; do read -r _; done' - "$job/status" <&6
     if [ -e "$job/status" ]; then
         tar -I 'gzip -1' -cf - --no-unquote -C "$job" . -C "$given" out
@@ -312,7 +312,7 @@ submit() {
 
 release() {
     exec 7<alive 6<log # The server removes both as it leaves.
-    tell requests release
+    send requests release
     flock -s -w 40 7
     cat <&6
 }

@@ -86,17 +86,19 @@ class Lease:
         if root:
             self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
         deadline = time.monotonic() + self._settings.wait
-        told = None
-        while (done := self._try(purpose, root, root_jobs, password, RENEW_S if told else 0)).status == _BUSY:
+        announced = None
+        while (
+            done := self._try(purpose, root, root_jobs, password, RENEW_S if announced else 0)
+        ).status == _BUSY:
             holder = done.stdout.strip() or "somebody else"
             if time.monotonic() >= deadline or self._released.is_set():
                 message = f"The board is held by {holder}."
                 raise BoardError(
                     "board-busy", message, "Try later, or raise the board's `wait`.", stage="deploy"
                 )
-            if holder != told:
+            if holder != announced:
                 self._notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
-                told = holder
+                announced = holder
         if done.status == _BAD_LOCK:
             raise bad_lock(done.stdout.strip(), "deploy")
         workdir.checked(done, self.workdir)
@@ -104,7 +106,7 @@ class Lease:
         return _findings(done.stdout)
 
     def _try(
-        self, purpose: str, root: bool, root_jobs: bool, password: str | None, patience: int
+        self, purpose: str, root: bool, root_jobs: bool, password: str | None, lock_wait_s: int
     ) -> Completed:
         facts, since = self._facts, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         through_sudo = root and facts.sudo != "root"
@@ -116,8 +118,8 @@ class Lease:
             workdir=self.workdir,
             root_jobs=root_jobs,
             holder=f"{getpass.getuser()}@{socket.gethostname()} ({purpose}) since {since}",
-            lease=LEASE_S,
-            patience=patience,
+            lease_s=LEASE_S,
+            lock_wait_s=lock_wait_s,
             clocks=root and self._settings.lock_clocks,
             jetson_clocks="jetson_clocks" if system_tools else facts.jetson_clocks,
             tegrastats="tegrastats" if system_tools else facts.tegrastats,
@@ -173,16 +175,16 @@ class Lease:
         """Run a job to its end, and fetch its folder."""
         self._jobs += 1
         deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
-        told = False
+        announced = False
         while _ask_again((done := self.persist(lambda: self._submit(job, into))).status):
             if time.monotonic() > deadline:
                 message = "A job outlasted all its deadlines, and the board could not end it."
                 raise BoardError(
                     "board-stuck", message, "Its GPU driver may have hung: restart it.", stage="capture"
                 )
-            if "cooling" in done.stderr and not told:
+            if "cooling" in done.stderr and not announced:
                 self._notify(Progress("capture", "waiting for the board to cool"))
-                told = True
+                announced = True
         if done.status == _GONE:
             raise LeaseLost
         workdir.checked(done, self.workdir, "capture")

@@ -34,7 +34,7 @@ is_profiler() {
 # Lists the processes of the user's program. Only a measured job has a profiler.
 programs() {
     real_workdir=$(readlink -f "$workdir")
-    for pid in $(processes "$hold"); do
+    for pid in $(processes "$lease_folder"); do
         [ "$pid" != "$(cat leader)" ] || continue
         [ "$measured" = 1 ] && is_profiler "$pid" && continue
         [ ! -e "/proc/$pid" ] || echo "$pid"
@@ -43,9 +43,9 @@ programs() {
 
 kill_all() {
     for _ in 1 2 3 4 5 6 7 8 9 10; do
-        victims=$(processes "$1")
-        [ -n "$victims" ] || break
-        kill -KILL $victims 2>/dev/null
+        targets=$(processes "$1")
+        [ -n "$targets" ] || break
+        kill -KILL $targets 2>/dev/null
         sleep 0.05
     done
     rm -f "$1/leader"

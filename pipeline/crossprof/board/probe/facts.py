@@ -29,9 +29,9 @@ def recognise(found: MachineFacts, answers: Answers, settings: config.Board) -> 
 
 
 def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
-    memory = ProfilerCache(link.host)
+    profiler_cache = ProfilerCache(link.host)
     wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
-    answers = _ask(link, wanted, settings.env, memory)
+    answers = _ask(link, wanted, settings.env, profiler_cache)
 
     def said(key: str) -> str | None:
         return next(iter(answers[key]), None)
@@ -54,7 +54,7 @@ def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
         workdir=str(home / wanted),
         free_bytes=int(free_kib[1]) * 1024 if free_kib else 0,
         sudo=_sudo(answers),
-        profilers=memory.profilers(answers),
+        profilers=profiler_cache.profilers(answers),
         state=_digest(answers["state"]),
         jetson_clocks=said("jetson-clocks"),
         tegrastats=said("tegrastats"),
@@ -63,13 +63,15 @@ def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
     return found, answers
 
 
-def _ask(link: Link, workdir: PurePosixPath, env: Mapping[str, str], memory: ProfilerCache) -> Answers:
+def _ask(
+    link: Link, workdir: PurePosixPath, env: Mapping[str, str], profiler_cache: ProfilerCache
+) -> Answers:
     home = "" if workdir.is_absolute() else '"$HOME"/'
     search, libraries = env.get("PATH") or "/usr/local/cuda/bin", env.get("LD_LIBRARY_PATH", "")
     done = link.run(
         f"workdir={home}{quote(str(workdir))} search={quote(search)} patience={PATIENCE_S} "
         f"libraries={quote(libraries)} "
-        f"known={quote(' '.join(memory.stamps))}\n{Path(__file__).with_name('probe.sh').read_text()}",
+        f"known={quote(' '.join(profiler_cache.stamps))}\n{Path(__file__).with_name('probe.sh').read_text()}",
         timeout=4 * PATIENCE_S,
     )
     answers: Answers = defaultdict(list)

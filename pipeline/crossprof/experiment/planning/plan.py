@@ -19,8 +19,7 @@ from crossprof.build.source.working_tree import WorkingTree
 from crossprof.build.workspace import build_systems
 from crossprof.build.workspace.spec import merged
 from crossprof.experiment import layouts
-from crossprof.experiment.planning import data_files as inputs
-from crossprof.experiment.planning import environment, shipped_files
+from crossprof.experiment.planning import data_files, environment, shipped_files
 from crossprof.experiment.planning.data_files import DataFile
 from crossprof.experiment.planning.latest import last_measured
 from crossprof.experiment.planning.variants import PlannedBuild
@@ -80,10 +79,10 @@ def freeze(
     findings: Sequence[Finding] = (),
 ) -> Plan:
     """Take every input as it is now, and refuse what can be refused without a board."""
-    plan = _draw_up(project, store, builds, boards, store)
+    plan = _make_plan(project, store, builds, boards, store)
     if plan.tree:
         plan.tree.keep(project)
-    inputs.keep_data(project, plan.data)
+    data_files.keep_data(project, plan.data)
     about = {"command": command, "label": label, "findings": (*findings, *plan.manifest.findings)}
     return replace(plan, manifest=plan.manifest.model_copy(update=about))
 
@@ -93,7 +92,7 @@ def preview(
 ) -> Manifest:
     """Make the plan and all its checks as `freeze` does, but keep nothing."""
     with TemporaryDirectory(prefix="crossprof-") as scratch:
-        plan = _draw_up(project, store, builds, boards, Store(Path(scratch)))
+        plan = _make_plan(project, store, builds, boards, Store(Path(scratch)))
     findings = plan.manifest.findings
     try:
         if plan.sources:
@@ -111,7 +110,7 @@ def order(plan: Manifest, number: int) -> list[str]:
     return builds[turn:] + builds[:turn]
 
 
-def _draw_up(
+def _make_plan(
     project: Project, store: Store, builds: Mapping[str, PlannedBuild], boards: Sequence[str], output: Store
 ) -> Plan:
     """`prebuilt` folders and `tracked` files are copied to `output`."""
@@ -136,8 +135,8 @@ def _draw_up(
         source_folder.check(project)
     compiled = not config.build.prebuilt and any(build.ref is None for build in own.values())
     tree = working_tree.describe(project, store.folder) if compiled else None
-    adopted = _adopt_prebuilt(project, own, output)
-    tracked, findings = _keep_tracked(project, own, paths, output)
+    adopted = _store_prebuilt(project, own, output)
+    tracked, findings = _store_tracked(project, own, paths, output)
 
     def cell(board: str, name: str) -> Cell:
         env = environment.hashed(config.environment(board, builds[name]), salt)
@@ -162,9 +161,9 @@ def _draw_up(
         builds=records,
         baselines={name: build.baseline for name, build in builds.items() if build.baseline},
         cells=tuple(cell(board, name) for board in boards for name in builds),
-        findings=(*findings, *inputs.files_differ(project, paths, own)),
+        findings=(*findings, *data_files.files_differ(project, paths, own)),
     )
-    plan = Plan(manifest, store, project, builds, tree, inputs.describe_data(project, paths))
+    plan = Plan(manifest, store, project, builds, tree, data_files.describe_data(project, paths))
     _check_prebuilt(plan, adopted, output)
     return plan
 
@@ -190,7 +189,7 @@ def _checked(config: Config, boards: Sequence[str]) -> tuple[tuple[str, ...], li
     return config.app.run, list(chosen)
 
 
-def _adopt_prebuilt(project: Project, builds: Mapping[str, Variant], store: Store) -> dict[str, BuildRecord]:
+def _store_prebuilt(project: Project, builds: Mapping[str, Variant], store: Store) -> dict[str, BuildRecord]:
     """Builds that differ only in how they are run share one copy of the folder."""
     settings = project.config.build
     if not settings.prebuilt:
@@ -205,7 +204,7 @@ def _adopt_prebuilt(project: Project, builds: Mapping[str, Variant], store: Stor
     return {name: by_ref[variant.ref].record for name, variant in builds.items()}
 
 
-def _keep_tracked(
+def _store_tracked(
     project: Project, builds: Mapping[str, Variant], data: Mapping[str, Path], store: Store
 ) -> tuple[dict[str, str | None], list[Finding]]:
     """Return the key under which the store has each build's `tracked` files, and what a ref lacks of them."""
@@ -216,7 +215,7 @@ def _keep_tracked(
     keys, findings, matched = {}, [], set()
     for name, variant in builds.items():
         if variant.ref not in keys:
-            with inputs.tracked_files(project, variant.ref) as matches:
+            with data_files.tracked_files(project, variant.ref) as matches:
                 paths = file_patterns.combined(matches.values(), "tracked")
                 shipped_files.check_conflicts({"`tracked`": paths, "`files`": data})
                 keys[variant.ref] = prebuilt.keep_files(paths, store.folder).record.key

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from crossprof.board.deploy.layout import Layout
 from crossprof.build.source import file_patterns
-from crossprof.experiment.planning import data_files as inputs
+from crossprof.experiment.planning import data_files
 from crossprof.model.config import App, Project, Variant
 from crossprof.model.findings import UsageError
 
@@ -26,7 +26,7 @@ def paths_in(folder: Path) -> dict[str, Path]:
 
 def check_build(project: Project, variant: Variant, folder: Path) -> None:
     """Check a finished build's folder together with today's `files` and the variant's `tracked`."""
-    with inputs.tracked_files(project, variant.ref) as matches:
+    with data_files.tracked_files(project, variant.ref) as matches:
         tracked = file_patterns.combined(matches.values(), "tracked")
         check(project.config.app, paths_in(folder), tracked, file_patterns.data_files(project))
 

@@ -116,7 +116,7 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
         if public in self._keys(None) or signer in self._keys(_AUTHORITY):
             return
         if not known:
-            self._meet(public, key.fingerprint)
+            self._accept_new_key(public, key.fingerprint)
         elif self._hop.enabled("stricthostkeychecking"):
             forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", str(known[0].file)])
             raise BoardError(
@@ -139,7 +139,7 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
 
         return public in self._keys(_REVOKED) or any(map(lists, self._hop.paths("revokedhostkeys")))
 
-    def _meet(self, public: str, fingerprint: str) -> None:
+    def _accept_new_key(self, public: str, fingerprint: str) -> None:
         mode = self._hop.get("stricthostkeychecking")
         accepted = mode in ("false", "no", "accept-new")
         if mode == "ask":

@@ -21,7 +21,7 @@ from crossprof.model.events import Notify, Question
 from crossprof.model.findings import BoardError
 
 _TRIES = 3
-_PATIENCE = 120  # seconds for a person to touch a key or type a code; sshd itself waits no longer
+_ANSWER_TIMEOUT_S = 120  # seconds for a person to touch a key or type a code; sshd itself waits no longer
 
 # Answers last as long as the process, so that reconnections, and boards that share a key or a jump host,
 # ask nothing again. The lock has boards that connect at once wait for one another's answer.
@@ -53,7 +53,7 @@ class _Agent(AgentSSH):
         self._connect(connection)  # type: ignore[attr-defined]
 
 
-def _public_halves(paths: Sequence[Path]) -> list[PublicBlob]:
+def _public_keys(paths: Sequence[Path]) -> list[PublicBlob]:
     found = []
     for path in paths:
         with suppress(OSError, ValueError):
@@ -130,13 +130,13 @@ class Login:
                 yield "none", partial(transport.auth_none, hop.user)
                 asked = True
             if method == "keyboard-interactive" and hop.enabled("kbdinteractiveauthentication"):
-                yield from self._typed(method, partial(self._converse, transport))
+                yield from self._typed_attempts(method, partial(self._keyboard_interactive, transport))
             elif method == "password" and hop.enabled("passwordauthentication"):
-                yield from self._typed(method, partial(self._password, transport))
+                yield from self._typed_attempts(method, partial(self._password, transport))
 
     def _keys(self, resources: ExitStack) -> Iterator[paramiko.PKey]:
         """The agent's keys, those named in the settings first; then files, those with a passphrase last."""
-        files = {file: _public_halves([Path(f"{file}.pub"), file]) for file in self._files}
+        files = {file: _public_keys([Path(f"{file}.pub"), file]) for file in self._files}
         named = {half.key_blob for halves in files.values() for half in halves}
         plain, locked = {}, []
         for file in filter(Path.is_file, files):
@@ -145,12 +145,12 @@ class Login:
                     plain[key.asbytes()] = key
             except TypeError:
                 locked.append(file)
-        held = self._agent_keys(resources)
-        wanted = [key for key in held if (key.inner_key or key).asbytes() in named]
+        in_agent = self._agent_keys(resources)
+        wanted = [key for key in in_agent if (key.inner_key or key).asbytes() in named]
         offered = {key.blob for key in wanted}
         yield from wanted
         if not self._hop.enabled("identitiesonly"):
-            yield from (key for key in held if key.blob not in offered and key.blob not in plain)
+            yield from (key for key in in_agent if key.blob not in offered and key.blob not in plain)
         yield from (key for blob, key in plain.items() if blob not in offered)
         for file in locked:
             fresh = not any(half.key_blob in offered for half in files[file])
@@ -160,7 +160,7 @@ class Login:
     def _certified(self, keys: Iterator[paramiko.PKey]) -> Iterator[paramiko.PKey]:
         """Each key, after the certificates that there are for it."""
         paths = self._hop.paths("certificatefile") or [Path(f"{file}-cert.pub") for file in self._files]
-        certificates = _public_halves(paths)
+        certificates = _public_keys(paths)
         for key in keys:
             numbers = key.asbytes()[4 + len(key.get_name()) :]  # A certificate repeats these.
             for certificate in certificates:
@@ -177,7 +177,7 @@ class Login:
         if not address:
             return []
         connection = resources.enter_context(socket.socket(socket.AF_UNIX))
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_ANSWER_TIMEOUT_S)
         try:
             connection.connect(address)
             agent = _Agent(connection)
@@ -189,7 +189,7 @@ class Login:
     def _unlock(self, file: Path) -> paramiko.PKey | None:
         question = f"Passphrase for {file} (Enter to skip this key):"
         for _ in range(_TRIES):
-            if not (passphrase := self._recall(question)):
+            if not (passphrase := self._ask_once(question)):
                 self._notes[f"{file} needs its passphrase."] = None
                 break
             if key := _load(file, passphrase):
@@ -197,7 +197,7 @@ class Login:
             remembered_answers.pop(question, None)
         return None
 
-    def _typed(self, method: str, attempt: Callable[[], Sequence[str]]) -> Iterator[Attempt]:
+    def _typed_attempts(self, method: str, attempt: Callable[[], Sequence[str]]) -> Iterator[Attempt]:
         if not self._trusted():
             self._notes["Its host key has changed, so it was sent no password."] = None
             return
@@ -211,11 +211,11 @@ class Login:
             return self._allowed
         return transport.auth_password(self._hop.user, password, fallback=False)
 
-    def _converse(self, transport: paramiko.Transport) -> Sequence[str]:
+    def _keyboard_interactive(self, transport: paramiko.Transport) -> Sequence[str]:
         def replies(title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
             return [self._reply(prompt.strip(), secret=not echo) for prompt, echo in prompts]
 
-        transport.auth_timeout = _PATIENCE
+        transport.auth_timeout = _ANSWER_TIMEOUT_S
         return transport.auth_interactive(self._hop.user, replies)
 
     def _reply(self, prompt: str, *, secret: bool) -> str:
@@ -223,7 +223,7 @@ class Login:
         question = f"({hop.user}@{hop.hostname}{'' if hop.port == 22 else f':{hop.port}'}) {prompt}"
         if prompt.lower() == "password:":
             self._used.append(question)
-            answer = self._recall(question)
+            answer = self._ask_once(question)
         else:  # A one-time code is no use twice.
             answer = self._notify(Question(question, secret))
         if answer is None:
@@ -231,7 +231,7 @@ class Login:
             self._notes["It would take a password or a code, but nobody can be asked."] = None
         return answer or ""
 
-    def _recall(self, question: str) -> str | None:
+    def _ask_once(self, question: str) -> str | None:
         with _asking:
             if (
                 question not in remembered_answers
