@@ -9,7 +9,8 @@ from invoke import Collection, Context, Exit, task
 from crossprof.tasks import namespace
 
 ROOT = Path(__file__).parent
-_SIDE_BY_SIDE = ("--numprocesses=3", "--dist=loadfile")  # a file's tests share their containers
+# A file's tests share their containers, so they stay together. tests/conftest.py puts the files in order.
+_SIDE_BY_SIDE = ("--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def _run(*command: str) -> None:

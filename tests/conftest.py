@@ -75,6 +75,13 @@ def pytest_itemcollected(item):
         item.add_marker("download")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The files that use Docker go first. They take longest, and short files then even out the workers."""
+    slow_files = {item.path for item in items if item.get_closest_marker("docker")}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker") and not os.environ.get("CI") and not docker_answers():
         pytest.skip("needs Docker")
