@@ -13,10 +13,11 @@ from crossprof.board.deploy.prepare import Preparer
 from crossprof.board.deploy.upload import deploy
 from crossprof.board.jobs.lease import Lease, LeaseLost
 from crossprof.experiment import layouts, throttling
-from crossprof.experiment.connected_board import ConnectedBoard
+from crossprof.experiment.board_pool import LeaseKeeper
 from crossprof.experiment.planning.plan import Plan, order
 from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.experiment.single_run import ProgramRunner
+from crossprof.experiment.stopping import StoppingRule
 from crossprof.model.config import Prepare, Profile
 from crossprof.model.events import Progress
 from crossprof.model.findings import BoardError, has_errors
@@ -30,19 +31,28 @@ _ATTEMPTS = 3
 
 
 class BoardSession:
+    """Measures the builds of one plan on one board, in a thread of its own."""
+
     def __init__(
-        self, plan: Plan, board: ConnectedBoard, recorder: Recorder, builds: Mapping[str, Layout]
+        self,
+        plan: Plan,
+        lease_keeper: LeaseKeeper,
+        recorder: Recorder,
+        builds: Mapping[str, Layout],
+        stopping_rule: StoppingRule,
     ) -> None:
         self._plan = plan
         self._config = plan.project.config
-        self._board = board
+        self._lease_keeper = lease_keeper
+        self._board = lease_keeper.board
         self._recorder = recorder
         self._layouts = builds
-        self._runners: dict[str, ProgramRunner] = {}
-        self._lease: Lease | None = None
+        self._stopping_rule = stopping_rule
+        self._runners: dict[str, ProgramRunner] = {}  # for the builds that have not failed
         self._cancelled = threading.Event()
 
     def run(self) -> None:
+        """Measure the board's pending cells, and record how each ended."""
         try:
             self._measure_with_retries()
         except BoardError as error:
@@ -54,37 +64,30 @@ class BoardSession:
     def cancel(self) -> None:
         """Stop now, from another thread. Finished rounds stay, and the rest stays pending."""
         self._cancelled.set()
-        if self._lease:
-            self._lease.release()
+        self._lease_keeper.release()
 
     def _measure_with_retries(self) -> None:
-        """Take the board again if it let go of us, and repeat the round that was in progress."""
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        """Take the lease again if it expired, and repeat the round that was in progress."""
+        for attempt in range(1, _ATTEMPTS + 1):
             try:
                 self._measure()
                 return
             except LeaseLost:
-                if self._cancelled.is_set() or not attempts_left:
+                if self._cancelled.is_set() or attempt == _ATTEMPTS:
                     raise
                 self._recorder.notify(Progress("capture", "the board let go; taking it again"))
 
     def _measure(self) -> None:
-        recorder, board = self._recorder, self._board
         if not self._rounds_left():
             return
-        lease = self._lease = Lease(board.link, board.facts, board.settings, recorder.notify)
-        purpose = f"experiment {recorder.manifest.id}"
-        with tempfile.TemporaryDirectory(prefix="crossprof-") as scratch:
-            try:
-                recorder.add(
-                    lease.take(purpose, root=board.root, password=board.password, root_jobs=board.root_jobs)
-                )
-                if self._cancelled.is_set():
-                    raise LeaseLost
-                self._set_up(lease, Path(scratch))
-                self._rounds(self._profile_settings(Path(scratch)))
-            finally:
-                recorder.add(lease.release())
+        with (
+            tempfile.TemporaryDirectory(prefix="crossprof-") as scratch,
+            self._lease_keeper.leased(self._recorder) as lease,
+        ):
+            if self._cancelled.is_set():
+                raise LeaseLost
+            self._set_up(lease, Path(scratch))
+            self._rounds(self._profile_settings(Path(scratch)))
 
     def _rounds_left(self) -> int:
         return self._recorder.manifest.rounds_left(self._recorder.board, self._recorder.pending_builds())
@@ -144,6 +147,8 @@ class BoardSession:
         self._warm_up(settings)
         done = 1
         while left := self._rounds_left():
+            if self._stopping_rule(recorder.experiment, recorder.board, recorder.pending_builds()):
+                break
             title = f"round {planned - left + 1} of {planned}"
             recorder.notify(Progress("capture", title, done=done, total=done + left))
             self._round(max((each.number for each in recorder.rounds()), default=0) + 1, settings)

@@ -1,23 +1,22 @@
 """Carries out a plan: probe every board, build everything, then measure on all boards at once."""
 
-import fcntl
-import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import closing, suppress
 from pathlib import Path
 
-from crossprof.board.link.connect import connect
+from crossprof.board.deploy.layout import Layout
+from crossprof.experiment.board_pool import BoardPool
 from crossprof.experiment.board_session import BoardSession
 from crossprof.experiment.build_stage import BuildStage
 from crossprof.experiment.cache_limits import trim_caches
-from crossprof.experiment.connected_board import ConnectedBoard, connect_board
+from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning import resume
 from crossprof.experiment.planning.plan import Plan
 from crossprof.experiment.recorder import CellFailure, Recorder
-from crossprof.model.events import Notify, Progress, Question
+from crossprof.experiment.stopping import StoppingRule, never_stop_early
+from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, Failure, UsageError
 from crossprof.model.manifest import BoardRecord
 from crossprof.store import Experiment
@@ -25,13 +24,24 @@ from crossprof.store import Experiment
 
 def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
     """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
-    with ExitStack() as stack:
-        boards = _connect_boards(plan, stack, notify, ssh_config)
-        experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
-        stack.enter_context(_exclusively(experiment))
+    with closing(BoardPool(notify, ssh_config=ssh_config)) as pool:
+        return run_on(pool, plan, notify)
+
+
+def run_on(
+    pool: BoardPool, plan: Plan, notify: Notify, *, stopping_rule: StoppingRule = never_stop_early
+) -> Experiment:
+    """Run a plan on the caller's pool of boards, which stays open for further plans."""
+    boards = _connect_boards(plan, pool)
+    experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
+    with experiment.locked():
         experiment.update(resume.reopened)
         try:
-            _in_parallel(_build(plan, experiment, boards, notify), notify)
+            sessions = [
+                BoardSession(plan, pool.lease_keeper(recorder.board), recorder, layouts, stopping_rule)
+                for recorder, layouts in _build(plan, experiment, boards, notify)
+            ]
+            _in_parallel(sessions, notify)
         except KeyboardInterrupt:
             with suppress(Failure):
                 experiment.list_rounds()
@@ -43,32 +53,21 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
     return experiment
 
 
-def _connect_boards(
-    plan: Plan, stack: ExitStack, notify: Notify, ssh_config: Path | None
-) -> dict[str, ConnectedBoard | BoardError]:
-    config, manifest = plan.project.config, plan.manifest
+def _connect_boards(plan: Plan, pool: BoardPool) -> dict[str, ConnectedBoard | BoardError]:
+    """Connect to each board that has cells left to measure. One that fails is represented by its error."""
     boards: dict[str, ConnectedBoard | BoardError] = {}
-    for name in dict.fromkeys(cell.board for cell in manifest.cells if cell.status == "pending"):
-        settings, notify_of_board = config.board(name), _for_board(name, notify)
+    for name in dict.fromkeys(cell.board for cell in plan.manifest.cells if cell.status == "pending"):
         try:
-            link = stack.enter_context(
-                closing(connect(settings.host, notify_of_board, ssh_config=ssh_config))
-            )
-            boards[name] = board = connect_board(name, link, settings, config.profile, notify_of_board)
-            _check_same_board(manifest.boards[name], board.record)
+            board = pool.board(name, plan.project.config)
+            _check_same_board(plan.manifest.boards[name], board.record)
+            boards[name] = board
         except BoardError as error:
             boards[name] = error
     return boards
 
 
-def _for_board(board: str, notify: Notify) -> Notify:
-    def notify_of_board(event: Progress | Question) -> str | None:
-        return notify(replace(event, board=board) if isinstance(event, Progress) else event)
-
-    return notify_of_board
-
-
 def _check_same_board(before: BoardRecord, now: BoardRecord) -> None:
+    """Refuse to resume on a board that differs in anything but its address."""
     if before.machine_id and before.model_copy(update={"host": now.host}) != now:
         raise BoardError(
             "board-changed",
@@ -78,24 +77,11 @@ def _check_same_board(before: BoardRecord, now: BoardRecord) -> None:
         )
 
 
-@contextmanager
-def _exclusively(experiment: Experiment) -> Iterator[None]:
-    descriptor = os.open(experiment.folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            message = f"Another crossprof is working on {experiment.manifest.id}."
-            raise UsageError("cannot-resume", message, "Let it finish.", stage="store") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _build(
     plan: Plan, experiment: Experiment, boards: Mapping[str, ConnectedBoard | BoardError], notify: Notify
-) -> list[BoardSession]:
-    stage, sessions = BuildStage(plan), []
+) -> list[tuple[Recorder, dict[str, Layout]]]:
+    """Build for every board. Return the recorder and the builds' layouts of each board that is still fit."""
+    stage, ready = BuildStage(plan), []
     recorders = {name: Recorder(experiment, name, notify) for name in boards}
     for name, board in boards.items():
         recorder = recorders[name]
@@ -105,7 +91,7 @@ def _build(
             recorder.describe(board.record)
             recorder.add(board.findings)
             recorder.reopen()
-            sessions.append(BoardSession(plan, board, recorder, stage.build_for(board, recorder)))
+            ready.append((recorder, stage.build_for(board, recorder)))
         except BoardError as error:
             recorder.fail(None, CellFailure("board-failed", error.findings))
         except UsageError:
@@ -114,10 +100,11 @@ def _build(
             if plan.experiment is None:  # A plan that is refused must not become `latest`.
                 experiment.discard()
             raise
-    return sessions
+    return ready
 
 
 def _in_parallel(sessions: Sequence[BoardSession], notify: Notify) -> None:
+    """Run all the sessions at once. If one raises, or the user interrupts, cancel them all."""
     try:
         ended, _ = wait([_start(session.run) for session in sessions], return_when=FIRST_EXCEPTION)
         for future in ended:
@@ -129,7 +116,10 @@ def _in_parallel(sessions: Sequence[BoardSession], notify: Notify) -> None:
 
 
 def _start(work: Callable[[], None]) -> Future[None]:
-    """In a daemon thread, which an executor's are not: a second Ctrl-C must not wait for a stalled link."""
+    """Do the work in a daemon thread.
+
+    An executor's threads would not do, because a second Ctrl-C must not wait for a stalled link.
+    """
     future: Future[None] = Future()
 
     def run() -> None:

@@ -1,11 +1,14 @@
 """One stored experiment: its manifest, its rounds, its raw reports and its logs."""
 
+import fcntl
 import hashlib
 import json
+import os
 import re
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -77,6 +80,24 @@ class Experiment:
             .group_by("board", "build", "kind", "name", maintain_order=True)
             .agg(pl.when(geometric).then(values.log().mean().exp()).otherwise(values.sum() / runs), runs)
         )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from running this experiment, or fail at once if one already is.
+
+        The lock is on the folder itself, and is not `cache.locked`'s file, because released versions lock
+        the folder.
+        """
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message = f"Another crossprof is working on {self.manifest.id}."
+                raise UsageError("cannot-resume", message, "Let it finish.", stage="store") from None
+            yield
+        finally:
+            os.close(descriptor)
 
     def update(self, change: Callable[[Manifest], Manifest]) -> None:
         with self._lock:

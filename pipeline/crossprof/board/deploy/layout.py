@@ -44,4 +44,8 @@ class Layout:
         return [program, *arguments]
 
     def launch(self, argv: Sequence[str]) -> list[str]:
+        """Wrap a command so that it runs in the program's folder and environment.
+
+        The program, its profiler, `prepare` and `check` are all wrapped here, and nowhere else.
+        """
         return ["/bin/sh", str(self.launcher), *argv]

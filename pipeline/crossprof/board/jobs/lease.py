@@ -67,7 +67,7 @@ class Lease:
         self._script = self.folder / "job.sh"
         self._facts = facts
         self._settings = settings
-        self._notify = notify
+        self.notify = notify
         self._jobs = 0
         self._released = threading.Event()
 
@@ -97,7 +97,7 @@ class Lease:
                     "board-busy", message, "Try later, or raise the board's `wait`.", stage="deploy"
                 )
             if holder != announced:
-                self._notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
+                self.notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
                 announced = holder
         if done.status == _BAD_LOCK:
             raise bad_lock(done.stdout.strip(), "deploy")
@@ -154,6 +154,12 @@ class Lease:
             timeout=timeout,
         )
 
+    def is_active(self) -> bool:
+        """Ask the board whether the lease still holds."""
+        if self._released.is_set():
+            return False
+        return self.persist(lambda: self._call("renew", timeout=RENEW_S * 2)).status != _GONE
+
     def persist(self, step: Callable[[], T]) -> T:
         """Do a step that is safe to repeat, again and again while the link is down."""
         deadline = None
@@ -164,7 +170,7 @@ class Lease:
                 return step()
             except LinkLost:
                 if deadline is None:
-                    self._notify(Progress("capture", f"lost the link; trying again for {RECONNECT_S} s"))
+                    self.notify(Progress("capture", f"lost the link; trying again for {RECONNECT_S} s"))
                     deadline = time.monotonic() + RECONNECT_S
                 if time.monotonic() > deadline:
                     raise
@@ -183,7 +189,7 @@ class Lease:
                     "board-stuck", message, "Its GPU driver may have hung: restart it.", stage="capture"
                 )
             if "cooling" in done.stderr and not announced:
-                self._notify(Progress("capture", "waiting for the board to cool"))
+                self.notify(Progress("capture", "waiting for the board to cool"))
                 announced = True
         if done.status == _GONE:
             raise LeaseLost

@@ -1,0 +1,58 @@
+"""Several plans on one pool of boards, and a rule that ends the rounds early."""
+
+import fcntl
+import os
+from contextlib import closing
+from unittest import mock
+
+import pytest
+
+from crossprof.experiment.board_pool import BoardPool
+from crossprof.experiment.planning.plan import freeze
+from crossprof.experiment.planning.variants import choose_builds
+from crossprof.experiment.run import run_on
+from crossprof.model import config
+from crossprof.model.events import silent
+from crossprof.store import Store
+from support.local_lock import own_lock
+
+
+@pytest.fixture
+def new_plan(local):
+    def make(rounds):
+        local.configure(profile={"rounds": rounds})
+        project = config.load(local.path / config.FILE_NAME)
+        return freeze(project, Store(local.store), choose_builds(project), command="profile")
+
+    with own_lock(local.lock), mock.patch.dict(os.environ, local.env):
+        yield make
+
+
+def is_locked(path):
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def test_two_plans_share_one_probe_and_one_lease(local, new_plan):
+    events = []
+    with closing(BoardPool(events.append, keep_leases=True)) as pool:
+        first = run_on(pool, new_plan(1), silent)
+        assert is_locked(local.lock)
+        second = run_on(pool, new_plan(1), silent)
+        assert first.manifest.id in local.lock.read_text()
+    assert local.lock.read_text() == ""
+    assert [event.stage for event in events] == ["probe"]
+    assert [cell.status for each in (first, second) for cell in each.manifest.cells] == ["ok", "ok"]
+
+
+def test_a_stopping_rule_ends_the_rounds_early(new_plan):
+    def after_two(experiment, board, builds):
+        return len(experiment.manifest.whole_rounds(board, builds)) == 2
+
+    with closing(BoardPool(silent)) as pool:
+        manifest = run_on(pool, new_plan(5), silent, stopping_rule=after_two).manifest
+    assert (len(manifest.rounds), manifest.cells[0].status, manifest.finished) == (2, "ok", True)
