@@ -1,4 +1,4 @@
-"""The known failures of configs/failures.toml, and how they are found in a log."""
+"""This module finds the known failures of configs/failures.toml in a log, each with its cause and fix."""
 
 import io
 import re
@@ -20,7 +20,7 @@ _WILDCARD = re.compile(r"(\*|\{name\})")
 # CMake prints a heading and then indented paragraphs, which it wraps at any word.
 _CMAKE_MESSAGE = re.compile(rb"^CMake (Error|Warning)\b.*\n(?:(?:  .*)?\n)*", re.MULTILINE)
 _CMAKE_WRAP = re.compile(rb"(?<=:)\n\n? +|(?<!\n)\n +")
-_CMAKE_SEQUEL = re.compile(rb"\n(?=CMake Error at \S*FindPkgConfig|    linked by target)")
+_CMAKE_CONTINUATION = re.compile(rb"\n(?=CMake Error at \S*FindPkgConfig|    linked by target)")
 
 Activity = Literal["log", "build", "image", "smoke-test"]
 Supplier = Literal["unknown", "board", "host", "jetson-image", "image"]
@@ -28,7 +28,7 @@ Supplier = Literal["unknown", "board", "host", "jetson-image", "image"]
 
 @dataclass(frozen=True)
 class Context:
-    """What crossprof knows of where a text came from. The right fix depends on it."""
+    """A context says where a text came from, because the right fix depends on it."""
 
     during: Activity = "log"
     supplier: Supplier = "unknown"  # where a build's headers, libraries and tools come from
@@ -40,6 +40,8 @@ _ANY_LOG = Context()
 
 @dataclass(frozen=True)
 class KnownFailure:
+    """This is one entry of configs/failures.toml, whose header explains the fields."""
+
     code: str
     cause: str
     fix: str
@@ -69,23 +71,23 @@ def known_failures() -> list[KnownFailure]:
 
 
 def finding(code: str, **places: Any) -> Finding:
-    """The catalogue's words for a failure that was found some other way than in a log."""
+    """Return the cause and fix of a known failure that was found some other way than in a log."""
     known = {failure.code: failure for failure in reversed(known_failures())}[code]
     return Finding(code, known.severity, known.cause, known.fix, **places)
 
 
 def explain(text: str) -> list[Finding]:
-    """The known failures in a text, causes first, each with the first line that shows it."""
+    """Return the known failures in a text, causes first, each with the first line that shows it."""
     return explain_stream(io.BytesIO(text.encode(errors="replace")))
 
 
 def explain_stream(log: IO[bytes]) -> list[Finding]:
-    """As `explain`, for a log of any size."""
+    """Do as `explain` does, for a log of any size."""
     shown = _search(log, _ANY_LOG)
     has_cause = any(failure.severity == "error" and not failure.effect for failure, _ in shown)
     findings = []
     for failure, line in shown:
-        found = _worded(failure, line, _ANY_LOG)
+        found = _as_finding(failure, line, _ANY_LOG)
         if failure.effect and has_cause:
             found = Finding(failure.code, "note", "This probably follows from another failure in the log:")
         findings.append(replace(found, message=f"{found.message}\n  {line.decode(errors='replace').strip()}"))
@@ -93,10 +95,10 @@ def explain_stream(log: IO[bytes]) -> list[Finding]:
 
 
 def causes(text: str, context: Context) -> list[Finding]:
-    """Why one of crossprof's own steps failed, likeliest first. The caller quotes the text itself."""
+    """Return why one of crossprof's own steps failed, likeliest first. The caller quotes the text itself."""
     shown = _search(io.BytesIO(text.encode(errors="replace")), context)
     defaults = [(failure, b"") for failure in _applicable(context) if not failure.patterns]
-    return [_worded(failure, line, context) for failure, line in shown or defaults]
+    return [_as_finding(failure, line, context) for failure, line in shown or defaults]
 
 
 def _applicable(context: Context) -> list[KnownFailure]:
@@ -104,7 +106,7 @@ def _applicable(context: Context) -> list[KnownFailure]:
 
 
 def _search(log: IO[bytes], context: Context) -> list[tuple[KnownFailure, bytes]]:
-    """Each failure with its first line. A line belongs to the first entry that it shows."""
+    """Return each failure with its first line. A line belongs to the first entry that it shows."""
     failures = _applicable(context)
     seen: dict[int, bytes] = {}
     for block in map(_unwrapped, _blocks(log)):
@@ -117,8 +119,8 @@ def _search(log: IO[bytes], context: Context) -> list[tuple[KnownFailure, bytes]
     return [(failures[index], line) for index, line in sorted(seen.items())]
 
 
-def _worded(failure: KnownFailure, line: bytes, context: Context) -> Finding:
-    """Fills in an entry's cause and fix with the name that the line gives, and the way to install it."""
+def _as_finding(failure: KnownFailure, line: bytes, context: Context) -> Finding:
+    """Fill in an entry's cause and fix with the name that the line gives, and the way to install it."""
     matches = (_regex(pattern).search(line) for pattern in failure.patterns if "{name}" in pattern)
     name = next((match[1].decode() for match in matches if match), "")
     words = {"name": name, "cuda": context.cuda.replace(".", "-")}
@@ -138,7 +140,7 @@ def _worded(failure: KnownFailure, line: bytes, context: Context) -> Finding:
 
 
 def _blocks(log: IO[bytes]) -> Iterator[bytes]:
-    """Runs of lines, without what terminals, serial consoles and web pages add to them."""
+    """Yield the log in blocks of lines, without what terminals, serial consoles and web pages add."""
     cut = b""
     while True:
         read = log.read(_BLOCK)
@@ -159,20 +161,20 @@ def _blocks(log: IO[bytes]) -> Iterator[bytes]:
 
 
 def _unwrapped(block: bytes) -> bytes:
-    """Puts each paragraph of a CMake error on one line. Warnings go, since they use the same words."""
+    """Put each paragraph of a CMake error on one line. Drop warnings, since they use the same words."""
 
     def rewrite(message: re.Match[bytes]) -> bytes:
         return _CMAKE_WRAP.sub(b" ", message[0]) if message[1] == b"Error" else b""
 
     if b"CMake " not in block:
         return block
-    return _CMAKE_SEQUEL.sub(b" ", _CMAKE_MESSAGE.sub(rewrite, block))
+    return _CMAKE_CONTINUATION.sub(b" ", _CMAKE_MESSAGE.sub(rewrite, block))
 
 
 def _lines_showing(
     failure: KnownFailure, rivals: Sequence[KnownFailure], block: bytes
 ) -> Iterator[tuple[int, int]]:
-    """Where each pattern first shows. A plain search for its longest part does most of the work."""
+    """Yield the span where each pattern first shows. A plain search for its anchor does most of the work."""
     for pattern in failure.patterns:
         anchor = _anchor(pattern)
         end = 0
@@ -188,6 +190,7 @@ def _lines_showing(
 
 @cache
 def _anchor(pattern: str) -> bytes:
+    """Return the longest literal part of a pattern, in lower case."""
     return max(_WILDCARD.split(pattern)[::2], key=len).encode().lower()
 
 

@@ -1,4 +1,18 @@
-"""Finished builds, kept in the store under their keys."""
+"""The build cache keeps finished builds in the store, each under a key of all that decided it.
+
+`build_key` makes the key from these:
+
+- the sources: each file's path, mode and contents, but not the commit
+- the platform: its CPU, GPU, CUDA version and Ubuntu release
+- the settings: the build system or command, source folder, target, `optimize`, defines, CMake variables,
+  flags and `env`
+- the toolchain: its image's id or, on the host, the compilers, the environment and the system's files that
+  earlier builds read (toolchain/host_inputs.py)
+- the sysroot, whose volume is named by its files
+- crossprof's own scripts for the builder
+
+Files that are not compiled have only their contents for a key (prebuilt.py).
+"""
 
 import json
 import secrets
@@ -9,11 +23,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from errno import EDQUOT, ENOSPC
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from crossprof import cache
 from crossprof.model.findings import Finding, UsageError
 from crossprof.model.manifest import BuildRecord, Record
+
+if TYPE_CHECKING:  # Loading a stored build needs none of the code that builds.
+    from crossprof.build.source.snapshot import Snapshot
+    from crossprof.build.workspace.spec import BuildSpec
 
 LIMIT_BYTES = 5 * 10**9
 _FILES, _LOG, _RECORD = "files", "build.log", "build.json"
@@ -23,6 +42,8 @@ _ABANDONED_SECONDS = 86_400  # the longest that a build may take
 
 @dataclass(frozen=True)
 class Artifact:
+    """An artifact is a finished build in the cache."""
+
     folder: Path  # the tree to ship
     record: BuildRecord
     findings: tuple[Finding, ...]
@@ -34,18 +55,34 @@ class _Stored(Record):
     findings: tuple[Finding, ...] = ()
 
 
+def build_key(spec: "BuildSpec", sources: "Snapshot") -> str:
+    """Return the key of a build."""
+    return cache.digest(spec_key(spec), sources.versions)
+
+
+def spec_key(spec: "BuildSpec") -> str:
+    """Return the part of the key that leaves out the sources. An incremental build needs it unchanged.
+
+    It is salted where it covers environment variables, because those may hold secrets and keys are stored.
+    """
+    digest = cache.salted_digest if spec.settings.env or not spec.contained else cache.digest
+    builder_files = spec.files(PurePosixPath("/"))  # These hold the scripts, the platform and the settings.
+    sysroot = spec.sysroot.volume if spec.sysroot else None
+    return digest(builder_files, spec.toolchain.image, sysroot, spec.settings.env)
+
+
 def load(store: Path, key: str) -> Artifact | None:
     """Return a finished build, unless it has been removed or its files, links or modes have changed."""
-    place = store / "builds" / key
-    cache.mark_used(place)
+    entry = store / "builds" / key
+    cache.mark_used(entry)
     try:
-        stored = _Stored.model_validate_json((place / _RECORD).read_bytes())
-        whole = hashes(place / _FILES) == stored.record.files
-        if (place / _SHAPE).exists():  # The first release wrote none.
-            whole = whole and json.loads((place / _SHAPE).read_bytes()) == _shape(place / _FILES)
+        stored = _Stored.model_validate_json((entry / _RECORD).read_bytes())
+        whole = hashes(entry / _FILES) == stored.record.files
+        if (entry / _SHAPE).exists():  # The first release wrote none.
+            whole = whole and json.loads((entry / _SHAPE).read_bytes()) == _shape(entry / _FILES)
     except (OSError, ValueError):
         return None
-    return Artifact(place / _FILES, stored.record, stored.findings, place / _LOG) if whole else None
+    return Artifact(entry / _FILES, stored.record, stored.findings, entry / _LOG) if whole else None
 
 
 def hashes(folder: Path) -> dict[str, str]:
@@ -69,30 +106,32 @@ def _shape(folder: Path) -> dict[str, str]:
 
 
 class Draft:
-    """A build that nobody can load yet."""
+    """A draft is a build in progress, in a hidden folder that nobody can load yet."""
 
     def __init__(self, store: Path, key: str) -> None:
         self.key = key
         self._final = store / "builds" / key
-        self._place = self._final.with_name(f".{key}.{secrets.token_hex(4)}")
-        self.folder = self._place / _FILES
-        self.log = self._place / _LOG
+        self._partial = self._final.with_name(f".{key}.{secrets.token_hex(4)}")
+        self.folder = self._partial / _FILES
+        self.log = self._partial / _LOG
 
     def finish(self, record: BuildRecord, findings: Sequence[Finding]) -> Artifact:
+        """Publish the draft under its key in one step."""
         stored = _Stored(record=record, findings=tuple(findings))
-        (self._place / _RECORD).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
-        (self._place / _SHAPE).write_text(json.dumps(_shape(self.folder)), encoding="utf-8")
+        (self._partial / _RECORD).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
+        (self._partial / _SHAPE).write_text(json.dumps(_shape(self.folder)), encoding="utf-8")
         cache.remove(self._final)
-        self._place.rename(self._final)
+        self._partial.rename(self._final)
         return Artifact(self._final / _FILES, record, stored.findings, self._final / _LOG)
 
     def keep_log(self) -> Path:
-        """Where the log of a failed build stays."""
+        """Move the log of a failed build out of the draft, and return its new path."""
         return self.log.replace(self._final.with_suffix(".log"))
 
 
 @contextmanager
 def draft(store: Path, key: str) -> Iterator[Draft]:
+    """Yield a new draft, which is removed afterwards unless it was finished."""
     new = Draft(store, key)
     try:
         new.folder.mkdir(parents=True)
@@ -112,10 +151,10 @@ def draft(store: Path, key: str) -> Iterator[Draft]:
 def prune(store: Path, keep: Collection[str]) -> int:
     """Remove every other build, and the logs of failed ones. Return the bytes freed."""
     freed = 0
-    for place in _removable(store):
-        if place.name not in keep:
-            freed += cache.size(place)
-            cache.remove(place)
+    for entry in _removable(store):
+        if entry.name not in keep:
+            freed += cache.size(entry)
+            cache.remove(entry)
     return freed
 
 
@@ -128,7 +167,7 @@ def _removable(store: Path) -> list[Path]:
     """List all that is in builds/ but the drafts that may still be under way."""
     abandoned_before = time.time() - _ABANDONED_SECONDS
     return [
-        place
-        for place in (store / "builds").glob("*")
-        if not place.name.startswith(".") or place.lstat().st_mtime < abandoned_before
+        entry
+        for entry in (store / "builds").glob("*")
+        if not entry.name.startswith(".") or entry.lstat().st_mtime < abandoned_before
     ]

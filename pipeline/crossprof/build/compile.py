@@ -1,11 +1,10 @@
-"""Builds one variant for one platform, or finds that it has been built."""
+"""This module builds one variant for one platform, or finds it in the build cache."""
 
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof import cache
 from crossprof.build import build_cache, prebuilt
 from crossprof.build.build_cache import Artifact, Draft
 from crossprof.build.source import snapshot
@@ -39,7 +38,7 @@ def build(
     notify: Notify,
     sources: Snapshot | None = None,
 ) -> Artifact:
-    """Safe to call from several threads and processes. The caller verifies the result."""
+    """Return a variant's build, which the caller verifies. Threads and processes may call this at once."""
     settings = merged(project.config.build, variant)
     if settings.prebuilt:
         return prebuilt.adopt(project.folder / settings.prebuilt, settings, variant, store)
@@ -53,17 +52,17 @@ def build(
         toolchain, sysroot = host.toolchain(platform, settings), None
         toolchain = replace(toolchain, image=f"{toolchain.image} {host_inputs.generation(project.folder)}")
     spec = BuildSpec(platform, toolchain, sysroot, sources.source, system, settings)
-    key = cache.digest(spec.digest(), sources.versions)
+    key = build_cache.build_key(spec, sources)
 
     artifact = build_cache.load(store, key)
     if artifact is None:
         workspace = Workspace(engine, spec, sources, project.folder, variant)
-        with workspace.held(lambda: notify(Progress("build", "Waiting for another build of this project"))):
+        with workspace.locked(lambda: notify(Progress("build", "Waiting for another build of this project"))):
             artifact = build_cache.load(store, key)
             if artifact is None:
                 with build_cache.draft(store, key) as draft:
                     artifact = _compile(workspace, spec, sources, draft, notify)
-    # Two commits can have the same files.
+    # Two commits can have the same files, so the cached record may name another.
     record = artifact.record.model_copy(update={"commit": sources.commit, "dirty": sources.dirty})
     return replace(
         artifact,
@@ -111,18 +110,19 @@ def _run_builder(
 def _compile(
     workspace: Workspace, spec: BuildSpec, sources: Snapshot, draft: Draft, notify: Notify
 ) -> Artifact:
+    """Run the build, check the flags that it really used, and finish the draft."""
     notify(Progress("build", f"Building for {spec.platform}"))
     started_ns = time.time_ns()
-    status, log, records = _run_builder(workspace, spec, sources, draft, notify)
-    workspace.record_size(records.workspace_bytes)
+    status, log, report = _run_builder(workspace, spec, sources, draft, notify)
+    workspace.record_size(report.workspace_bytes)
     if not spec.contained:
-        host_inputs.watch(workspace.project, records.outside, started_ns)
+        host_inputs.watch(workspace.project, report.outside, started_ns)
 
-    compiled = flags.compilations(records.commands, workspace.path, sources)
+    compiled = flags.compilations(report.commands, workspace.path, sources)
     compiled = flags.without_secrets(compiled, spec.settings.env, log.without_secrets)
     findings = [
         *flags.warnings(compiled, spec, sources),
-        *flags.unused_variables(records.configure_log, spec),
+        *flags.unused_variables(report.configure_log, spec),
     ]
     if status:
         raise log.failure(status, draft.keep_log(), findings)
@@ -142,7 +142,7 @@ def _compile(
         dirty=sources.dirty,
         toolchain=spec.toolchain.name,
         image=spec.toolchain.image if spec.contained else None,
-        compilers=dict(line.split(" ", 1) for line in records.compilers.splitlines()),
+        compilers=dict(line.split(" ", 1) for line in report.compilers.splitlines()),
         flags=flags.effective(compiled, spec),
         files=files,
         code_hash=code_hash([draft.folder]),

@@ -1,4 +1,4 @@
-"""Keeps build trees and copies of boards' files within a size limit.
+"""This module keeps build trees and copies of boards' files within a size limit.
 
 Docker is slow to measure a volume and does not say when one was used, so each has an entry in our cache.
 """
@@ -16,8 +16,13 @@ LIMIT_BYTES = 40 * 10**9
 Kind = Literal["volume", "image", "folder"]
 
 
+def _endpoint(engine: Engine | None) -> str | None:
+    """Return the engine's address, or None for the folders of host builds."""
+    return engine.endpoint if engine else None
+
+
 def _entry(engine: Engine | None, name: str) -> Path:
-    return cache.entry("storage", engine and engine.endpoint, name)
+    return cache.entry("storage", _endpoint(engine), name)
 
 
 def mark_used(engine: Engine | None, name: str) -> None:
@@ -26,7 +31,7 @@ def mark_used(engine: Engine | None, name: str) -> None:
 
 def record(engine: Engine | None, kind: Kind, name: str, size: int, limit: int = LIMIT_BYTES) -> None:
     """Note the size of something just used, and remove the least recently used things beyond the limit."""
-    endpoint, own = engine and engine.endpoint, _entry(engine, name)
+    endpoint, own = _endpoint(engine), _entry(engine, name)
     cache.write(own, {"endpoint": endpoint, "kind": kind, "name": name, "size": size})
     kinds, usages = {}, []
     for path in own.parent.glob("*.json"):

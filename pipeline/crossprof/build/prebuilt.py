@@ -1,4 +1,4 @@
-"""Files that ship as they are, kept in the store like builds: a `prebuilt` folder, and `tracked` files."""
+"""This module puts files that ship as they are in the build cache: `prebuilt` and `tracked` ones."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ def adopt(folder: Path, settings: config.Build, variant: config.Variant, store: 
 
     folder = folder.parent.resolve() / folder.name if folder.is_symlink() else folder.resolve()
     root = git.top_level(folder.parent) or git.top_level(folder)
-    commit = root and git.commit(root, variant.ref)
+    commit = git.commit(root, variant.ref) if root else None
     if root and commit:
         inside = folder.relative_to(root)
         with checked_out(root, commit, [str(inside)]) as checkout:
@@ -69,6 +69,8 @@ def keep_files(files: Mapping[str, Path], store: Path) -> Artifact:
 
 
 def _keep_folder(folder: Path, store: Path) -> Artifact | None:
+    """Copy a folder into the cache. Return None if it holds no files."""
+
     def key() -> str:
         versions = folder_versions(folder, store)
         real = {name: (folder / name).resolve() for name in versions}
@@ -84,6 +86,7 @@ def _keep_folder(folder: Path, store: Path) -> Artifact | None:
 
 
 def _keep(key_now: Callable[[], str], fill: Callable[[Path], None], store: Path) -> Artifact:
+    """Return the cached copy, or make one. The key is taken again, to catch a file that changed."""
     key = key_now()
     with cache.locked(cache.entry("workspaces", key)):
         if found := build_cache.load(store, key):
@@ -101,7 +104,7 @@ def _keep(key_now: Callable[[], str], fill: Callable[[Path], None], store: Path)
 
 
 def _copy(source: Path, copy: Path, folder: Path) -> None:
-    """A link that leaves the folder would dangle on the board, so its file is copied instead."""
+    """Copy a file or link. A link that leaves the folder would dangle on the board, so its file is copied."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     real = source.resolve()
     if source.is_symlink() and real.is_relative_to(folder):

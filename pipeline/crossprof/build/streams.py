@@ -1,4 +1,4 @@
-"""What goes to and from the scripts that builds run: lists of paths, and small archives."""
+"""These functions encode what goes to and from the build's scripts: lists of paths, and archives."""
 
 import io
 import os
@@ -7,15 +7,17 @@ from collections.abc import Iterable
 
 
 def joined(records: Iterable[str]) -> bytes:
-    """Each ends in NUL, the one byte that no path holds."""
+    """End each record with NUL, the one byte that no path holds."""
     return b"".join(os.fsencode(record) + b"\0" for record in records)
 
 
 def split(records: bytes) -> list[str]:
+    """Return the records that `joined` would have made these bytes from."""
     return os.fsdecode(records).split("\0")[:-1]
 
 
 def add_file(archive: tarfile.TarFile, name: str, content: bytes) -> None:
+    """Add an executable file to an archive."""
     member = tarfile.TarInfo(name)
     member.size, member.mode = len(content), 0o755
     archive.addfile(member, io.BytesIO(content))

@@ -26,9 +26,11 @@ _DIRECTION = re.compile(r"\b([HDAP])(?:ost|evice|rray|eer)?[- ]?[Tt]o[- ]?([HDAP
 
 def demangled(symbol: str) -> str:
     """Decode a mangled name. It is always done here, since each of NVIDIA's tools spells C++ its own way."""
+    if not symbol.startswith("_Z"):
+        return symbol
     try:
-        return pycxxfilt.itanium_demangle(symbol) or symbol if symbol.startswith("_Z") else symbol
-    except ValueError:  # cut short by the profiler
+        return pycxxfilt.itanium_demangle(symbol) or symbol
+    except ValueError:  # The profiler cut it short.
         return symbol
 
 

@@ -1,4 +1,7 @@
-"""Follows a file's needs through the libraries at hand, as the loader would. The rest are the board's."""
+"""This module follows a file's needs through the shipped libraries, as the loader would.
+
+Whatever it does not find among them must come from the board.
+"""
 
 import os
 import re
@@ -17,6 +20,8 @@ _LOADER_NAMES = {PurePosixPath(path).name for path in LOADERS.values()}
 
 @dataclass(frozen=True)
 class Need:
+    """A need is one library that one file asks for."""
+
     by: Elf
     wanted: Wanted
     shipped: Path | None  # the file here that the loader would take
@@ -26,28 +31,34 @@ class Need:
 
 @dataclass(frozen=True)
 class Chain:
-    """One process: a program, or a library that nothing at hand loads, and all that it needs."""
+    """A chain is one process: a program, or a library that nothing shipped loads, and all that it needs."""
 
     root: Elf
     needs: tuple[Need, ...]
 
 
 def follow(
-    root: Elf, homes: Sequence[Path], read: Callable[[Path], Elf | None], uses_cuda: Callable[[Elf], bool]
+    root: Elf,
+    library_path: Sequence[Path],
+    read: Callable[[Path], Elf | None],
+    uses_cuda: Callable[[Elf], bool],
 ) -> Chain:
-    """`homes` is the LD_LIBRARY_PATH of the shipped libraries."""
+    """Follow the needs of `root`. `library_path` lists the folders of the shipped libraries."""
     needs = []
     first: dict[str, Need] = {}  # A name is looked up once, by the first file to need it.
     queue = [(root, _expanded(root, root.rpath, is_root=True))]
     for elf, rpath in queue:
-        before, after = () if elf.runpath else rpath, _expanded(elf, elf.runpath, is_root=elf is root)
+        # The loader searches RPATH before LD_LIBRARY_PATH, and RUNPATH after it.
+        before = () if elf.runpath else rpath
+        after = _expanded(elf, elf.runpath, is_root=elf is root)
         for name in _names(elf, uses_cuda(elf)):
-            versions, optional = elf.needs_versions.get(name, ()), name == DRIVER and name not in elf.needed
+            versions = elf.needs_versions.get(name, ())
+            optional = name == DRIVER and name not in elf.needed
             if earlier := first.get(name):
                 wanted = Wanted(name, versions, earlier.wanted.before, earlier.wanted.after)
                 needs.append(Need(elf, wanted, earlier.shipped, earlier.provider, optional))
                 continue
-            shipped, provider = _search(name, elf, [*_here(before), *homes, *_here(after)], read)
+            shipped, provider = _search(name, elf, [*_here(before), *library_path, *_here(after)], read)
             wanted = Wanted(name, versions, _on_board(before), _on_board(after))
             first[name] = Need(elf, wanted, shipped, provider, optional)
             needs.append(first[name])
@@ -57,12 +68,17 @@ def follow(
 
 
 def _names(elf: Elf, uses_cuda: bool) -> list[str]:
-    names = [*elf.needed, *filter(None, [elf.interpreter]), *[DRIVER] * uses_cuda]
+    """List the libraries that a file loads, leaving out the standard loader."""
+    names = list(elf.needed)
+    if elf.interpreter:
+        names.append(elf.interpreter)
+    if uses_cuda:
+        names.append(DRIVER)
     return [name for name in dict.fromkeys(names) if PurePosixPath(name).name not in _LOADER_NAMES]
 
 
 def _expanded(elf: Elf, folders: Sequence[str], *, is_root: bool) -> tuple[Path | str, ...]:
-    """A folder under $ORIGIN is a Path here. Any other is the name of a folder on the board."""
+    """Expand $ORIGIN. A folder under it becomes a Path here, and any other stays a name on the board."""
     origin = str((elf.path.resolve() if is_root and elf.path.is_symlink() else elf.path).parent)
     return tuple(
         Path(os.path.normpath(_ORIGIN.sub(lambda _: origin, folder))) if _ORIGIN.match(folder) else folder
@@ -81,6 +97,7 @@ def _on_board(folders: Sequence[Path | str]) -> tuple[str, ...]:
 def _search(
     name: str, by: Elf, folders: Sequence[Path], read: Callable[[Path], Elf | None]
 ) -> tuple[Path | None, Elf | None]:
+    """Return the shipped file that the loader would take, and its contents if it is a usable library."""
     paths = _here(_expanded(by, [name], is_root=False)) if "/" in name else [it / name for it in folders]
     for path in filter(os.path.isfile, paths):
         library = read(path)

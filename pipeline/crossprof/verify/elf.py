@@ -1,4 +1,4 @@
-"""What an ELF file says about itself. It is read, never run."""
+"""This module reads what an ELF file says about itself. The file is never run."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -77,7 +77,7 @@ def read_sections(file: IO[bytes]) -> list[ElfSection]:
 
 
 def symbols_by_version(path: Path) -> dict[str, list[str]]:
-    """The symbols that a file takes from others. This is slow, so it only names culprits."""
+    """Return the symbols that a file takes from others. This is slow, so it serves only to name culprits."""
     found: dict[str, list[str]] = {}
     with path.open("rb") as file, _parsing():
         elf = ELFFile(file)
@@ -104,7 +104,7 @@ def _sections(elf: ELFFile) -> Iterator[ElfSection]:
 
 
 def _segments(elf: ELFFile, kind: str) -> list[Any]:
-    """Less those that are empty, as they are in a file of debugging symbols."""
+    """Return the segments of a kind, without the empty ones that a file of debugging symbols has."""
     return [segment for segment in elf.iter_segments(kind) if segment["p_filesz"]]
 
 

@@ -1,4 +1,4 @@
-"""The GPU code inside a program: nvcc's fat binaries.
+"""This module reads nvcc's fat binaries, which hold the GPU code inside a program.
 
 A section holds containers back to back, one for each compiled unit. A container holds images of that unit:
 cubins (machine code, or SASS) for some GPUs, and PTX for the driver to compile on others. The headers say
@@ -43,7 +43,7 @@ class GpuImage:
 
     @property
     def target(self) -> str:
-        """As cuobjdump names it, which leaves the f out of a cubin's name."""
+        """The architecture as cuobjdump names it, which leaves the f out of a cubin's name."""
         return f"compute_{self.sm}{self.suffix}" if self.is_ptx else f"sm_{self.sm}{self.suffix.strip('f')}"
 
 
@@ -51,7 +51,7 @@ Unit = tuple[GpuImage, ...]
 
 
 def read_units(file: IO[bytes], offset: int, size: int) -> Iterator[Unit]:
-    """The units in a section, less those with no image."""
+    """Yield the units in a section that hold at least one image."""
     end = offset + size
     while (offset := _past_padding(file, offset, end)) < end:
         magic, header_size, entries_size = _header(file, _CONTAINER, offset, end)
@@ -94,7 +94,7 @@ def _images(file: IO[bytes], offset: int, end: int) -> Iterator[GpuImage]:
             yield GpuImage(
                 is_ptx=kind == _PTX,
                 sm=sm,
-                suffix="a" if flags & _ONE_GPU else "f" if flags & _ONE_FAMILY else "",
+                suffix=_suffix(flags),
                 isa=(major, minor),
                 debug=bool(flags & _DEBUG),
                 offset=start,
@@ -104,8 +104,14 @@ def _images(file: IO[bytes], offset: int, end: int) -> Iterator[GpuImage]:
             )
 
 
+def _suffix(flags: int) -> str:
+    if flags & _ONE_GPU:
+        return "a"
+    return "f" if flags & _ONE_FAMILY else ""
+
+
 def unpack(file: IO[bytes], image: GpuImage, limit: int) -> bytes | None:
-    """An image's cubin or PTX text, or None if that is larger than the limit."""
+    """Return an image's cubin or PTX text, or None if that is larger than the limit."""
     if max(image.size, image.stored_size) > limit:
         return None
     file.seek(image.offset)
@@ -124,12 +130,15 @@ def unpack(file: IO[bytes], image: GpuImage, limit: int) -> bytes | None:
 
 
 def kernel_names(image: GpuImage, code: bytes) -> list[str]:
-    """Mangled, each once."""
+    """Return the mangled name of each kernel in an image, once."""
     pattern = _PTX_KERNEL if image.is_ptx else _CUBIN_KERNEL
     return [name.decode() for name in dict.fromkeys(pattern.findall(code))]
 
 
 def toolkit_major(cubin: bytes) -> int:
-    """The CUDA release that made a cubin. New ones have a note; older ones put 126 for 12.6 in e_version."""
+    """Return the major version of the CUDA that made a cubin.
+
+    New cubins have a note that says so. Older ones put 126 for 12.6 in e_version.
+    """
     note = _TOOLKIT_NOTE.search(cubin)
     return int(note[1]) if note else int.from_bytes(cubin[20:24], "little") // 10

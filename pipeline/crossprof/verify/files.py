@@ -1,4 +1,4 @@
-"""The files to be shipped: which of them are programs and libraries, and where."""
+"""These functions find the programs and libraries among the files to be shipped."""
 
 import os
 import re
@@ -14,6 +14,7 @@ _LIBRARY_NAME = re.compile(r".+\.so(\.\d[\w.]*)?")
 
 @contextmanager
 def reading() -> Iterator[None]:
+    """Turn a failure to read a file into an error for the user."""
     try:
         yield
     except OSError as error:
@@ -27,7 +28,7 @@ def reading() -> Iterator[None]:
 
 
 def walk(paths: Sequence[Path]) -> Iterator[Path]:
-    """Every file at or under these paths, links to files included, in a fixed order."""
+    """Yield every file at or under these paths, links to files included, in a fixed order."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -43,7 +44,7 @@ def walk(paths: Sequence[Path]) -> Iterator[Path]:
 
 
 def head(path: Path) -> bytes:
-    """Enough to tell a file's kind. Empty for a dangling link, and for a pipe, which would block."""
+    """Return enough bytes to tell a file's kind, or none for a dangling link or a pipe, which would block."""
     if not path.is_file():
         return b""
     with path.open("rb") as file:
@@ -55,12 +56,12 @@ def named_as_library(path: Path) -> bool:
 
 
 def library_homes(files: Iterable[Path]) -> list[Path]:
-    """The folders with shared libraries. Stubs are for the linker, and would hide the real thing."""
+    """Return the folders with shared libraries. Stubs are left out, since they would hide the real ones."""
     homes = {path.parent for path in files if named_as_library(path) and path.parent.name != "stubs"}
     return sorted(homes, key=lambda home: (len(home.parts), home))
 
 
 def library_folders(folder: Path) -> list[str]:
-    """Where the loader must look for the shipped libraries, relative to the folder."""
+    """Return where the loader must look for the shipped libraries, relative to the folder."""
     with reading():
         return [home.relative_to(folder).as_posix() for home in library_homes(walk([folder]))]

@@ -1,4 +1,4 @@
-"""The rules for GPU code: can this GPU and its driver run every kernel in a file?"""
+"""These rules say whether a GPU and its driver can run every kernel in a file."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,6 +34,7 @@ class GpuCode:
 
 
 def read(elf: Elf) -> GpuCode:
+    """Read the GPU code in an ELF file."""
     with elf.path.open("rb") as file:
 
         def units_in(name: str) -> list[Unit]:
@@ -52,12 +53,13 @@ def read(elf: Elf) -> GpuCode:
 
 
 def _holds_kernels(file: IO[bytes], unit: Unit) -> bool:
-    """Linking with nvcc adds a unit without any, for whatever architecture the link line had."""
+    """Say whether a unit has kernels. nvcc's link step adds one without, for any architecture."""
     codes = ((image, fatbin.unpack(file, image, _SMALL)) for image in unit)
     return any(code is None or fatbin.kernel_names(image, code) for image, code in codes)
 
 
 def _toolkit(file: IO[bytes], images: Sequence[GpuImage]) -> int | None:
+    """Return the major version of the newest CUDA that made any of these images."""
     majors = [image.isa[0] + _PTX_LAGS_CUDA for image in images if image.is_ptx]
     cubins = sorted((image for image in images if not image.is_ptx), key=lambda image: image.size)
     for image in [each for each in cubins if each.size <= _SMALL] or cubins[:1]:
@@ -67,6 +69,7 @@ def _toolkit(file: IO[bytes], images: Sequence[GpuImage]) -> int | None:
 
 
 def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
+    """Yield a finding for each way in which the kernels fail to suit the GPU."""
     fits = [_fit(unit, platform) for unit in code.units]
     if "none" in fits and code.relocatable:
         parts = [[image for image in unit if image.is_ptx] for unit in code.relocatable]
@@ -131,6 +134,7 @@ def judge(elf: Elf, code: GpuCode, platform: Platform) -> Iterator[Finding]:
 
 
 def _fit(unit: Sequence[GpuImage], platform: Platform) -> _Fit:
+    """Return the best way in which the GPU can run a unit."""
     suited = [image for image in unit if _suits(image, platform)]
     if not all(image.is_ptx for image in suited):
         return "sass"
@@ -144,6 +148,7 @@ def _fit(unit: Sequence[GpuImage], platform: Platform) -> _Fit:
 
 
 def _suits(image: GpuImage, platform: Platform) -> bool:
+    """Say whether an image is meant for this GPU, whatever its driver's version."""
     if image.sm == platform.sm:
         return True
     if image.sm > platform.sm or image.suffix == "a":
@@ -151,16 +156,16 @@ def _suits(image: GpuImage, platform: Platform) -> bool:
     same_family = image.sm // 10 == platform.sm // 10
     if image.is_ptx:
         return same_family or not image.suffix
-    # A desktop GPU runs the cubins of its elders in the family. A Jetson's GPU neither lends nor borrows.
+    # A desktop GPU runs the cubins of earlier GPUs in its family. That never holds for a Jetson's.
     jetsons = {module.sm for module in platforms.modules().values()}
     return same_family and not jetsons & {image.sm, platform.sm}
 
 
 def _may_borrow(image: GpuImage, platform: Platform) -> bool:
-    """With a CUDA 13 driver, an Orin is reported to run sm_80 cubins, as a desktop GPU would."""
+    """Say whether a Jetson may run an earlier GPU's cubin. An Orin on CUDA 13 is reported to run sm_80's."""
     unified = platforms.version(platform.driver_cuda)[0] >= _UNIFIED_CUDA
-    elder = image.sm < platform.sm and image.sm // 10 == platform.sm // 10
-    return bool(platform.module) and unified and elder and not image.is_ptx and image.suffix != "a"
+    earlier = image.sm < platform.sm and image.sm // 10 == platform.sm // 10
+    return bool(platform.module) and unified and earlier and not image.is_ptx and image.suffix != "a"
 
 
 def _targets(images: Iterable[GpuImage]) -> tuple[str, ...]:
@@ -169,7 +174,7 @@ def _targets(images: Iterable[GpuImage]) -> tuple[str, ...]:
 
 
 def _kernels(elf: Elf, units: Sequence[Unit]) -> str:
-    """The end of a sentence that names some of these units' kernels."""
+    """Return the end of a sentence that names some of these units' kernels."""
     names = []
     with elf.path.open("rb") as file:
         for unit in units[:_UNITS_TO_NAME]:

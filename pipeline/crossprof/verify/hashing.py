@@ -1,4 +1,4 @@
-"""A hash of what a build will execute, for telling whether two builds differ at all.
+"""This module hashes what a build will execute, to tell whether two builds differ at all.
 
 Files' own hashes cannot tell: nvcc writes temporary names and source paths into them.
 """
@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from crossprof.verify import elf, fatbin
-from crossprof.verify import files as shipment
+from crossprof.verify import elf, fatbin, files
 
 _LARGEST_IMAGE = 256 << 20
 _INTERPRETED = {".py", ".sh", ".ptx", ".cubin", ".fatbin"}
@@ -24,15 +23,16 @@ _PTX_SOURCE_LINES = re.compile(rb"^\s*\.(loc|file)\b.*|//.*", re.MULTILINE)
 
 
 def code_hash(paths: Sequence[Path]) -> str:
-    """Covers host code, GPU code, constant data and scripts. It errs towards calling builds different."""
-    with shipment.reading():
-        files = (path for path in shipment.walk(paths) if path.is_file())
-        digests = {digest for path in files if (digest := _file_digest(path))}
+    """Hash the host code, GPU code, constant data and scripts. It errs towards calling builds different."""
+    with files.reading():
+        found = (path for path in files.walk(paths) if path.is_file())
+        digests = {digest for path in found if (digest := _file_digest(path))}
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
 def _file_digest(path: Path) -> bytes | None:
-    head = shipment.head(path)
+    """Hash the code in a binary, or all of a script. Return None for any other file."""
+    head = files.head(path)
     with path.open("rb") as file:
         if head == elf.MAGIC and path.suffix not in _INTERPRETED:
             try:

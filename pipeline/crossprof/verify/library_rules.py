@@ -1,4 +1,4 @@
-"""The rules for libraries: will the loader find all that a process needs, in versions that are new enough?"""
+"""These rules say whether the loader will find all that a process needs, in versions that are new enough."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -39,8 +39,9 @@ OnBoard = Mapping[Wanted, Library]
 def judge(
     chain: Chain, platform: Platform, board: OnBoard | None, on_path: Mapping[str, Elf]
 ) -> Iterator[Finding]:
-    """`board` has the answer for each library that is not shipped; without it, the tables judge.
+    """Yield a finding for each library that a process would miss, or get in the wrong version.
 
+    `board` has the answer for each library that is not shipped; without it, the tables judge.
     `on_path` holds the shipped libraries by name, since the board's libraries will find them too.
     """
     shipped = {**on_path, **{need.wanted.name: need.provider for need in chain.needs if need.provider}}
@@ -57,7 +58,7 @@ def judge(
 
 
 def with_compat_driver(platform: Platform, board: OnBoard | None) -> Platform:
-    """A cuda-compat package on the library path puts a newer driver in place of the board's."""
+    """Return the platform with the newer driver that a cuda-compat package on the library path gives it."""
     for wanted, library in (board or {}).items():
         if wanted.name == DRIVER and (compat := re.search(r"cuda-(\d+\.\d+)/compat/", library.path or "")):
             return replace(platform, driver_cuda=compat[1])
@@ -65,7 +66,7 @@ def with_compat_driver(platform: Platform, board: OnBoard | None) -> Platform:
 
 
 def uses_gpu_library(chain: Chain, board: OnBoard | None) -> bool:
-    """Whether the process loads a library that launches kernels of its own, as TensorRT does."""
+    """Say whether the process loads a library that launches kernels of its own, as TensorRT does."""
     names = [need.wanted.name for need in chain.needs if not need.optional]
     for need in chain.needs:
         if board and need.wanted in board:
@@ -74,7 +75,7 @@ def uses_gpu_library(chain: Chain, board: OnBoard | None) -> bool:
 
 
 def judge_toolkit(elf: Elf, major: int | None, platform: Platform) -> Iterator[Finding]:
-    """Judges the CUDA release that made a file's GPU code against the driver."""
+    """Judge the CUDA release that made a file's GPU code against the driver."""
     driver = platforms.version(platform.driver_cuda)[0]
     runtimes = [int(found[1]) for name in elf.needed if (found := _RUNTIME.fullmatch(name))]
     if not runtimes:
@@ -156,8 +157,11 @@ def _is_beyond(version: str, newest: Mapping[str, str]) -> bool:
 
 
 def _runtime_of(cuda: str) -> str:
+    """Return the SONAME of a CUDA release's runtime."""
     major = platforms.version(cuda)[0]
-    return f"libcudart.so.{cuda if major < 11 else '11.0' if major == 11 else major}"
+    if major < 11:
+        return f"libcudart.so.{cuda}"
+    return "libcudart.so.11.0" if major == 11 else f"libcudart.so.{major}"
 
 
 def _no_runtime(name: str, platform: Platform) -> Finding:
@@ -195,17 +199,19 @@ def _judge_on_board(
 
 
 def _judge_further_down(name: str, library: Library, shipped: Mapping[str, Elf]) -> Iterator[Finding]:
-    """What a library of the board's needs in turn. A shipped library takes the place of the board's."""
+    """Judge what a board's library needs in turn. A shipped library takes the place of the board's."""
     if misses := [each for each in library.misses if each not in shipped]:
         yield _missing(f"It needs {name}, which in turn needs {some(misses)}, and the board has none.")
+
+    def is_met(version: str, provider: str, on_board: bool) -> bool:
+        return version in shipped[provider].defines_versions if provider in shipped else on_board
+
     unmet = [
         each
         for each in library.needs
         if each.library not in misses
         and PurePosixPath(each.path).name not in shipped
-        and not (
-            each.version in shipped[each.library].defines_versions if each.library in shipped else each.met
-        )
+        and not is_met(each.version, each.library, each.met)
     ]
     for each in {(each.path, each.library): each for each in unmet}.values():
         whose = "shipped" if each.library in shipped else "board's"
@@ -231,21 +237,24 @@ def _code(version: str) -> str:
 def _too_new(
     need: Need, lacks: Collection[str], offers: Iterable[str], provider: str, platform: Platform
 ) -> Iterator[Finding]:
+    """Report the symbol versions that a library lacks, and the symbols that need them."""
     if not lacks:
         return
     ordered = sorted(lacks, key=platforms.version, reverse=True)
     symbols = elf_reader.symbols_by_version(need.by.path)
     culprits = some(demangled(symbol) for version in ordered for symbol in symbols.get(version, ()))
     family = ordered[0].rpartition("_")[0]
-    kin = (each for each in offers if each.rpartition("_")[0] == family)
-    newest = max(kin, key=platforms.version, default=None)
-    message = f"It needs {some(ordered)}, and {provider} {f'stops at {newest}' if newest else 'lacks that'}."
+    same_family = (each for each in offers if each.rpartition("_")[0] == family)
+    newest = max(same_family, key=platforms.version, default=None)
+    shortfall = f"stops at {newest}" if newest else "lacks that"
+    message = f"It needs {some(ordered)}, and {provider} {shortfall}."
     code = _code(ordered[0])
     fix = _rebuild(platform) if code != "missing-library" else "Ship the version that it was linked against."
     yield Finding(code, "error", f"{message} The symbols: {culprits}." if culprits else message, fix)
 
 
 def _conflicts(chain: Chain, board: OnBoard) -> Iterator[Finding]:
+    """Warn of two versions of one library in one process."""
     names = {need.wanted.name for need in chain.needs}
     names.update(*(board[need.wanted].loads for need in chain.needs if need.wanted in board))
     by_stem: dict[str, list[str]] = {}
@@ -261,6 +270,7 @@ def _is_in_tables(name: str) -> bool:
 
 
 def _unknown(chain: Chain, platform: Platform, board: OnBoard | None) -> Iterator[Finding]:
+    """Name the libraries that the tables say nothing about, when there is no board to ask."""
     names: Sequence[str] = [need.wanted.name for need in chain.needs if not need.shipped]
     if platform.release:
         names = [name for name in names if not _is_in_tables(name)]

@@ -1,4 +1,7 @@
-"""Puts the rules together."""
+"""This module reads the files to be shipped, and applies the GPU rules and library rules to them.
+
+A new rule goes in gpu_rules.py or library_rules.py, and its code in `ERRORS` or `_WARNINGS` here.
+"""
 
 import difflib
 import os
@@ -10,9 +13,8 @@ from typing import Any
 from crossprof.model.findings import Finding, UsageError, has_errors
 from crossprof.model.libraries import LibraryLookup
 from crossprof.model.platforms import Platform
-from crossprof.verify import dependencies, gpu_rules, library_rules
+from crossprof.verify import dependencies, files, gpu_rules, library_rules
 from crossprof.verify import elf as elf_reader
-from crossprof.verify import files as shipment
 from crossprof.verify.elf import Elf
 from crossprof.verify.fatbin import Damaged
 from crossprof.verify.gpu_rules import GpuCode
@@ -44,7 +46,7 @@ class Verification:
     platform: Platform
 
     def concerns(self, *, gpu: bool) -> list[Finding]:
-        """CUDA is not missed where no GPU work is expected, or where all that is shipped is a script."""
+        """Return the findings. Absent CUDA is left out if no GPU work is expected or only scripts ship."""
         expected = () if gpu and self.files else ("no-cuda-code", "no-cuda-driver")
         return [finding for finding in self.findings if finding.code not in expected]
 
@@ -61,7 +63,7 @@ def verify(
 ) -> Verification:
     """Judge these files and folders by a board's own libraries or, without them, by the tables."""
     allowed = allowed_codes(allow)
-    with shipment.reading():
+    with files.reading():
         inspection = _Inspection(platform)
         inspection.run(paths, libraries)
     findings = tuple(
@@ -74,6 +76,7 @@ def verify(
 
 
 def allowed_codes(typed: Collection[str]) -> set[str]:
+    """Return the codes that the user allowed, however they were spelt. Refuse an unknown one."""
     codes = {code.strip().lower().replace("_", "-") for each in typed for code in each.split(",")}
     for code in sorted(codes - {*ERRORS, *_WARNINGS}):
         close = difflib.get_close_matches(code, ERRORS, n=1)
@@ -83,24 +86,24 @@ def allowed_codes(typed: Collection[str]) -> set[str]:
 
 
 class _Inspection:
-    """Reads each file once, under whichever of its names comes first."""
+    """An inspection gathers findings. It reads each file once, under whichever of its names comes first."""
 
     def __init__(self, platform: Platform) -> None:
         self.platform = platform
         self.findings: list[Finding] = []
         self.files: dict[Path, VerifiedFile] = {}
-        self._elves: dict[Path, Elf | None] = {}
+        self._elf_files: dict[Path, Elf | None] = {}
         self._code: dict[Path, GpuCode] = {}
 
     def run(self, paths: Sequence[Path], libraries: LibraryLookup | None) -> None:
         # A library is listed under its own name rather than a link's.
-        found = sorted(shipment.walk(paths), key=Path.is_symlink)
+        found = sorted(files.walk(paths), key=Path.is_symlink)
         for path in found:
-            self._meet(path, named=path in paths)
-        homes = shipment.library_homes(found)
+            self._check_kind(path, named=path in paths)
+        homes = files.library_homes(found)
         on_path = {
             it.name: elf
-            for it in filter(shipment.named_as_library, found)
+            for it in filter(files.named_as_library, found)
             if it.parent in homes and (elf := self._read(it))
         }
         chains = self._chains(homes)
@@ -116,18 +119,15 @@ class _Inspection:
             self._judge(elf, self._judge_code(elf, platform))
         all_read = sum(bool(elf.sections) for elf in self._native()) == len(self.files)
         has_kernels = any(code.units for code in self._code.values())
-        if (
-            all_read
-            and not has_kernels
-            and not any(library_rules.uses_gpu_library(it, board) for it in chains)
-        ):
+        has_gpu_library = any(library_rules.uses_gpu_library(chain, board) for chain in chains)
+        if all_read and not has_kernels and not has_gpu_library:
             message = "These files hold no CUDA kernel, and link no CUDA library that has its own."
             fix = "That is as it should be if the program opens such a library as it runs."
             self.findings.append(Finding("no-cuda-code", "warning", message, fix))
 
-    def _meet(self, path: Path, *, named: bool) -> None:
-        """A folder may hold anything, but a file that the user named must be a program of some kind."""
-        head = shipment.head(path)
+    def _check_kind(self, path: Path, *, named: bool) -> None:
+        """Read a file if it is ELF. A folder may hold anything, but a named file must be a program."""
+        head = files.head(path)
         if head == elf_reader.MAGIC:
             self._read(path, named=named)
         elif head == _MACH_O:
@@ -135,21 +135,21 @@ class _Inspection:
         elif named and not head.startswith(b"#!"):
             fix = "Name a Linux program or shared library, or the folder that holds them and their data."
             self._corrupt(path, "it is not an ELF file" if head else "it is empty", fix)
-        elif shipment.named_as_library(path) and path.is_file() and not head:
+        elif files.named_as_library(path) and path.is_file() and not head:
             self._corrupt(path, "it is empty")
 
     def _read(self, path: Path, *, named: bool = False) -> Elf | None:
         real = Path(os.path.realpath(path))
-        if real not in self._elves:
-            self._elves[real] = None
+        if real not in self._elf_files:
+            self._elf_files[real] = None
             try:
-                self._elves[real] = self._inspect(path, named)
+                self._elf_files[real] = self._inspect(path, named)
             except Damaged as damage:
                 self._corrupt(path, str(damage))
-        return self._elves[real]
+        return self._elf_files[real]
 
     def _inspect(self, path: Path, named: bool) -> Elf | None:
-        if shipment.head(path) != elf_reader.MAGIC:
+        if files.head(path) != elf_reader.MAGIC:
             return None
         elf = elf_reader.read(path)
         if elf.machine == "cuda":  # A loose cubin is the program's to choose and load.
@@ -166,10 +166,10 @@ class _Inspection:
         return elf
 
     def _native(self) -> list[Elf]:
-        return [elf for elf in self._elves.values() if elf and elf.machine == self.platform.machine]
+        return [elf for elf in self._elf_files.values() if elf and elf.machine == self.platform.machine]
 
     def _chains(self, homes: Sequence[Path]) -> list[dependencies.Chain]:
-        """Programs come first, since a library is found by the rules of whatever loads it."""
+        """Follow every file's needs. Programs come first, since a library is found by its loader's rules."""
         chains: list[dependencies.Chain] = []
         loaded: set[Path] = set()
         needed = {name for elf in self._native() for name in elf.needed}
@@ -190,7 +190,7 @@ class _Inspection:
         yield from gpu_rules.judge(elf, code, platform)
 
     def _judge(self, elf: Elf, findings: Iterator[Finding]) -> None:
-        """Rules read further into a file to name what is at fault, and may find damage there."""
+        """Collect a rule's findings. A rule may read further into a file, and find damage there."""
         try:
             for finding in findings:
                 self.findings.append(replace(finding, path=finding.path or str(elf.path)))

@@ -1,4 +1,4 @@
-"""Lists of names in a message."""
+"""These functions write lists of names for the verifier's messages."""
 
 import re
 from collections.abc import Iterable
@@ -11,11 +11,13 @@ _STATIC_PREFIX = re.compile(r"^__nv_static_\w+?_(?=_Z)")  # what -rdc puts befor
 
 
 def some(names: Iterable[str], *, of_more: bool = False) -> str:
-    """The first few, and a count of the rest unless the names are themselves only some `of_more`."""
+    """List the first few names and count the rest. With `of_more`, the rest cannot be counted."""
     unique = list(dict.fromkeys(names))
     shown = ", ".join(_cut(name) for name in unique[:_MOST_NAMES])
     rest = len(unique) - _MOST_NAMES
-    return f"{shown} and others" if of_more else f"{shown} and {rest} more" if rest > 0 else shown
+    if of_more:
+        return f"{shown} and others"
+    return f"{shown} and {rest} more" if rest > 0 else shown
 
 
 def _cut(name: str) -> str:
@@ -24,7 +26,9 @@ def _cut(name: str) -> str:
 
 def demangled(symbol: str) -> str:
     symbol = _STATIC_PREFIX.sub("", symbol)
+    if not symbol.startswith("_Z"):
+        return symbol
     try:
-        return (symbol.startswith("_Z") and pycxxfilt.demangle(symbol)) or symbol
+        return pycxxfilt.demangle(symbol) or symbol
     except ValueError:
         return symbol

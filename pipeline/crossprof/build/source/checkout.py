@@ -1,4 +1,4 @@
-"""Writes part of a commit to a temporary folder, for `tracked` files and `prebuilt` folders."""
+"""This module writes part of a commit to a temporary folder, for `tracked` files and `prebuilt` folders."""
 
 import os
 import posixpath
@@ -51,9 +51,9 @@ def _with_link_targets(paths: Sequence[str], links: Mapping[str, str], patterns:
     queue = [posixpath.normpath(pattern).replace("**/", "*") for pattern in patterns]
     while queue:
         pattern = queue.pop()
-        ways = [str(parent) for parent in PurePosixPath(pattern).parents[:-1]]
+        parents = [str(parent) for parent in PurePosixPath(pattern).parents[:-1]]
         found = {path for path in paths if _covers(pattern, path)}
-        found |= {link for link in links if any(link == way or fnmatchcase(link, way) for way in ways)}
+        found |= {link for link in links if any(link == up or fnmatchcase(link, up) for up in parents)}
         for link in (found - wanted) & links.keys():
             queue.append(posixpath.normpath(posixpath.join(posixpath.dirname(link), links[link])))
         wanted |= found
@@ -61,11 +61,13 @@ def _with_link_targets(paths: Sequence[str], links: Mapping[str, str], patterns:
 
 
 def _covers(pattern: str, path: str) -> bool:
+    """Say whether a pattern matches a path, or a folder above it."""
     literally = pattern == "." or f"{path}/".startswith(f"{pattern}/")
     return literally or fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
 
 
 def _make_room(folder: Path, name: str) -> Path:
+    """Create the folders above a file, and return its path. Refuse a name that climbs out."""
     if ".." in PurePosixPath(name).parts:
         message = f"The commit holds {name}, which lies outside the repository."
         raise UsageError("git-failed", message, "Run `git fsck`.", stage="configure")

@@ -13,7 +13,7 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def data_files(project: Project) -> dict[str, Path]:
-    """Return `files`, by path in the deployed folder."""
+    """Return what `files` under [app] matches, by path in the deployed folder."""
     matches = {pattern: matching(project.folder, pattern, "files") for pattern in project.config.app.files}
     if unmatched := [pattern for pattern, found in matches.items() if not found]:
         raise no_match(unmatched[0], "files", project.folder)
@@ -29,6 +29,7 @@ def matching(folder: Path, pattern: str, key: str) -> dict[str, Path]:
 
 
 def combined(matches: Iterable[Mapping[str, Path]], key: str) -> dict[str, Path]:
+    """Merge the matches of several patterns. Refuse two files that would be deployed under one name."""
     found: dict[str, Path] = {}
     for deployed, path in chain.from_iterable(each.items() for each in matches):
         if found.setdefault(deployed, path) != path:
@@ -49,21 +50,22 @@ def no_match(pattern: str, key: str, folder: Path) -> UsageError:
 
 
 def _matches(folder: Path, pattern: str) -> Iterator[tuple[str, Path]]:
-    """Each file that the pattern names, itself or through a folder. An absolute match keeps only its name."""
+    """Yield each file that a pattern names, itself or by folder. An absolute match keeps only its name."""
     pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path's own raises for an unknown user)
     literal = pattern and os.path.lexists(folder / pattern)
     for match in [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
         relative = PurePosixPath(os.path.normpath(match))
-        kept = (
-            [relative.name] if relative.is_absolute() else [part for part in relative.parts if part != ".."]
-        )
+        if relative.is_absolute():
+            kept = [relative.name]
+        else:
+            kept = [part for part in relative.parts if part != ".."]
         start = Path(os.path.normpath(folder / match))
         for path in _walk(start, frozenset()):
             yield str(PurePosixPath(*kept, path.relative_to(start))), path
 
 
 def _walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Follows links, since data often lives on another disk, but not in circles."""
+    """Yield the files under a path. Links are followed, since data often lives on another disk."""
     if not path.is_dir():
         yield path
     elif path.name not in (".git", STORE_NAME) and (real := path.resolve()) not in above:
@@ -72,6 +74,7 @@ def _walk(path: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def _check(path: Path, deployed: str, key: str) -> None:
+    """Refuse a file that cannot be read, or that only points to data in Git LFS."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         raise _bad_data(
             "unreadable-file",
@@ -80,11 +83,9 @@ def _check(path: Path, deployed: str, key: str) -> None:
         )
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            fix = (
-                "Run `git lfs pull`."
-                if key == "files"
-                else "Run `git lfs pull`, and `git lfs fetch` each ref."
-            )
+            fix = "Run `git lfs pull`."
+            if key != "files":
+                fix = "Run `git lfs pull`, and `git lfs fetch` each ref."
             raise _bad_data("lfs-pointer", f"{deployed} is a Git LFS pointer, not the data itself.", fix)
 
 

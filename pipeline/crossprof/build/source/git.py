@@ -1,4 +1,4 @@
-"""Reads git repositories. Nothing here writes to one, not even to refresh its index."""
+"""These functions read git repositories. None writes to one, not even to refresh its index."""
 
 import io
 import os
@@ -25,7 +25,7 @@ class Blob:
     mode: int
     id: str
     size: int
-    repository: Path  # a submodule's files are in its own
+    repository: Path  # A submodule's files are in its own repository.
 
 
 def _environment() -> dict[str, str]:
@@ -63,13 +63,13 @@ def _no_answer(folder: Path, command: str) -> UsageError:
 
 
 def ask(folder: Path, *arguments: str) -> str | None:
-    """Git's answer, or None if it has none."""
+    """Return a git command's output, or None if it fails."""
     done = _run(folder, *arguments)
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def records(folder: Path, *arguments: str) -> list[str]:
-    """The records of a command that separates them with NUL and has no good reason to fail."""
+    """Return the NUL-separated output of a git command that has no good reason to fail."""
     done = _run(folder, *arguments)
     if done.returncode:
         raise UsageError(
@@ -82,7 +82,7 @@ def records(folder: Path, *arguments: str) -> list[str]:
 
 
 def top_level(folder: Path) -> Path | None:
-    """The repository that this folder is part of. One that ignores the folder does not count."""
+    """Return the repository that a folder is part of. One that ignores the folder does not count."""
     top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
     if top is None or not shutil.which("git"):
         return None
@@ -90,11 +90,12 @@ def top_level(folder: Path) -> Path | None:
 
 
 def commit(repository: Path, ref: str) -> str | None:
+    """Return the commit that a ref names, or None."""
     return ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
 def working_files(repository: Path) -> Iterator[str]:
-    """Tracked files and those that are not ignored, in submodules too. Some may have been deleted."""
+    """Yield the files that are tracked or not ignored, in submodules too. Some may have been deleted."""
     for listed in records(repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
         path = listed.removesuffix("/")
         if os.path.lexists(repository / path / ".git") and not (repository / path).is_symlink():
@@ -104,7 +105,7 @@ def working_files(repository: Path) -> Iterator[str]:
 
 
 def tree(repository: Path, revision: str) -> dict[str, Blob]:
-    """A commit's files, with those of its submodules. As in a checkout, one never initialised is empty."""
+    """Return a commit's files, with its submodules'. As in a checkout, one never initialised is empty."""
     blobs: dict[str, Blob] = {}
     for record in records(repository, "ls-tree", "-z", "-r", "--long", "--full-tree", revision):
         about, _, path = record.partition("\t")
@@ -117,7 +118,7 @@ def tree(repository: Path, revision: str) -> dict[str, Blob]:
 
 
 def _submodule(repository: Path, revision: str, path: str, wanted: str) -> Path | None:
-    """Where a submodule's objects are, even if the working tree has since moved or dropped it."""
+    """Find a submodule's objects, even if the working tree has since moved or dropped it."""
     clones = [repository / path / ".git"]
     modules = repository / (ask(repository, "rev-parse", "--git-path", "modules") or "")
     listing = ask(repository, "config", "-z", "--blob", f"{revision}:.gitmodules", "--list") or ""
@@ -140,7 +141,7 @@ def _submodule(repository: Path, revision: str, path: str, wanted: str) -> Path 
 
 
 def contents(repository: Path, blobs: Iterable[Blob]) -> Iterator[io.BufferedReader]:
-    """A stream at the start of each blob in turn. The caller reads exactly its size."""
+    """Yield a stream at the start of each blob in turn. The caller must read exactly the blob's size."""
     with subprocess.Popen(
         [*_git(repository), "cat-file", "--batch"],
         env=_environment(),

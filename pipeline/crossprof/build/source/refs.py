@@ -8,7 +8,7 @@ from crossprof.model.findings import UsageError
 
 
 def repository(project: Project) -> Path:
-    """The repository that refs are looked up in."""
+    """Return the repository that refs are looked up in."""
     folder = source_folder.find(project)
     if top := git.top_level(folder):
         return top
@@ -21,7 +21,7 @@ def repository(project: Project) -> Path:
 
 
 def resolve(project: Project, ref: str) -> str:
-    """The commit that a ref names."""
+    """Return the commit that a ref names."""
     top = repository(project)
     if found := git.commit(top, ref):
         return found
@@ -32,7 +32,7 @@ def resolve(project: Project, ref: str) -> str:
 
 
 def commits(project: Project, span: str) -> list[str]:
-    """The commits from A to B along first parents, oldest first and A included, for "A..B"."""
+    """Return the commits of "A..B" along first parents, oldest first and with A included."""
     start, dots, end = span.partition("..")
     if dots and start and not end.startswith("."):
         first, last = resolve(project, start), resolve(project, end or "HEAD")

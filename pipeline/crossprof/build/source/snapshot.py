@@ -1,4 +1,4 @@
-"""The files that a build sees, from the working tree or from a commit, each known by its contents."""
+"""A snapshot lists the files that a build sees, from the working tree or a commit, by their contents."""
 
 import hashlib
 import io
@@ -32,7 +32,7 @@ _Member = tuple[tarfile.TarInfo, io.BufferedReader]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Versions are git's modes and object ids, so a clean working tree equals its commit."""
+    """A file's version is its git mode and object id, so a clean working tree equals its commit."""
 
     root: Path
     source: PurePosixPath  # the folder to build, under the root
@@ -61,6 +61,7 @@ class Snapshot:
             next(stream, None)  # This lets git end.
 
     def contents(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Yield each file's name and whole contents."""
         return ((member.name, stream.read(member.size)) for member, stream in self.read(paths))
 
     def _read_copy_or_file(self, name: str) -> Iterator[_Member]:
@@ -91,7 +92,7 @@ class Snapshot:
 
 
 def _stored_member(name: str, mode: int, size: int, stream: io.BufferedReader) -> _Member:
-    """Git and the cache both keep a link as a file that holds its target."""
+    """Describe a file from git or the cache. Both keep a link as a file that holds its target."""
     link = os.fsdecode(stream.read(size)) if stat.S_ISLNK(mode) else None
     return _member(name, mode, size, link), stream
 
@@ -109,6 +110,7 @@ def _member(name: str, mode: int, size: int, link: str | None) -> tarfile.TarInf
 
 
 def take(project: Project, ref: str | None, store: Path) -> Snapshot:
+    """Take a snapshot of a ref or, without one, of the working tree."""
     folder = source_folder.find(project)
     if not ref:
         source_folder.check(project)
@@ -138,12 +140,12 @@ def versions_of(blobs: Mapping[str, git.Blob]) -> dict[str, str]:
 
 
 def folder_versions(folder: Path, store: Path) -> dict[str, str]:
-    """The files of a folder, whatever git thinks of them."""
+    """Return the version of each file in a folder, whether or not git ignores it."""
     return _versions(folder, _wanted(folder, _walk(folder), PurePosixPath(), store))
 
 
 def _walk(root: Path) -> Iterator[str]:
-    """The files of a folder that has no git to say what to ignore, and its empty folders."""
+    """Yield the files and empty folders of a tree without git, leaving out virtual environments."""
     for folder, folders, files in os.walk(root):
         here = Path(folder)
         if here != root and "pyvenv.cfg" in files:
@@ -157,7 +159,7 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def _wanted(root: Path, listed: Iterable[str], source: PurePosixPath, store: Path) -> list[str]:
-    """Leaves out the store, our configuration, which may hold secrets, and what CMake made elsewhere."""
+    """Leave out the store, our configuration, which may hold secrets, and what CMake made elsewhere."""
     paths = sorted(set(islice(listed, MAX_FILES + 1)))
     if len(paths) > MAX_FILES:
         raise _too_large(root, f"more than {MAX_FILES:,} files")
@@ -169,7 +171,10 @@ def _wanted(root: Path, listed: Iterable[str], source: PurePosixPath, store: Pat
 
 
 def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
-    """Reads only the files whose inodes have changed. No tool can set an inode's change time back."""
+    """Return each file's version, reading only those whose inodes have changed.
+
+    That is safe because no tool can set an inode's change time back.
+    """
     statuses = {}
     for name in paths:
         try:
@@ -178,8 +183,8 @@ def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
             continue
     _check_size(root, sum(status.st_size for status in statuses.values()))
 
-    place = cache.entry("digests", str(root))
-    known: dict[str, str] = cache.read(place) or {}
+    entry = cache.entry("digests", str(root))
+    known: dict[str, str] = cache.read(entry) or {}
     settled = time.time_ns() - SETTLED_NS
     versions, kept = {}, {}
     for name, status in statuses.items():
@@ -189,7 +194,7 @@ def _versions(root: Path, paths: Iterable[str]) -> dict[str, str]:
             if status.st_ctime_ns < settled:
                 kept[inode] = versions[name]
     if kept != known:
-        cache.write(place, kept)
+        cache.write(entry, kept)
     return versions
 
 
@@ -200,6 +205,7 @@ def _mode(status: os.stat_result) -> int:
 
 
 def version(path: Path) -> str:
+    """Return a file's mode and object id, as git would list them."""
     status = path.lstat()
     digest = hashlib.sha1(f"blob {status.st_size}\0".encode(), usedforsecurity=False)
     if stat.S_ISDIR(status.st_mode):

@@ -1,4 +1,4 @@
-"""The working tree as it was when a plan was made: a commit, and the files that differed from it."""
+"""This module records the working tree for a plan, as a commit and the files that differ from it."""
 
 import os
 from contextlib import suppress
@@ -21,6 +21,7 @@ class WorkingTree:
     changes: dict[str, str | None]  # each path's version, or None for one that the snapshot lacks
 
     def snapshot(self, project: Project) -> Snapshot:
+        """Return the snapshot that was recorded, whatever has been edited since."""
         root = (project.folder / self.root).resolve()
         base = git.tree(root, self.base) if self.base else {}
         unchanged = {path: blob for path, blob in base.items() if path not in self.changes}

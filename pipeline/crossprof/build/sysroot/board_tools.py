@@ -1,4 +1,4 @@
-"""Adds the board's own programs to a toolchain image: the tools that a project mentions, or the compilers.
+"""This module adds a board's programs to a toolchain image: the tools that a project names, or compilers.
 
 They go into a layer of the image, at their own paths, because programs find their data by those.
 """
@@ -6,6 +6,7 @@ They go into a layer of the image, at their own paths, because programs find the
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from crossprof import cache
 from crossprof.board.link.protocol import Link
@@ -41,39 +42,24 @@ def with_board_tools(
     if sysroot.link:
         paths = [path for name in names for path in pins()["board-tools"][name]["paths"]]
         wanted = _without_large_packages(inventory.tools(sysroot.link, paths), instructions)
-        compilers = {}
+        compilers: dict[str, Any] = {}
         if own_compilers:
-            listed = inventory.compilers(
-                sysroot.link, sysroot.platform, sysroot.cuda_home or "/usr/local/cuda"
-            )
-            wanted, compilers, names = (
-                wanted | listed,
-                _compiler_paths(listed, sysroot),
-                ["compilers", *names],
-            )
+            cuda_home = sysroot.cuda_home or "/usr/local/cuda"
+            listed = inventory.compilers(sysroot.link, sysroot.platform, cuda_home)
+            wanted |= listed
+            compilers = _compiler_paths(listed, sysroot)
+            names = ["compilers", *names]
         what = f"tools ({', '.join(names)})"
         tag = _layer(engine, toolchain.image, sysroot.link, wanted, what, notify) if wanted.files else None
         cache.write(last, (tag, compilers))
     tag, compilers = cache.read(last) or (None, {})
     if tag and (image := engine.image(tag)):
         disk_limit.mark_used(engine, tag)
-        return _replaced(toolchain, image.id, **compilers)
+        return replace(toolchain, image=image.id, **compilers)
     if own_compilers:
         message = "The board is away, and there is no copy of its compilers."
         raise BuildError("no-toolchain", message, "Build once while the board answers.", stage="build")
     return toolchain
-
-
-def _replaced(
-    toolchain: Toolchain, image: str, cuda_home: str = "", cc: str = "", cxx: str = ""
-) -> Toolchain:
-    return replace(
-        toolchain,
-        image=image,
-        cuda_home=cuda_home or toolchain.cuda_home,
-        cc=cc or toolchain.cc,
-        cxx=cxx or toolchain.cxx,
-    )
 
 
 def _without_large_packages(listed: Inventory, instructions: str) -> Inventory:
@@ -83,12 +69,13 @@ def _without_large_packages(listed: Inventory, instructions: str) -> Inventory:
     for path, package in packages.items():
         sizes[package] += listed.files[path].size
     text = instructions.lower()
-    left = {name for name, size in sizes.items() if size > LARGE_PACKAGE_BYTES and name.lower() not in text}
-    files = {path: stamp for path, stamp in listed.files.items() if packages.get(path) not in left}
+    large = {name for name, size in sizes.items() if size > LARGE_PACKAGE_BYTES and name.lower() not in text}
+    files = {path: stamp for path, stamp in listed.files.items() if packages.get(path) not in large}
     return replace(listed, files=files)
 
 
 def _compiler_paths(listed: Inventory, sysroot: Sysroot) -> dict[str, str]:
+    """Return the fields of a `Toolchain` that locate the board's compilers. Refuse a board without them."""
     present = [*listed.files, *listed.links]
     prefix = f"/usr/bin/{sysroot.platform.machine}-linux-gnu-"
     cxx = next((path for path in present if path.startswith(f"{prefix}g++")), None)

@@ -1,4 +1,4 @@
-"""Which of a board's files a build could need."""
+"""These functions list the files on a board that a build could need."""
 
 import io
 import posixpath
@@ -24,7 +24,7 @@ _QUIET_SECONDS = 300
 
 
 class Stamp(NamedTuple):
-    """Only ever compared for equality, since a board's clock may be anything."""
+    """A stamp shows that a file changed. Times are never ordered, since a board's clock may be wrong."""
 
     size: int
     mtime: int
@@ -57,13 +57,14 @@ class Inventory:
         return cache.digest(self.files, self.links, self.folders)
 
     def lacking(self, platform: Platform) -> list[str]:
-        """The packages that the board would need to build C and C++ itself."""
+        """Return the packages that the board would need to build C and C++ itself."""
         has_cxx = any(re.fullmatch(r"/usr/include/c\+\+/\d+/vector", path) for path in self.files)
         has_c = f"/usr/lib/{platform.machine}-linux-gnu/crt1.o" in self.files
         return [package for package, has in (("libc6-dev", has_c), ("g++", has_cxx)) if not has]
 
 
 def system(link: Link, platform: Platform) -> Inventory:
+    """List the board's headers and libraries."""
     return _ask(link, f"list_system {platform.machine}-linux-gnu")
 
 
@@ -73,11 +74,12 @@ def tools(link: Link, patterns: Sequence[str]) -> Inventory:
 
 
 def compilers(link: Link, platform: Platform, cuda_home: str) -> Inventory:
+    """List the board's GCC and nvcc, with all that they need."""
     return _ask(link, shlex.join(["list_compilers", f"{platform.machine}-linux-gnu", cuda_home]))
 
 
 def added(link: Link, paths: Sequence[str]) -> Inventory:
-    """Everything under the paths that the user named."""
+    """List everything under the paths that the user named in `sysroot`."""
     if not paths:
         return Inventory({}, {}, ())
     paths = [posixpath.normpath(path) for path in paths]
@@ -96,6 +98,7 @@ def added(link: Link, paths: Sequence[str]) -> Inventory:
 
 
 def _ask(link: Link, call: str) -> Inventory:
+    """Run a function of inventory.sh on the board, and parse its records."""
     output = io.BytesIO()
     done = link.run(f"{SCRIPT}\n{call}", stdout=output, timeout=_QUIET_SECONDS)
     if done.status:
@@ -110,7 +113,8 @@ def _ask(link: Link, call: str) -> Inventory:
     records = iter(streams.split(output.getvalue()))
     for record in records:
         if record[0] == "f":
-            files.update([file_record(record[2:])])
+            path, stamp = file_record(record[2:])
+            files[path] = stamp
         elif record[0] == "l":
             links[record[2:]] = next(records)
         else:

@@ -1,4 +1,4 @@
-"""Copies a board's files into a container, with nothing kept on this machine's disk."""
+"""These functions copy a board's files into a container, with nothing kept on this machine's disk."""
 
 import io
 import os
@@ -28,7 +28,7 @@ _EXTRACT = "tar --extract --no-same-owner --skip-old-files --ignore-zeros --warn
 
 
 class _Pipe(io.BufferedWriter):
-    """The pipe to the container's tar. It unpacks gzip if asked to, and reports the bytes so far."""
+    """This pipe leads to the container's tar. It unpacks gzip if asked to, and reports the bytes so far."""
 
     def __init__(self, descriptor: int, gzip: bool, on_count: Callable[[int], object]) -> None:
         super().__init__(io.FileIO(descriptor, "w"))
@@ -70,7 +70,7 @@ def copy(
                     timeout=_QUIET_SECONDS,
                 )
         except BrokenPipeError:
-            extracted.result()  # says why the container stopped reading
+            extracted.result()  # This raises the reason why the container stopped reading.
             raise
         if sent.status:
             raise BoardError(
@@ -112,12 +112,13 @@ def run(
     stdin: IO[bytes] | None = None,
     stdout: IO[bytes] | None = None,
 ) -> None:
-    said: list[str] = []
-    if container.run(["sh", "-ec", script], cwd=folder, stdin=stdin, stdout=stdout, on_line=said.append):
+    """Run a shell script in a folder of the container, and raise a BuildError if it fails."""
+    lines: list[str] = []
+    if container.run(["sh", "-ec", script], cwd=folder, stdin=stdin, stdout=stdout, on_line=lines.append):
         raise BuildError(
             "sysroot-failed",
             "Docker could not keep the copy of the board's files:"
-            + "".join(f"\n  {line}" for line in said[:5]),
+            + "".join(f"\n  {line}" for line in lines[:5]),
             "Check its free space with `docker system df`, and run again.",
             stage="build",
         )

@@ -1,4 +1,7 @@
-"""A board's headers and libraries, in a volume, since a Mac's disk confuses names that differ in case."""
+"""This module keeps a board's headers and libraries in a Docker volume, as the sysroot of its builds.
+
+A folder would not do, because a Mac's disk confuses names that differ only in case.
+"""
 
 import io
 import os
@@ -28,7 +31,7 @@ MOUNT = "/sysroot"
 _LABEL = "crossprof.sysroot"
 
 # Whatever is here already, from an interrupted copy or from the board's last state, need not come again.
-_SURVEY = """
+_LIST_PRESENT = """
 [ ! -e /previous/.complete ] || [ -n "$(ls -A)" ] || cp -a /previous/. .
 rm -f .complete
 find . -type l -delete
@@ -38,19 +41,22 @@ find . -type f -printf '%s %Ts /%P\\0'
 
 @dataclass(frozen=True)
 class Sysroot:
-    volume: str  # named by its contents, so boards with the same files share it
+    volume: str  # It is named by its contents, so boards with the same files share it.
     platform: Platform
     findings: tuple[Finding, ...]
     host: str
     home: str
     cuda_home: str | None
-    link: Link | None = field(compare=False)  # for the board's tools; None while the board is away
+    link: Link | None = field(compare=False)  # This fetches tools. It is None while the board is away.
 
 
 def sysroot(
     project: Project, board: str, link: Link | None, facts: BoardFacts | None, notify: Notify
 ) -> Sysroot | None:
-    """None where none applies. Without a link, the board's last copy, if there is one."""
+    """Return the board's sysroot, brought up to date, or None where none applies.
+
+    Without a link, it returns the board's last copy, if there is one.
+    """
     settings = project.config.build
     if settings.sysroot is False or settings.prebuilt or settings.toolchain == "host":
         return None
@@ -59,12 +65,12 @@ def sysroot(
     paths = () if settings.sysroot is True else settings.sysroot
     engine = Engine.connect()
     host = project.config.board(board).host
-    place = cache.entry("boards", str(project.folder), host, paths)
-    last = cache.read(place)
-    usable = last and _complete(engine, last["volume"])
+    entry = cache.entry("boards", str(project.folder), host, paths)
+    last = cache.read(entry)
+    usable = last and _is_complete(engine, last["volume"])
 
     if link is None or facts is None:
-        return _recorded(engine, last, board, host, None) if usable and "home" in last else None
+        return _from_record(engine, last, board, host, None) if usable and "home" in last else None
 
     # The board's state says nothing about the user's own folders.
     added = inventory.added(link, paths)
@@ -77,10 +83,12 @@ def sysroot(
         previous = last["volume"] if usable and last["volume"] != volume else None
         waiting = Progress("build", "Waiting for another copy of the same board's files", board)
         with cache.locked(_receipt(engine, volume), lambda: notify(waiting)):
-            if not _complete(engine, volume):
+            if not _is_complete(engine, volume):
                 image = toolchain_image(engine, facts.platform, settings, notify, has_board=True).image
                 _start(engine, volume, project)
-                mounts = {volume: MOUNT} | ({previous: "/previous:ro"} if previous else {})
+                mounts = {volume: MOUNT}
+                if previous:
+                    mounts[previous] = "/previous:ro"
                 with engine.container(image, volumes=mounts) as container:
                     _fill(container, link, wanted, notify)
                 cache.write(_receipt(engine, volume), True)
@@ -93,22 +101,29 @@ def sysroot(
             "home": facts.home,
             "cuda_home": facts.cuda_home,
         }
-        cache.write(place, last)
-        if previous and all(
-            (cache.read(other) or {}).get("volume") != previous for other in place.parent.glob("*.json")
-        ):
-            engine.remove_volume(previous)
-    return _recorded(engine, last, board, host, link)
+        cache.write(entry, last)
+        if previous:
+            _remove_if_unused(engine, previous, entry.parent)
+    return _from_record(engine, last, board, host, link)
 
 
-def _recorded(engine: Engine, record: Mapping[str, Any], board: str, host: str, link: Link | None) -> Sysroot:
+def _remove_if_unused(engine: Engine, volume: str, entries: Path) -> None:
+    """Remove a volume unless another board's entry in the cache still names it."""
+    records = (cache.read(entry) or {} for entry in entries.glob("*.json"))
+    if all(record.get("volume") != volume for record in records):
+        engine.remove_volume(volume)
+
+
+def _from_record(
+    engine: Engine, record: Mapping[str, Any], board: str, host: str, link: Link | None
+) -> Sysroot:
     disk_limit.mark_used(engine, record["volume"])
     platform = TypeAdapter(Platform).validate_python(record["platform"])
-    findings = _told(record, board)
+    findings = _missing_package_notes(record, board)
     return Sysroot(record["volume"], platform, findings, host, record["home"], record["cuda_home"], link)
 
 
-def _told(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...]:
+def _missing_package_notes(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...]:
     if not record["lacking"]:
         return ()
     packages = " ".join(record["lacking"])
@@ -126,24 +141,28 @@ def _told(record: Mapping[str, Sequence[str]], board: str) -> tuple[Finding, ...
 
 
 def _receipt(engine: Engine, volume: str) -> Path:
+    """Return the cache entry that exists once a volume is whole."""
     return cache.entry("sysroots", engine.endpoint, volume)
 
 
-def _complete(engine: Engine, volume: str) -> bool:
+def _is_complete(engine: Engine, volume: str) -> bool:
     return _receipt(engine, volume).exists() and _LABEL in engine.volumes().get(volume, {})
 
 
 def _start(engine: Engine, volume: str, project: Project) -> None:
+    """Mark a volume as incomplete, and create it if need be."""
     _receipt(engine, volume).unlink(missing_ok=True)
     if _LABEL not in engine.volumes().get(volume, {}):
-        engine.remove_volume(volume)  # Docker makes an empty one for a build that asks for one just removed
+        # Docker makes an unlabelled, empty volume when a build mounts one that was just removed.
+        engine.remove_volume(volume)
         engine.volume(volume, {_LABEL: "", "crossprof.project": str(project.folder)})
 
 
 def _fill(container: Container, link: Link, wanted: Inventory, notify: Notify) -> None:
-    survey = io.BytesIO()
-    transfer.run(container, MOUNT, _SURVEY, stdout=survey)
-    present = dict(map(inventory.file_record, streams.split(survey.getvalue())))
+    """Make the mounted volume match the inventory, copying only what differs."""
+    listing = io.BytesIO()
+    transfer.run(container, MOUNT, _LIST_PRESENT, stdout=listing)
+    present = dict(map(inventory.file_record, streams.split(listing.getvalue())))
     stale = [f".{path}" for path, stamp in present.items() if wanted.files.get(path) != stamp]
     transfer.run(
         container,

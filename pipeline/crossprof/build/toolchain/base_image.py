@@ -1,4 +1,4 @@
-"""The stock image that ours start from: pulled, or bootstrapped from Debian's packages if it cannot be."""
+"""This module pulls the stock image that ours start from, or else bootstraps it from Debian's packages."""
 
 import os
 import re
@@ -9,28 +9,30 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from crossprof.build.toolchain.downloads import exclusive
+from crossprof import cache
 from crossprof.docker_engine import LABEL, Engine, Image, Refused, owned_by_root
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BuildError
 from crossprof.resources import CONTAINERS
 
 DEBIAN = "debian:12"
-BOOTSTRAPPED = f"{LABEL}.bootstrapped"  # a label, which every image built on such a base inherits
+BOOTSTRAPPED = f"{LABEL}.bootstrapped"  # Every image built on such a base inherits this label.
 MIRROR_VARIABLE = "CROSSPROF_DEBIAN_MIRROR"
 DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 DEADLINE_SECONDS = 1800  # for each run of apt, and for installing what it fetched
 
 _CODENAMES = {"11": "bullseye", "12": "bookworm", "13": "trixie"}
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-_MERGED = ("bin", "sbin", "lib", "lib64")
+_MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
 _OTHER_WAYS = "Or `docker load` the image, or name one in a registry that you can reach as `base_image`."
 
 
 def base_image(engine: Engine, name: str, notify: Notify) -> Image:
-    """The named image. Debian 11 to 13 can be had without a registry, from whichever one it is named in."""
+    """Return the named image. Debian 11 to 13 need no registry, whichever one the name includes."""
     release = re.fullmatch(r"(?:.*/)?debian:(1[123])(?:-slim)?", name)
-    if image := engine.image(name) or (release and engine.image(_tag(release[1]))):
+    if image := engine.image(name):
+        return image
+    if release and (image := engine.image(_tag(release[1]))):
         return image
     why = f"{MIRROR_VARIABLE} is set"
     if not (release and os.environ.get(MIRROR_VARIABLE)):
@@ -47,7 +49,7 @@ def base_image(engine: Engine, name: str, notify: Notify) -> Image:
                 ) from refusal
             why = f"{name} cannot be pulled"
     notify(Progress("build", f"Bootstrapping Debian {release[1]} from its packages, since {why}"))
-    with exclusive(_tag(release[1])):
+    with cache.locked(cache.entry("locks", _tag(release[1]))):
         return engine.image(_tag(release[1])) or _bootstrap(engine, release[1])
 
 
@@ -60,7 +62,7 @@ def _failed(message: str, fix: str) -> BuildError:
 
 
 def _bootstrap(engine: Engine, release: str) -> Image:
-    """This machine's apt fetches the packages and checks their signatures; a container installs them."""
+    """Make a Debian image. This machine's apt fetches and checks the packages; a container installs them."""
     if not (shutil.which("apt-get") and Path(_KEYRING).exists()):
         raise _failed(
             "A Debian base cannot be bootstrapped without apt and Debian's signing keys.",
@@ -73,12 +75,12 @@ def _bootstrap(engine: Engine, release: str) -> Image:
         seed_tag = f"{_tag(release)}-seed"
         seed_image = engine.import_image(seed_tag, seed, {})
     script = (CONTAINERS / "base" / "bootstrap.sh").read_text()
-    said: list[str] = []
+    lines: list[str] = []
     try:
         with tempfile.TemporaryFile() as root:
             install = ["timeout", "--verbose", f"{DEADLINE_SECONDS}s", "sh", "-c", script, "sh", source]
-            if engine.run(seed_image.id, install, stdout=root, on_line=said.append):
-                raise _failed("\n  ".join(["Debian's base did not install:", *said[-10:]]), "Try again.")
+            if engine.run(seed_image.id, install, stdout=root, on_line=lines.append):
+                raise _failed("\n  ".join(["Debian's base did not install:", *lines[-10:]]), "Try again.")
             root.seek(0)
             return engine.import_image(_tag(release), root, {BOOTSTRAPPED: release})
     finally:
@@ -104,7 +106,7 @@ def _apt(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def _mirrors() -> list[str]:
-    """The mirror that the user named, or else the apt sources of this machine that may be Debian's."""
+    """Return the mirror that the user named, or else this machine's apt sources that may be Debian's."""
     if named := os.environ.get(MIRROR_VARIABLE):
         return [named]
     listed = _apt("indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)")
@@ -113,7 +115,7 @@ def _mirrors() -> list[str]:
 
 
 def _download(folder: Path, codename: str, architecture: str) -> str:
-    """Fetch the essential packages with a private apt state, which needs no root. Returns the source used."""
+    """Fetch the essential packages, and return the source used. A private apt state needs no root."""
     for name in ("lists/partial", "archives/partial", "none"):
         (folder / name).mkdir(parents=True)
     (folder / "status").touch()
@@ -134,7 +136,9 @@ def _download(folder: Path, codename: str, architecture: str) -> str:
         "Debug::NoLocking": "true",
     }
     options = [f"-o{key}={value}" for key, value in settings.items()]
-    wanted = ["?essential", "apt", "mawk", *(["usr-is-merged"] if codename == "bookworm" else [])]
+    wanted = ["?essential", "apt", "mawk"]
+    if codename == "bookworm":
+        wanted.append("usr-is-merged")
     reason = "this machine's apt sources name none"
     for mirror in _mirrors():
         source = f"deb [signed-by={_KEYRING}] {mirror} {codename} main"
@@ -152,10 +156,10 @@ def _download(folder: Path, codename: str, architecture: str) -> str:
 
 
 def _write_seed(packages: list[Path], output: IO[bytes]) -> None:
-    """A root file system with the packages merely unpacked: enough for dpkg to install them properly."""
-    seen = set(_MERGED)
+    """Write a root file system with the packages only unpacked, which is enough for dpkg to install them."""
+    seen = set(_MERGED_INTO_USR)
     with tarfile.open(fileobj=output, mode="w") as seed:
-        for name in _MERGED:
+        for name in _MERGED_INTO_USR:
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
             seed.addfile(link)
@@ -167,11 +171,12 @@ def _write_seed(packages: list[Path], output: IO[bytes]) -> None:
             ):
                 for member in files:
                     member.name = _under_usr(member.name)
-                    member.linkname = _under_usr(member.linkname) if member.islnk() else member.linkname
+                    if member.islnk():
+                        member.linkname = _under_usr(member.linkname)
                     if member.name not in seen:
                         seen.add(member.name)
                         seed.addfile(member, files.extractfile(member) if member.isfile() else None)
 
 
 def _under_usr(path: str) -> str:
-    return re.sub(rf"^({'|'.join(_MERGED)})/", r"usr/\1/", path.removeprefix("./"))
+    return re.sub(rf"^({'|'.join(_MERGED_INTO_USR)})/", r"usr/\1/", path.removeprefix("./"))

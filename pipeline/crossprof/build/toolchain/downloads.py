@@ -1,10 +1,9 @@
-"""Pinned packages, fetched by their own clients with the user's index, proxy and certificate settings."""
+"""This module downloads pinned packages with their own clients, which honour the user's network settings."""
 
 import asyncio
 import shutil
 import subprocess
 import sys
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def _failed(package: "Package", reason: object, settings: str) -> BuildError:
 
 @dataclass(frozen=True)
 class Wheel:
-    """A package of pip's, as in Wheel("cmake==3.31.10", "x86_64")."""
+    """A wheel comes from pip's index, as in Wheel("cmake==3.31.10", "x86_64")."""
 
     pin: str
     machine: str
@@ -42,18 +41,10 @@ class Wheel:
     def unpack(self, folder: Path) -> None:
         platforms = [f"--platform={tag}_{self.machine}" for tag in _MANYLINUX]
         options = ["--no-deps", "--only-binary=:all:", "--no-compile", "--no-input", "--no-user", "--quiet"]
+        command = [sys.executable, "-m", "pip", "install", *options, *platforms, f"--target={folder}"]
         try:
             done = subprocess.run(
-                [
-                    sys.executable,
-                    "-m",
-                    "pip",
-                    "install",
-                    *options,
-                    *platforms,
-                    f"--target={folder}",
-                    self.pin,
-                ],
+                [*command, self.pin],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -70,7 +61,7 @@ class Wheel:
 
 @dataclass(frozen=True)
 class Conda:
-    """A package of conda-forge's, as in Conda("cuda-nvcc-tools==12.6.85", "x86_64")."""
+    """This package comes from conda-forge, as in Conda("cuda-nvcc-tools==12.6.85", "x86_64")."""
 
     pin: str
     machine: str
@@ -82,7 +73,7 @@ class Conda:
     def unpack(self, folder: Path) -> None:
         try:
             asyncio.run(asyncio.wait_for(self._download(folder), DEADLINE_SECONDS))
-        except Exception as error:  # rattler's errors share no base
+        except Exception as error:  # rattler's errors share no base class.
             raise _failed(
                 self, str(error) or f"it did not finish in {DEADLINE_SECONDS:g} s", "the way to conda-forge"
             ) from error
@@ -105,18 +96,12 @@ class Conda:
 Package = Wheel | Conda
 
 
-def exclusive(name: str) -> AbstractContextManager[None]:
-    """Keeps other threads and processes from making the same thing at the same time."""
-    return cache.locked(cache.entry("locks", name))
-
-
 def unpacked(package: Package) -> Path:
-    """The folder in the cache that holds the package's files. It appears whole or not at all."""
-    name = package.name
-    folder = cache_folder() / "packages" / name
-    with exclusive(name):
+    """Return the folder in the cache that holds a package's files. It appears whole or not at all."""
+    folder = cache_folder() / "packages" / package.name
+    with cache.locked(cache.entry("locks", package.name)):
         if not folder.is_dir():
-            partial = folder.with_name(f"{name}.partial")
+            partial = folder.with_name(f"{package.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             package.unpack(partial)

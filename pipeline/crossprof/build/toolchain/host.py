@@ -1,4 +1,4 @@
-"""`toolchain = "host"`: this machine's own compilers, with no container."""
+"""This module builds with this machine's own compilers and no container, for `toolchain = "host"`."""
 
 import os
 import re
@@ -34,18 +34,16 @@ def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
     """Find the compilers. Its `image` is a digest of their files and of the environment that they get."""
     env = _environment(settings)
     cross = machine() != platform.machine
-    prefix = f"{platform.machine}-linux-gnu-" * cross
+    prefix = f"{platform.machine}-linux-gnu-" if cross else ""
     cuda_home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
-    choices = [
-        [settings.env.get("CC") or f"{prefix}gcc"],
-        [settings.env.get("CXX") or f"{prefix}g++"],
-        [f"{cuda_home}/bin/nvcc"] if cuda_home else ["nvcc", "/usr/local/cuda/bin/nvcc"],
-    ]
-    cc, cxx, nvcc = (_find(names, env.get("PATH")) for names in choices)
+    cc_name = settings.env.get("CC") or f"{prefix}gcc"
+    cxx_name = settings.env.get("CXX") or f"{prefix}g++"
+    nvcc_names = [f"{cuda_home}/bin/nvcc"] if cuda_home else ["nvcc", "/usr/local/cuda/bin/nvcc"]
+    cc, cxx, nvcc = (_find(names, env.get("PATH")) for names in ([cc_name], [cxx_name], nvcc_names))
     if not (cc and cxx and sys.platform == "linux"):
         raise BuildError(
             "no-compiler",
-            f'toolchain = "host" needs Linux with {choices[0][0]} and {choices[1][0]} on the PATH.',
+            f'toolchain = "host" needs Linux with {cc_name} and {cxx_name} on the PATH.',
             "Install them, name them as CC and CXX in `env` under [build], or build in a container.",
             stage="build",
         )
@@ -58,7 +56,6 @@ def toolchain(platform: Platform, settings: config.Build) -> Toolchain:
         cc=str(cc),
         cxx=str(cxx),
         cross=cross,
-        findings=(),
     )
 
 
@@ -74,7 +71,7 @@ def _find(names: Sequence[str], path: str | None) -> Path | None:
 def run(
     command: Sequence[str], settings: config.Build, stdin: IO[bytes], stdout: IO[bytes], on_line: OnLine
 ) -> int:
-    """As `Engine.run`, on this machine."""
+    """Run the builder on this machine and return its status, as `Engine.run` does in a container."""
     watched, lifeline = os.pipe()
     expired = threading.Event()
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Watches the files outside a project that its host builds have read, such as system headers.
+"""This module watches the files outside a project that its host builds have read, such as system headers.
 
 A container's files are all in its image's id. This machine's are too many to hash, so only those that a
 build read, or looked for, are watched. A change to one starts a new generation, which is part of the key.

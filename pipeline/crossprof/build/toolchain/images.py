@@ -1,4 +1,4 @@
-"""Chooses a platform's toolchain image, builds it on first use, and has it prove itself."""
+"""This module chooses a platform's toolchain image, builds it on first use, and runs its smoke test."""
 
 import re
 import time
@@ -34,6 +34,8 @@ _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+(?::(?P<architecture>[a-z0-9]+))?(?:
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A toolchain is an image, or this machine, with the paths of its compilers."""
+
     name: str  # portable, jetpack, board, host, or the name of the user's image
     image: str
     cuda_home: str
@@ -94,6 +96,7 @@ def _toolchain(
     name: str,
     findings: list[Finding],
 ) -> Toolchain:
+    """Build and test the named toolchain. A new image that fails the test is removed again."""
     if name == "board" and platform.machine != engine.machine:
         notify(Progress("build", _SLOWER))
     base = _base_name(name, platform, settings)
@@ -130,24 +133,28 @@ def _base_name(name: str, platform: Platform, settings: config.Build) -> str:
         raise UsageError(
             "bad-configuration", f"{named!r} is not the name of an image.", fix, stage="configure"
         )
-    return named or (
-        f"ubuntu:{platform.release.ubuntu}" if platform.release and name == "jetpack" else DEBIAN
-    )
+    if named:
+        return named
+    return f"ubuntu:{platform.release.ubuntu}" if platform.release and name == "jetpack" else DEBIAN
 
 
 def choice(platform: Platform, settings: config.Build) -> tuple[str, list[Finding]]:
-    """Which of our recipes builds for this platform. It needs no engine."""
+    """Return the name of the toolchain for this platform, with notes on it. No engine is needed."""
     offered = platform.release.toolchains if platform.release else ("portable",)
     name = settings.toolchain or (offered[0] if offered else "")
     if name not in offered:
         others = "".join(f'toolchain = "{other}", ' for other in offered)
+        wanted = f"{name} toolchain" if name else "toolchain"
         raise BuildError(
             "no-toolchain",
-            f"crossprof has no {f'{name} ' if name else ''}toolchain for {platform}.",
+            f"crossprof has no {wanted} for {platform}.",
             f"Under [build], set {others}an `image` of your own, or `prebuilt` to a folder built elsewhere.",
             stage="build",
         )
-    return name, portable_cuda(platform)[1] if name == "portable" else []
+    if name != "portable":
+        return name, []
+    _, notes = portable_cuda(platform)
+    return name, notes
 
 
 def _recipe(name: str, platform: Platform, base: str, host: str) -> Recipe:
@@ -159,7 +166,7 @@ def _recipe(name: str, platform: Platform, base: str, host: str) -> Recipe:
 
 
 def with_packages(base: Base, packages: Sequence[str]) -> Base | Recipe:
-    """An image with more of apt's packages. Their names reach a shell, so nothing else may pass."""
+    """Add apt packages to an image. Their names reach a shell, so anything else is refused."""
     architectures = set()
     for package in packages:
         if not (match := _PACKAGE.fullmatch(package)):
@@ -175,6 +182,7 @@ def with_packages(base: Base, packages: Sequence[str]) -> Base | Recipe:
 
 
 def _emulation(engine: Engine, name: str, machine: str, notify: Notify) -> list[Finding]:
+    """Warn if the image is for another CPU than the engine's."""
     if machine == engine.machine:
         return []
     message = (

@@ -1,4 +1,4 @@
-"""The jetpack toolchain: the board's Ubuntu release, with NVIDIA's own packages for that JetPack."""
+"""The jetpack toolchain is the board's Ubuntu release, with NVIDIA's own packages for that JetPack."""
 
 import os
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class Repository:
 
 
 def _root(name: str) -> str:
-    """A mirror stands in for NVIDIA's hosts, and keeps their paths."""
+    """Return the address of one of NVIDIA's repositories. A mirror replaces the host and keeps the path."""
     address: str = pins()["jetpack"][name]
     mirror = os.environ.get(MIRROR_VARIABLE)
     return mirror.rstrip("/") + urlsplit(address).path if mirror else address
 
 
 def repository(release: Release, host: str) -> Repository:
-    """Where NVIDIA keeps the compiler for a release: the board's own on Arm, a cross compiler on x86-64."""
+    """Return where NVIDIA keeps a release's compiler: the board's own on Arm, a cross compiler on x86-64."""
     cuda = release.cuda.replace(".", "-")
     jetson, nvcc = _root("jetson"), f"cuda-nvcc-{cuda}"
     key = f"{jetson}/jetson-ota-public.asc"

@@ -1,4 +1,4 @@
-"""The portable toolchain: Debian's GCC with NVIDIA's nvcc, from public package indexes alone."""
+"""The portable toolchain is Debian's GCC with NVIDIA's nvcc, from public package indexes alone."""
 
 from crossprof.build.toolchain.downloads import Conda, Package, Wheel
 from crossprof.build.toolchain.recipes import PackageFiles, Recipe, container_file
@@ -8,7 +8,7 @@ from crossprof.model.platforms import Platform, version
 
 
 def portable_cuda(platform: Platform) -> tuple[str, list[Finding]]:
-    """The pinned CUDA version to build with: the platform's own, or else the nearest that will run there.
+    """Choose the CUDA version to build with: the platform's own, or else the nearest that will run there.
 
     A driver runs code of any earlier version, and of a later minor version if that is compiled for its GPU.
     """
@@ -58,19 +58,25 @@ def portable_recipe(platform: Platform, base: str, host: str) -> Recipe:
 
 
 def runtime_files(cuda: str, machine: str, into: str) -> list[PackageFiles]:
+    """Return the CUDA runtime's libraries and stubs for a machine."""
     runtime = pins()["portable"][cuda]["runtime"][machine]
     libraries = _package_files(runtime, machine, "lib/lib*", into)
     return libraries + _package_files(runtime, machine, "lib/stubs", into)
 
 
 def _package_files(listed: list[str], machine: str, pattern: str, into: str) -> list[PackageFiles]:
-    """Wheels keep the toolkit's folders under nvidia/NAME, and conda its targets' under targets/NAME."""
+    """Return the files that match a pattern in each listed package.
+
+    Wheels keep the toolkit's folders under nvidia/NAME, and conda keeps a target's under targets/NAME.
+    """
     package_files = []
     for pin in listed:
         package: Package
         if pin.startswith("conda:"):
-            package, root = Conda(pin.removeprefix("conda:"), machine), "" if into == "cuda" else "targets/*/"
+            package = Conda(pin.removeprefix("conda:"), machine)
+            root = "" if into == "cuda" else "targets/*/"
         else:
-            package, root = Wheel(pin, machine), "nvidia/*/"
+            package = Wheel(pin, machine)
+            root = "nvidia/*/"
         package_files.append(PackageFiles(package, root + pattern, into))
     return package_files

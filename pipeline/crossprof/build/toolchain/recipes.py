@@ -1,4 +1,4 @@
-"""Images of our own, named by what goes into them, so that finding one takes no network and no time."""
+"""This module builds images from recipes. Tags are digests, so finding an image needs no network."""
 
 import io
 import os
@@ -13,7 +13,7 @@ from typing import IO
 
 from crossprof import cache, known_failures
 from crossprof.build.toolchain.base_image import DEBIAN, base_image
-from crossprof.build.toolchain.downloads import Package, exclusive, unpacked
+from crossprof.build.toolchain.downloads import Package, unpacked
 from crossprof.docker_engine import LABEL, Engine, Image, Refused, owned_by_root
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BuildError
@@ -31,13 +31,13 @@ class PackageFiles:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A Dockerfile that begins `ARG BASE`, `FROM $BASE`, with its context."""
+    """A recipe is a Dockerfile that begins `ARG BASE`, `FROM $BASE`, with its build context."""
 
     name: str
     dockerfile: str
     base: "Recipe | str" = DEBIAN
     args: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, bytes] = field(default_factory=dict)  # executable if they begin with #!
+    files: Mapping[str, bytes] = field(default_factory=dict)  # Those that begin with #! are executable.
     package_files: Sequence[PackageFiles] = ()
 
     @cached_property
@@ -50,23 +50,23 @@ class Recipe:
 
 
 def container_file(path: str) -> str:
-    """The text of a file under containers/."""
+    """Return the text of a file under containers/."""
     return (CONTAINERS / path).read_text()
 
 
 def image(engine: Engine, recipe: Recipe, notify: Notify) -> Image:
-    """The recipe's image, built now if the engine lacks it."""
+    """Return a recipe's image, building it if the engine lacks it."""
     if found := engine.image(recipe.tag):
         return found
     if isinstance(recipe.base, Recipe):
         base = image(engine, recipe.base, notify)
     else:
-        base = _connected(engine, base_image(engine, recipe.base, notify), notify)
-    return _built(engine, recipe, base, notify)
+        base = _with_certificates(engine, base_image(engine, recipe.base, notify), notify)
+    return _build(engine, recipe, base, notify)
 
 
-def _connected(engine: Engine, stock: Image, notify: Notify) -> Image:
-    """A stock image that trusts this machine's certificate authorities.
+def _with_certificates(engine: Engine, stock: Image, notify: Notify) -> Image:
+    """Return a stock image that also trusts this machine's certificate authorities.
 
     They are in no other recipe's name, so a shell without the variable still finds the finished images.
     """
@@ -75,12 +75,12 @@ def _connected(engine: Engine, stock: Image, notify: Notify) -> Image:
         "authorities.crt": bundle.read_bytes() if bundle.is_file() else b"",
         "apt-install": container_file("base/apt-install").encode(),
     }
-    return _built(
+    return _build(
         engine, Recipe("base", container_file("base/Dockerfile"), stock.id, files=files), stock, notify
     )
 
 
-def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image:
+def _build(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image:
     title = f"Building the {recipe.name} image"
     layers: list[str] = []  # the base, then one for each finished step
 
@@ -92,8 +92,8 @@ def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image
     if found := engine.image(recipe.tag):
         return found
     notify(Progress("build", f"{title} (first use only)"))
-    with exclusive(recipe.tag), tempfile.TemporaryFile() as context:
-        if found := engine.image(recipe.tag):  # another crossprof made it while we waited
+    with cache.locked(cache.entry("locks", recipe.tag)), tempfile.TemporaryFile() as context:
+        if found := engine.image(recipe.tag):  # Another crossprof made it while we waited.
             return found
         _write_context(recipe, _fetch(recipe, notify), context)
         context.seek(0)
@@ -102,12 +102,13 @@ def _built(engine: Engine, recipe: Recipe, base: Image, notify: Notify) -> Image
         except Refused as refusal:
             if len(layers) > 1:  # They have no name by which `clean` could find them.
                 engine.remove_image(layers[-1])
-            raise _explained(recipe, refusal) from refusal
+            raise _failure(recipe, refusal) from refusal
     notify(Progress("build", title, done=1, total=1))
     return made
 
 
 def _fetch(recipe: Recipe, notify: Notify) -> dict[Package, Path]:
+    """Download a recipe's packages, and return the folder of each."""
     packages = dict.fromkeys(part.package for part in recipe.package_files)
     folders: dict[Package, Path] = {}
     for package in packages:
@@ -127,7 +128,8 @@ def _write_context(recipe: Recipe, folders: Mapping[Package, Path], output: IO[b
             context.addfile(member, io.BytesIO(content))
 
 
-def _explained(recipe: Recipe, refusal: Refused) -> BuildError:
+def _failure(recipe: Recipe, refusal: Refused) -> BuildError:
+    """Explain a failed image build, and quote the end of its output."""
     lines = [line for raw in refusal.output if (line := re.sub(r"\x1b\[\d*m", "", raw).strip())]
     lines = [line for line in lines if not re.match(r"Step \d+/|--->|Removing intermediate", line)]
     cause = known_failures.causes("\n".join([*lines, refusal.reason]), known_failures.Context("image"))[0]

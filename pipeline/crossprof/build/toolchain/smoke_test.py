@@ -1,4 +1,4 @@
-"""A toolchain image must compile one kernel that verifies, before any project is blamed for its faults."""
+"""The smoke test compiles and verifies one kernel, so that no project is blamed for a broken toolchain."""
 
 import io
 import tempfile
@@ -14,7 +14,7 @@ from crossprof.model.findings import BuildError
 from crossprof.model.platforms import Platform
 from crossprof.verify import verify
 
-_SECONDS = 900  # a few are enough, unless the image is emulated
+_SECONDS = 900  # A few are enough, unless the image is emulated.
 
 
 @dataclass(frozen=True)
@@ -27,43 +27,48 @@ class Compilers:
 def tested_compilers(
     engine: Engine, image: Image, name: str, platform: Platform, notify: Notify, allow: Collection[str] = ()
 ) -> Compilers:
-    """Where the image's compilers are. A proof is remembered for each image and platform."""
+    """Return the image's compilers once they pass the test. A pass is cached for each image and platform."""
     subject = (image.id, platform.machine, platform.sm, platform.driver_cuda, platform.target_dir)
-    ubuntu = platform.release and platform.release.ubuntu
-    record = cache.entry("smoke-tests", subject, ubuntu, sorted(allow))
-    with cache.locked(record):
-        if known := cache.read(record):
+    ubuntu = platform.release.ubuntu if platform.release else None
+    entry = cache.entry("smoke-tests", subject, ubuntu, sorted(allow))
+    with cache.locked(entry):
+        if known := cache.read(entry):
             return Compilers(**known)
         notify(Progress("build", f"Testing the {name} toolchain with one kernel for {platform}"))
-        compilers = _prove(engine, image, name, platform, allow)
-        cache.write(record, asdict(compilers))
+        compilers = _run_test(engine, image, name, platform, allow)
+        cache.write(entry, asdict(compilers))
     return compilers
 
 
-def _prove(engine: Engine, image: Image, name: str, platform: Platform, allow: Collection[str]) -> Compilers:
-    compilers = _find(engine, image, name, platform)
+def _run_test(
+    engine: Engine, image: Image, name: str, platform: Platform, allow: Collection[str]
+) -> Compilers:
+    compilers = _find_compilers(engine, image, name, platform)
     nvcc = [f"{compilers.cuda_home}/bin/nvcc", "-ccbin", compilers.cxx, f"-arch=sm_{platform.sm}"]
     if image.machine != platform.machine:
         nvcc += ["-target-dir", platform.target_dir]
     script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
     command = ["sh", "-c", script, "sh", *nvcc]
-    source, said = io.BytesIO(container_file("tools/proof.cu").encode()), list[str]()
+    source = io.BytesIO(container_file("tools/proof.cu").encode())
+    lines: list[str] = []
     with tempfile.NamedTemporaryFile() as program:
-        if engine.run(image.id, command, stdin=source, stdout=program, on_line=said.append, timeout=_SECONDS):
-            raise _failure(name, platform, said)
+        if engine.run(
+            image.id, command, stdin=source, stdout=program, on_line=lines.append, timeout=_SECONDS
+        ):
+            raise _failure(name, platform, lines)
         program.flush()
-        verdict = verify([Path(program.name)], platform, allow=allow)
-    if not verdict.ok:
-        errors = [replace(finding, path=None) for finding in verdict.findings if finding.severity == "error"]
+        verification = verify([Path(program.name)], platform, allow=allow)
+    if not verification.ok:
+        errors = [replace(each, path=None) for each in verification.findings if each.severity == "error"]
         message = f"The {name} toolchain makes programs that will not run on {platform}."
-        raise BuildError("wrong-toolchain", message, _repair(), stage="build", related=errors)
+        raise BuildError("wrong-toolchain", message, _repair_fix(), stage="build", related=errors)
     return compilers
 
 
 def _unable_to_start(engine: Engine, image: Image, name: str, detail: str = "") -> BuildError:
     if image.machine == engine.machine:
         message = f"The image {name} does not start. It needs /bin/sh and cat.{detail}"
-        return BuildError("incomplete-image", message, _repair(), stage="build")
+        return BuildError("incomplete-image", message, _repair_fix(), stage="build")
     return BuildError(
         "no-emulation",
         f"The image {name} is for {image.machine}, which Docker on this {engine.machine} machine cannot run.",
@@ -72,7 +77,7 @@ def _unable_to_start(engine: Engine, image: Image, name: str, detail: str = "") 
     )
 
 
-def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
+def _find_compilers(engine: Engine, image: Image, name: str, platform: Platform) -> Compilers:
     output = io.BytesIO()
     command = ["sh", "-c", container_file("tools/find-compilers.sh"), "sh", platform.machine]
     try:  # A container whose shell cannot run is gone either before this command or during it.
@@ -89,18 +94,19 @@ def _find(engine: Engine, image: Image, name: str, platform: Platform) -> Compil
         raise BuildError(
             "incomplete-image",
             f"The image {name} has no {' and no '.join(missing)}, so it cannot build for {platform}.",
-            f"They must be on its PATH; CROSS_COMPILE in the image names another prefix for GCC. {_repair()}",
+            f"They must be on its PATH; CROSS_COMPILE in the image names another prefix for GCC. "
+            f"{_repair_fix()}",
             stage="build",
         )
     return Compilers(str(PurePosixPath(nvcc).parents[1]), cc, cxx)
 
 
-def _failure(name: str, platform: Platform, said: list[str]) -> BuildError:
-    text = "".join(f"\n  {line}" for line in said[-10:])
+def _failure(name: str, platform: Platform, lines: list[str]) -> BuildError:
+    text = "".join(f"\n  {line}" for line in lines[-10:])
     cause = known_failures.causes(text, known_failures.Context("smoke-test"))[0]
     message = f"The {name} toolchain cannot compile for {platform}. {cause.message}{text}"
     return BuildError(cause.code, message, cause.fix, stage="build")
 
 
-def _repair() -> str | None:
+def _repair_fix() -> str | None:
     return known_failures.finding("wrong-toolchain").fix

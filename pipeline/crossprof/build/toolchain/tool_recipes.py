@@ -1,4 +1,4 @@
-"""The layers that toolchain images share: build tools, the emulator and GCC."""
+"""These recipes make the layers that toolchain images share: build tools, the emulator and GCC."""
 
 import tomllib
 from collections.abc import Sequence
@@ -12,11 +12,12 @@ from crossprof.resources import CONFIGS
 
 @cache
 def pins() -> dict[str, Any]:
+    """Return the table of pinned versions, configs/toolchains.toml."""
     return tomllib.loads((CONFIGS / "toolchains.toml").read_text(encoding="utf-8"))
 
 
 def tools_recipe(machine: str, base: str, host: str) -> Recipe:
-    """CMake and the other build tools, with an emulator if `host` cannot run the programs of `machine`."""
+    """Install the build tools, and an emulator if `host` cannot run programs for `machine`."""
     cmake = Wheel(pins()["cmake"], host)
     package_files = [PackageFiles(cmake, f"cmake/data/{folder}", "cmake") for folder in ("bin", "share")]
     tools = Recipe("tools", container_file("tools/Dockerfile"), base, package_files=package_files)
@@ -26,13 +27,13 @@ def tools_recipe(machine: str, base: str, host: str) -> Recipe:
 
 
 def gcc_recipe(machine: str, major: str, base: str, host: str) -> Recipe:
-    """The build tools, then GCC for `machine`: that major version if the base has it, else its default."""
+    """Add GCC for `machine` to the build tools: that major version, or else the base's default."""
     args = {"GCC": major, "TRIPLET": f"{machine}-linux-gnu"}
     return Recipe("gcc", container_file("tools/gcc.Dockerfile"), tools_recipe(machine, base, host), args)
 
 
 def python_tools_recipe(base: Recipe, names: Sequence[str]) -> Recipe:
-    """An image with Meson, colcon or both added. Only the projects that use them wait for it."""
+    """Add Meson, colcon or both to an image. Only the projects that use them wait for this layer."""
     rows = [pins()["python-tools"][name] for name in names]
     return Recipe(
         "-".join(names),

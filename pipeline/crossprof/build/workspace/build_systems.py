@@ -1,4 +1,4 @@
-"""Tells which build system a project uses, and which of its files belong to that system."""
+"""This module tells which build system a project uses, and which of its files belong to that system."""
 
 import re
 from dataclasses import dataclass
@@ -29,6 +29,7 @@ def is_build_file(path: str) -> bool:
 
 
 def detect(settings: config.Build, sources: Snapshot) -> BuildSystem:
+    """Return the build system that `command` names, or else the one whose file is in the source folder."""
     if settings.command:
         return BuildSystem("command", settings.command)
     top = next((name for name in TOP_FILES if str(sources.source / name) in sources.versions), None)

@@ -1,4 +1,4 @@
-"""Picks the lines that matter out of a build's output, as it arrives."""
+"""This module picks the lines that matter out of a build's output, as it arrives."""
 
 import re
 from collections import deque
@@ -27,7 +27,7 @@ _CONFIGURED = "-- Build files have been written"
 
 
 class Excerpt:
-    """Keeps the errors with their context. If a build prints none that we know, its last lines serve."""
+    """An excerpt keeps the errors with their context. If none is recognised, it keeps the last lines."""
 
     def __init__(self) -> None:
         self._errors: list[str] = []

@@ -1,4 +1,4 @@
-"""What the compilers were really given, and where a project overrules what crossprof asked for."""
+"""This module reads the flags that the compilers really got, and warns where a project overruled ours."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.workspace.build_systems import is_build_file
+from crossprof.build.workspace.log import SHORTEST_SECRET
 from crossprof.build.workspace.spec import BuildSpec
 from crossprof.model.findings import Finding
 
@@ -23,7 +24,6 @@ _WITH_VALUE = re.compile(
 _ARCHITECTURE = re.compile(r"-(arch|code|gencode|-generate-code|-gpu-)")
 _NAMES_GPUS = r"CUDA_ARCHITECTURES[\s=]+\"?(\d|\$)|\b(sm|compute)_(\d|\$)"
 _REPLACED = "-replaced="
-_SHORTEST_SECRET = 6
 _UNUSED = re.compile(r"variables were not used by the project:\s*\n((?: +\S+\n)+)")
 
 
@@ -35,7 +35,7 @@ class Compilation:
 
 
 def compilations(commands: str, work: PurePosixPath, snapshot: Snapshot) -> list[Compilation]:
-    """The last command for each object whose source exists. The record outlasts an incremental build."""
+    """Return the last command for each object whose source exists. The record outlasts incremental builds."""
     latest = {}
     for line in filter(None, commands.split("\n")):
         compiler, folder, *words = line.split("\x1f")[:-1]
@@ -52,6 +52,7 @@ def compilations(commands: str, work: PurePosixPath, snapshot: Snapshot) -> list
 
 
 def _flags(words: Iterable[str]) -> Iterator[str]:
+    """Yield the flags that affect the code, each joined to its value."""
     words = iter(words)
     for word in words:
         flag = f"{word} {next(words, '')}" if _WITH_VALUE.fullmatch(word) else word
@@ -69,18 +70,19 @@ def without_secrets(
         if flag not in variables:
             return hide(flag)
         macro, equals, value = flag.partition("=")
-        hidden = macro.startswith("-D") and equals and len(value) >= _SHORTEST_SECRET
+        hidden = macro.startswith("-D") and equals and len(value) >= SHORTEST_SECRET
         return f"{macro}=${variables[flag]}" if hidden else flag
 
     return [replace(each, flags=tuple(map(shown, each.flags))) for each in compiled]
 
 
 def _is_note(flag: str) -> bool:
-    """The compiler wrapper also records what a project asked for and did not get."""
+    """Say whether a flag is the compiler wrapper's note of what a project asked for and did not get."""
     return flag.endswith("=native") or flag.startswith(_REPLACED)
 
 
 def effective(compiled: Iterable[Compilation], spec: BuildSpec) -> tuple[str, ...]:
+    """Return each flag that reached a compiler, once, and the defines."""
     given = [flag for compilation in compiled for flag in compilation.flags if not _is_note(flag)]
     defines = [f"-D{name}={value}" for name, value in spec.settings.defines.items()]
     return tuple(dict.fromkeys([*given, *defines]))
@@ -116,7 +118,7 @@ def _native_flag(compilation: Compilation) -> str | None:
 
 
 def warnings(compiled: Sequence[Compilation], spec: BuildSpec, snapshot: Snapshot) -> Iterator[Finding]:
-    """What the user's own settings ask for is no surprise, and gets no warning."""
+    """Warn of flags that the project forces. Those that the user's own settings ask for get no warning."""
     settings, sm = spec.settings, spec.platform.sm
     asked = " ".join([*settings.flags, *map("=".join, settings.cmake.items()), *spec.system.command])
 
@@ -125,8 +127,9 @@ def warnings(compiled: Sequence[Compilation], spec: BuildSpec, snapshot: Snapsho
     ) -> Iterator[Finding]:
         found = [(compilation, flag) for compilation in compiled if (flag := find(compilation))]
         if found and not re.search(pattern, asked, re.IGNORECASE):
-            unit, flag = PurePosixPath(found[0][0].units[0]).name, found[0][1]
-            others = f" and {len(found) - 1} more" if found[1:] else ""
+            first, flag = found[0]
+            unit = PurePosixPath(first.units[0]).name
+            others = f" and {len(found) - 1} more" if len(found) > 1 else ""
             lines = _lines(snapshot, pattern)
             places = "".join(f"\n  {place}: {text}" for place, text in lines)
             message = f"The project compiles {unit}{others} with {flag}, {effect}.{places}"
@@ -163,7 +166,7 @@ def warnings(compiled: Sequence[Compilation], spec: BuildSpec, snapshot: Snapsho
 
 
 def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
-    """The first few lines of the build files that match, those of the project's own folder first."""
+    """Return the first few lines of the build files that match, preferring the project's own folder."""
     files = [path for path in snapshot.versions if is_build_file(path) or path.endswith(".sh")]
     near = [path for path in files if PurePosixPath(path).is_relative_to(snapshot.source)]
     for paths in (near, files):
@@ -179,14 +182,16 @@ def _lines(snapshot: Snapshot, pattern: str) -> list[tuple[str, str]]:
 
 
 def unused_variables(configure_log: str, spec: BuildSpec) -> Iterator[Finding]:
+    """Warn of variables under `cmake` that had no effect."""
     listed = " ".join(_UNUSED.findall(configure_log)).split()
     unused = [name for name in spec.settings.cmake if spec.system.command or name.partition(":")[0] in listed]
     if unused:
+        cause = "`command` does not get" if spec.system.command else "The project never reads"
+        noun = "variables" if len(unused) > 1 else "variable"
         yield Finding(
             "unused-cmake-variable",
             "warning",
-            f"{'`command` does not get' if spec.system.command else 'The project never reads'} "
-            f"the CMake variable{'s' if unused[1:] else ''} {', '.join(unused)}.",
+            f"{cause} the CMake {noun} {', '.join(unused)}.",
             "Check the spelling. For a macro of the compiler, use `defines` in place of `cmake`.",
             "build",
         )

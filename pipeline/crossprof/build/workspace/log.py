@@ -1,4 +1,4 @@
-"""A build's output: in the user's own paths, without their secrets, and explained when it fails."""
+"""This module writes a build's log in the user's own paths, hides their secrets, and explains a failure."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BuildError, Finding
 
 MAX_BYTES = 50_000_000
-_SHORTEST_SECRET = 6  # hiding "1" or "ON" would garble the log and protect nothing
+SHORTEST_SECRET = 6  # Hiding "1" or "ON" would garble the log and protect nothing.
 _KILLED = 137
 _QUOTED_LINES = 30
 _LONGEST_QUOTE = 300
@@ -35,7 +35,7 @@ class BuildLog:
             line: f"${name}"
             for name, value in spec.settings.env.items()
             for line in value.splitlines()
-            if len(line) >= _SHORTEST_SECRET
+            if len(line) >= SHORTEST_SECRET
         }
         self._secrets = sorted(secrets.items(), key=lambda secret: -len(secret[0]))
         toolkit = spec.toolchain.cuda_home
@@ -47,6 +47,7 @@ class BuildLog:
         return text
 
     def add(self, line: str) -> None:
+        """Write one line of the builder's output, and report it as progress or offer it to the excerpt."""
         line = self.without_secrets(line.rstrip("\r"))
         for ours, theirs in self._paths:
             line = line.replace(ours, theirs)
@@ -59,6 +60,7 @@ class BuildLog:
             self._excerpt.add(line)
 
     def failure(self, status: int, kept: Path, related: Iterable[Finding]) -> BuildError:
+        """Return the error for a failed build, with its excerpt and the known failures that it shows."""
         lines = self._excerpt.lines()
         shown = [self._located(line)[:_LONGEST_QUOTE] for line in lines if line.strip()][:_QUOTED_LINES]
         quoted = "".join(f"\n  {line}" for line in shown)
@@ -74,7 +76,7 @@ class BuildLog:
         return BuildError("build-failed", message, fix, stage="build", related=[*causes, *related])
 
     def _located(self, line: str) -> str:
-        """Make and CMake name a file from the source folder, which need not be where the user is."""
+        """Make the path in an error absolute. Make and CMake give it relative to the source folder."""
         line = re.sub(r"^/\S+/(?=ld: )", "", line)
         found = re.match(r"(CMake Error at )?([^\s:(/][^\s:(]*)[:(]\d", line)
         if found and (self._source / found[2]).is_file():
@@ -83,6 +85,7 @@ class BuildLog:
 
 
 def _context(spec: BuildSpec) -> known_failures.Context:
+    """Say where this build's libraries come from, since the fix for a missing one depends on that."""
     supplier: known_failures.Supplier
     if spec.sysroot:
         supplier = "board"

@@ -1,4 +1,4 @@
-"""Lays out what the builder answered with as the folder to ship."""
+"""This module lays out the builder's archive as the folder to ship."""
 
 import os
 import posixpath
@@ -14,11 +14,13 @@ from crossprof.verify import elf
 from crossprof.verify.fatbin import Damaged
 from crossprof.verify.files import head, named_as_library, walk
 
-_RECORDS = ("commands", "configure.log", "prefix", "versions", "size", "outside")
+_REPORT_FILES = ("commands", "configure.log", "prefix", "versions", "size", "outside")
 
 
 @dataclass(frozen=True)
 class BuilderReport:
+    """This is what the builder says about a build, beside the files that it made."""
+
     commands: str = ""
     configure_log: str = ""
     compilers: str = ""
@@ -27,10 +29,13 @@ class BuilderReport:
 
 
 def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: Path) -> BuilderReport:
+    """Write the archive's products to the folder, and return the report that came with them."""
     answer.seek(0)
     with tarfile.open(fileobj=answer, mode="r:") as archive:
         members = {member.name: member for member in archive}
-        texts = {name: _open(archive, members.pop(name)).read().decode(errors="replace") for name in _RECORDS}
+        texts = {
+            name: _open(archive, members.pop(name)).read().decode(errors="replace") for name in _REPORT_FILES
+        }
         roots = [f"stage{texts['prefix'].strip()}", "stage", "build", f"src/{snapshot.source}", "src"]
         links = {}
         for name, member in members.items():
@@ -45,10 +50,8 @@ def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: P
                     shutil.copyfileobj(_open(archive, member), file)
                 path.chmod(0o755 if member.mode & 0o100 else 0o644)
                 os.utime(path, (member.mtime, member.mtime))  # `init` prefers the program linked last.
-                if name.startswith("src/") and snapshot.versions.get(name.removeprefix("src/")) == version(
-                    path
-                ):
-                    path.unlink()  # a source that was edited, not a product
+                if _is_source(name, path, snapshot):
+                    path.unlink()
     _link(links)
     return BuilderReport(
         commands=texts["commands"],
@@ -59,6 +62,11 @@ def unpack(answer: IO[bytes], work: PurePosixPath, snapshot: Snapshot, folder: P
     )
 
 
+def _is_source(name: str, path: Path, snapshot: Snapshot) -> bool:
+    """Say whether a new file in the workspace is only a source that was edited since the last build."""
+    return name.startswith("src/") and snapshot.versions.get(name.removeprefix("src/")) == version(path)
+
+
 def _open(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     stream = archive.extractfile(member)
     assert stream, member.name
@@ -66,13 +74,13 @@ def _open(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 
 def _shipped_as(name: str, roots: Iterable[str]) -> PurePosixPath:
-    """A path under the first of the roots that it is in."""
+    """Return a path relative to the first of the roots that it is in."""
     path = PurePosixPath(os.path.normpath(name))
     return next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path)
 
 
 def _link(links: dict[Path, Path]) -> None:
-    """Make those that lead to a shipped file, perhaps through one another, as SONAME links do."""
+    """Make the links that lead to a shipped file, perhaps through one another, as SONAME links do."""
     while ready := [path for path, target in links.items() if target.is_file()]:
         for path in ready:
             target = links.pop(path)
@@ -87,28 +95,29 @@ def add_vendored(folder: Path, snapshot: Snapshot, machine: str) -> None:
     pending = list(walk([folder])) if offered else []
     names = {path.name for path in pending}
     while pending:
-        needed = set(found.needed if (found := _linked(pending.pop())) else ()) - names
+        user = _read_elf(pending.pop())
+        needed = set(user.needed) if user else set()
         for source in offered:
             if (name := posixpath.basename(source)) in needed - names:
                 path = folder / _shipped_as(source, [str(snapshot.source)])
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(_followed(source, snapshot))
-                if (found := _linked(path)) and found.machine == machine:
+                path.write_bytes(_linked_contents(source, snapshot))
+                if (found := _read_elf(path)) and found.machine == machine:
                     names.add(name)
                     pending.append(path)
                 else:
                     path.unlink()
 
 
-def _linked(path: Path) -> elf.Elf | None:
+def _read_elf(path: Path) -> elf.Elf | None:
     try:
         return elf.read(path) if head(path) == elf.MAGIC else None
-    except Damaged:  # which the verifier will report
+    except Damaged:  # The verifier will report it.
         return None
 
 
-def _followed(path: str, snapshot: Snapshot) -> bytes:
-    """A source's contents, through the few links that a library has."""
+def _linked_contents(path: str, snapshot: Snapshot) -> bytes:
+    """Return a source file's contents, following the few links that a library has."""
     for _ in range(4):
         for member, stream in snapshot.read([path] if path in snapshot.versions else []):
             content = stream.read(member.size)

@@ -1,4 +1,4 @@
-"""All that decides a build, other than its sources, and the files that tell the builder so."""
+"""A `BuildSpec` holds all that decides a build but its sources, and writes it out for the builder."""
 
 import functools
 import re
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from crossprof import cache
 from crossprof.build.sysroot.volume import MOUNT, Sysroot
 from crossprof.build.toolchain.images import Toolchain
 from crossprof.build.workspace.build_systems import BuildSystem
@@ -55,27 +54,19 @@ class BuildSpec:
     sysroot: Sysroot | None
     source: PurePosixPath
     system: BuildSystem
-    settings: config.Build  # with the variant's defines, cmake and flags merged in
+    settings: config.Build  # The variant's defines, cmake and flags are merged in.
 
     @property
     def contained(self) -> bool:
+        """Whether the build runs in a container."""
         return self.toolchain.name != "host"
 
-    def digest(self) -> str:
-        """Return a key for all of this. It is salted, because `env` may hold secrets and keys are stored."""
-        hashed = cache.salted_digest if self.settings.env or not self.contained else cache.digest
-        return hashed(
-            self.files(PurePosixPath("/")),
-            self.toolchain.image,
-            self.sysroot and self.sysroot.volume,
-            self.settings.env,
-        )
-
     def files(self, work: PurePosixPath) -> dict[str, str]:
-        """The workspace's tools folder, by path."""
+        """Return the text of each file in the workspace's tools folder, by path."""
         triplet = f"{self.platform.machine}-linux-gnu"
         files = {f"tools/{name}": text for name, text in scripts().items()}
-        files["tools/settings.sh"] = "".join(map(_assignment, self._settings(work, triplet).items()))
+        variables = self._shell_variables(work, triplet)
+        files["tools/settings.sh"] = "".join(_assignment(name, value) for name, value in variables.items())
         # A header, unlike -D, carries any text through nvcc's shell, and overrides the project's own -D.
         files[DEFINES_HEADER] = "".join(
             "#undef {0}\n#define {0} {1}\n".format(name, value.replace("\n", " "))
@@ -89,11 +80,11 @@ class BuildSpec:
         if self.toolchain.cross:
             uname = _UNAME.format(machine=self.platform.machine)
             files |= {"tools/bin/uname": uname, "tools/bin/arch": uname}
-        if release := self.platform.release:  # for a build that has no board's files
+        if release := self.platform.release:  # A build without a board's files reads this.
             files["tools/etc/os-release"] = _OS_RELEASE.format(release.ubuntu, release.codename)
         return files
 
-    def _settings(self, work: PurePosixPath, triplet: str) -> Mapping[str, Setting]:
+    def _shell_variables(self, work: PurePosixPath, triplet: str) -> Mapping[str, Setting]:
         settings, toolchain, module = self.settings, self.toolchain, self.platform.module
         defines = ["-include", str(work / DEFINES_HEADER)] if settings.defines else []
         routed = list(route(settings.flags))
@@ -128,7 +119,10 @@ class BuildSpec:
 
 
 def merged(settings: config.Build, variant: config.Variant) -> config.Build:
-    """A -D among the flags becomes a define, which nvcc neither splits at commas nor shows to a shell."""
+    """Return the settings with a variant's own merged in.
+
+    A -D among the flags becomes a define, which nvcc neither splits at commas nor shows to a shell.
+    """
     defines, flags = {}, []
     for layer in (settings, variant):
         defines.update(layer.defines)
@@ -146,12 +140,12 @@ def merged(settings: config.Build, variant: config.Variant) -> config.Build:
 
 
 def _words(flag: str) -> list[str]:
-    """People write "-Xptxas -v" as one item, while the space in -DNAME=a b belongs to it."""
+    """Split an item such as "-Xptxas -v" into words. The space in -DNAME=a b belongs to the value."""
     return flag.split() if re.match(r"-[\w-]+\s", flag) else [flag]
 
 
 def route(flags: Iterable[str]) -> Iterator[tuple[str | None, str]]:
-    """Each flag as GCC takes it, if it is GCC's, and as nvcc takes it."""
+    """Yield each flag as GCC takes it, or None if it is not for GCC, and as nvcc takes it."""
     previous = ""
     for flag in flags:
         if _TAKES_OPTIONS.fullmatch(previous):
@@ -166,7 +160,7 @@ def route(flags: Iterable[str]) -> Iterator[tuple[str | None, str]]:
 
 
 def _asks_for_debug(settings: config.Build) -> bool:
-    """`optimize` overrules the project, and not a build type that the user set."""
+    """Say whether the user set a debug build type. `optimize` overrules only the project's."""
     build_type = settings.cmake.get("CMAKE_BUILD_TYPE") or settings.env.get("CMAKE_BUILD_TYPE", "")
     return build_type.lower() == "debug"
 
@@ -177,8 +171,10 @@ def _users_sms(settings: config.Build) -> str:
     return f" {' '.join(numbers)} "
 
 
-def _assignment(setting: tuple[str, Setting]) -> str:
-    name, value = setting
+def _assignment(name: str, value: Setting) -> str:
+    """Return a line of Bash that sets a variable. A true value is "1", and a list is an array."""
     if isinstance(value, bool):
         value = "1" if value else ""
-    return f"{name}={shlex.quote(value)}\n" if isinstance(value, str) else f"{name}=({shlex.join(value)})\n"
+    if isinstance(value, str):
+        return f"{name}={shlex.quote(value)}\n"
+    return f"{name}=({shlex.join(value)})\n"

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from crossprof import cache
-from crossprof.build import disk_limit, streams
+from crossprof.build import build_cache, disk_limit, streams
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.sysroot.volume import MOUNT
 from crossprof.build.toolchain import host
@@ -28,7 +28,7 @@ _BINARIES = (b"\x7fELF", b"!<ar")
 
 @dataclass(frozen=True)
 class Contents:
-    """What a workspace holds, as this machine last saw it. The workspace confirms it by the token."""
+    """This is what a workspace held when this machine last saw it. The workspace confirms it by the token."""
 
     spec: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -55,7 +55,7 @@ def edited_files(old: Contents, new: Contents) -> list[str] | None:
 
 
 class Workspace:
-    """Each set of defines, CMake variables and flags has its own, because those would rebuild everything.
+    """Each set of defines, CMake variables and flags has its own workspace, since those rebuild everything.
 
     Git refs build in the working tree's, because they usually differ from it in few files.
     """
@@ -79,12 +79,13 @@ class Workspace:
             spec.toolchain.name,
             variant.model_dump(include={"defines", "cmake", "flags"}),
         )
-        self._contents = Contents(spec.digest(), snapshot.versions)
+        self._contents = Contents(build_cache.spec_key(spec), snapshot.versions)
         self.path = _MOUNT if engine else PurePosixPath(self._entry.with_suffix(""))
         self._name = f"crossprof-build-{self._entry.stem}" if engine else str(self.path)
 
     @contextmanager
-    def held(self, on_wait: Callable[[], object]) -> Iterator[None]:
+    def locked(self, on_wait: Callable[[], object]) -> Iterator[None]:
+        """Keep other builds out of this workspace until the block ends."""
         with cache.locked(self._entry, on_wait):
             disk_limit.mark_used(self._engine, self._name)
             yield
@@ -103,10 +104,15 @@ class Workspace:
         return self._attempt(old.token, edited, answer, on_line)
 
     def _has_binary(self, paths: Sequence[str]) -> bool:
-        """A fresh build takes a binary among the sources for older than them, so a new one needs that too."""
+        """Say whether a binary is among these files, which calls for a fresh build.
+
+        A fresh build treats a binary among the sources as older than they are, and an incremental one
+        would not.
+        """
         return any(content.startswith(_BINARIES) for _, content in self._snapshot.contents(paths))
 
     def _attempt(self, expected: str, paths: Sequence[str], answer: IO[bytes], on_line: OnLine) -> int:
+        """Send these files and build. The builder first checks its token against `expected`, if given."""
         spec = self._spec
         arguments = [str(self.path), expected, self._contents.token]
         command = ["bash", "-c", scripts()["builder.sh"], "crossprof", *arguments]
@@ -134,6 +140,7 @@ class Workspace:
             )
 
     def _pack(self, paths: Sequence[str], request: IO[bytes], *, with_tools: bool) -> None:
+        """Write the builder's input: these sources and, for a fresh build, the tools folder."""
         with tarfile.open(fileobj=request, mode="w|", format=tarfile.GNU_FORMAT) as archive:
             binaries = []
             for member, stream in self._snapshot.read(paths):

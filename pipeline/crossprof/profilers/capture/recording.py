@@ -1,4 +1,4 @@
-"""A profiler on a board: how it is told to record a run, and how its output is read back."""
+"""This module defines what every profiler does: say how to record a run, and read its output back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from crossprof.model.platforms import Release
 from crossprof.model.profilers import Tool
 from crossprof.profilers.reading import Reading, Request, Unreadable
 
-# Stands in a command line for the run's output folder, until the board's path for it is known.
+# This stands in a command line for the run's output folder, until the board's path for it is known.
 OUT = "@CROSSPROF_OUT@"
 
 # How long past its window a program may run before the job stops it. Profilers are slow to start.
@@ -22,6 +22,8 @@ SLACK_S = 20
 
 @dataclass(frozen=True)
 class Recording:
+    """A recording is the command that profiles one run, with what the job must do around it."""
+
     command: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     exports: tuple[tuple[str, ...], ...] = ()  # run afterwards, on the board
@@ -31,8 +33,10 @@ class Recording:
 
 @dataclass(frozen=True)
 class Profiler(ABC):
+    """A profiler drives one installed tool with one experiment's settings."""
+
     tool: ClassVar[Tool]
-    counters: ClassVar[bool] = False  # it replays kernels for their metrics
+    counters: ClassVar[bool] = False  # It measures kernel metrics. Stored experiments use this name.
 
     installed: InstalledProfiler
     settings: config.Profile
@@ -65,19 +69,19 @@ class Profiler(ABC):
         """Read the files that a recording left in its output folder."""
 
     def unexported(self, recording: Recording) -> Recording:
-        """For a run that nobody will read. On a board, an export can take longer than the run."""
+        """Drop the export, for a run that nobody will read. On a board it can take longer than the run."""
         return replace(recording, exports=())
 
     def cautions(self) -> list[Finding]:
-        """What to know before a build is spent on these settings."""
+        """Return what the user should know before a build is spent on these settings."""
         return []
 
     def program_status(self, status: int, output: str) -> int:
-        """How the program ended, as a shell would say it. nsys and ncu exit with that themselves."""
+        """Return how the program ended, as a shell would say it. nsys and ncu exit with that themselves."""
         return status
 
     def read(self, folder: Path, *, frame: str | None = None, skip: int = 0) -> Reading:
-        """What a recording left in its output folder."""
+        """Return the rows of the recording in this folder, or raise a CaptureError."""
         try:
             return self._read(folder, Request() if self.counters else Request(frame=frame, skip=skip))
         except Unreadable as error:
@@ -85,12 +89,12 @@ class Profiler(ABC):
             raise CaptureError(error.code, message, error.fix, stage="read", path=folder) from error
 
     def _options(self, *wanted: str) -> list[str]:
-        """Those of these options, each with its value after `=`, that this version's help lists."""
+        """Return those of these `--option=value` words that this version's help lists."""
         return [option for option in wanted if option.partition("=")[0] in self.installed.options]
 
 
 def mentions(arguments: Sequence[str], spellings: Collection[str]) -> str | None:
-    """The first argument that sets one of these options, as `--long`, `--long=x`, `-s` or `-sx`."""
+    """Return the first argument that sets one of these options, as `--long`, `--long=x`, `-s` or `-sx`."""
     for argument in arguments:
         if (argument.partition("=")[0] if argument.startswith("--") else argument[:2]) in spellings:
             return argument
@@ -100,18 +104,20 @@ def mentions(arguments: Sequence[str], spellings: Collection[str]) -> str | None
 def overridden(
     ours: Sequence[str], theirs: Sequence[str], rivals: Mapping[str, Collection[str]]
 ) -> list[str]:
-    """Our `--option=value` words, less those that the user's arguments set or rival, then the user's.
+    """Return our `--option=value` words that the user's arguments leave alone, and then the user's.
 
     The profilers refuse an option that is given twice, so adding the user's after ours is not enough.
     """
-    names = [word.partition("=")[0] for word in ours]
-    kept = [
-        w for w, name in zip(ours, names, strict=True) if not mentions(theirs, {name, *rivals.get(name, ())})
-    ]
+    kept = []
+    for word in ours:
+        name = word.partition("=")[0]
+        if not mentions(theirs, {name, *rivals.get(name, ())}):
+            kept.append(word)
     return [*kept, *theirs]
 
 
 def refuse_redirection(arguments: Sequence[str], spellings: Collection[str]) -> None:
+    """Refuse the user's arguments if they would move or change the report."""
     if argument := mentions(arguments, spellings):
         raise UsageError(
             "reserved-argument",
@@ -122,5 +128,7 @@ def refuse_redirection(arguments: Sequence[str], spellings: Collection[str]) -> 
 
 
 def window_end(settings: config.Profile) -> float | None:
-    """When a program that never exits must be stopped, in seconds from the profiler's start."""
-    return settings.duration and (settings.delay or 0) + settings.duration + SLACK_S
+    """Return when a program that never exits must be stopped, in seconds from the profiler's start."""
+    if not settings.duration:
+        return None
+    return (settings.delay or 0) + settings.duration + SLACK_S

@@ -1,4 +1,4 @@
-"""The close look: the counters of a few launches, with the board's ncu."""
+"""This module measures the kernel metrics of a few launches with the board's ncu."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -75,5 +75,5 @@ class Ncu(Profiler):
 
 
 def _budget(settings: config.Profile) -> int:
-    """Each instance of a template counts its own launches, so a name may take more than its share."""
+    """Return the most launches to measure, with room for a template's several instances."""
     return min(MAX_LAUNCHES, 4 * settings.launches * max(1, len(settings.kernels)))

@@ -1,4 +1,4 @@
-"""Tracing a run with the board's nsys."""
+"""This module traces a run with the board's nsys."""
 
 import math
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ class Nsys(Profiler):
         return options
 
     def _triggered(self, trigger: str, settings: config.Profile) -> list[str]:
-        """After a trigger nsys ignores --duration, or crashes on it, so the job stops the program."""
+        """Return a trigger's options. nsys then ignores --duration or crashes, so the job ends the run."""
         if settings.delay:
             message = "A capture starts either after a `delay` or at a `trigger`, and both are set."
             raise UsageError("bad-configuration", message, "Remove one of them.", stage="configure")
@@ -138,7 +138,7 @@ class Nsys(Profiler):
 
 
 def _nvtx_capture(trigger: str) -> str:
-    """From our `domain:name` to nsys's `name@domain`. `a::b` and `step: 1` are plain names."""
+    """Turn our `domain:name` into nsys's `name@domain`. `a::b` and `step: 1` are plain names."""
     domain, _, name = trigger.replace("@", r"\@").partition(":")
     if not name or name[0] in ": ":
         return trigger.replace("@", r"\@") + "@*"

@@ -1,4 +1,4 @@
-"""Tracing a run with nvprof, and its metrics where ncu does not support the GPU."""
+"""This module traces a run with nvprof, and measures kernel metrics where ncu does not support the GPU."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from crossprof.profilers.read import read_file
 from crossprof.profilers.reading import Reading, Request
 
 _RIVALS = {
-    "--profile-child-processes": ["--cpu-profiling"],  # which nvprof offers for one process only
+    "--profile-child-processes": ["--cpu-profiling"],  # nvprof offers that for one process only.
     "--force-overwrite": ["-f"],
     "--timeout": ["-t"],
 }
@@ -63,11 +63,14 @@ class Nvprof(Profiler):
         return self._recording(program, settings, [])
 
     def program_status(self, status: int, output: str) -> int:
-        """nvprof has statuses of its own, and is the one to stop a program at the end of its `duration`."""
+        """Read the status from the output. nvprof has its own, and stops the program when `duration` ends."""
         if "Execution timeout, stopping the application" in output:
             return 0
         ending = re.search(r"Error: Application (returned non-zero code|received signal) (\d+)", output)
-        return int(ending[2]) + 128 * ("signal" in ending[1]) if ending else status
+        if not ending:
+            return status
+        number = int(ending[2])
+        return 128 + number if "signal" in ending[1] else number
 
     def _recording(self, program: Sequence[str], settings: config.Profile, extra: list[str]) -> Recording:
         refuse_redirection(settings.args, ["-o", "--export-profile", "-i", "--import-profile"])
@@ -109,5 +112,5 @@ class NvprofMetrics(Nvprof):
 
 
 def _databases(folder: Path) -> list[Path]:
-    """None is no fault: nvprof writes none for a process that never calls CUDA."""
+    """Return a run's databases. There may be none: nvprof writes none for a process that never calls CUDA."""
     return sorted(path for path in folder.glob("*.nvvp") if path.stat().st_size)
