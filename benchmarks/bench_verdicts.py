@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 from scipy.stats import ttest_ind
 
-from crossprof.analysis.comparison import compare
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
+from crossprof.analysis.verdicts import compare
 from crossprof.model.config import Compare
 from crossprof.model.manifest import Manifest
 from crossprof.model.table import GPU_BUSY, run_table

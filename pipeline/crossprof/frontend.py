@@ -16,7 +16,7 @@ from crossprof.commands.registry import Command
 from crossprof.model.findings import Failure, Finding, Status
 from crossprof.report.console.progress import ProgressDisplay
 from crossprof.report.console.streams import guarded_streams
-from crossprof.report.document import Document, Format
+from crossprof.report.document import Document
 
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
@@ -34,7 +34,7 @@ def execute(command: Command, given: Mapping[str, Any]) -> Status:
 
 
 def _run(command: Command, given: Mapping[str, Any]) -> Status:
-    format: Format = "json" if str(given.get("format")).lower() == "json" else "table"
+    format = "json" if str(given.get("format")).lower() == "json" else "table"
     output = None
     try:
         values: dict[str, Any] = {each.name: each.parse(given.get(each.name)) for each in command.parameters}
@@ -59,7 +59,7 @@ def _inputs(command: Command, values: Mapping[str, Any]) -> Iterator[str | Path]
             yield from value if parameter.repeats else [value]
 
 
-def _deliver(document: Document, format: Format, output: Path | None) -> Status:
+def _deliver(document: Document, format: str, output: Path | None) -> Status:
     text = _render(document, format, to_file=output is not None)
     if output is None:
         sys.stdout.write(text)
@@ -107,7 +107,7 @@ def _stop_signals_interrupt() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _render(document: Document, format: Format, *, to_file: bool) -> str:
+def _render(document: Document, format: str, *, to_file: bool) -> str:
     """Print what is for the terminal, and return the rest.
 
     A failure with no result goes to standard error, and leaves an earlier report in place.

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from crossprof.commands.results import failure_document
 from crossprof.model.findings import Finding, Status
 from crossprof.report.content import figures
+from crossprof.report.results import failure_document
 from support.data import CORPUS, needs_corpus
 from support.experiments import compared, measure, profiled, row, summarized
 
@@ -143,10 +143,11 @@ def test_a_plain_profiles_table_loads_no_heavy_library(store):
         measure(store, {"a": [row("blur()", 1)]}, rounds=2)
     script = """
 import pathlib, sys
-from crossprof.commands.results import experiment_document
+from crossprof.report.results import experiment_document
 from crossprof.store import Store
+from crossprof.workflows.evaluate import evaluate
 store = Store(pathlib.Path("store"))
-experiment_document(store, store.find("latest"), gate=False).views["table"]()
+experiment_document(evaluate(store.find("latest"), store)).views["table"]()
 print(*{"numpy", "scipy", "jinja2"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -8,11 +8,13 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 from rich.console import Console
 
-from crossprof.commands import compare, history, results, summarize
+from crossprof.commands import compare, history, summarize
 from crossprof.model.config import Variant
 from crossprof.model.events import silent
 from crossprof.model.manifest import BoardRecord, BuildRecord, Cell, Conditions, Manifest, Round, Run
 from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, WALL_TIME, label_run, run_table
+from crossprof.report.results import experiment_document
+from crossprof.workflows.evaluate import evaluate
 
 MS = 1e6
 
@@ -120,7 +122,7 @@ class Result:
 
 def profiled(store, builds, *, gate=False, per=None, **fields):
     """What `profile` shows after measuring these builds."""
-    return Result(results.experiment_document(store, measure(store, builds, **fields), gate=gate, per=per))
+    return Result(experiment_document(evaluate(measure(store, builds, **fields), store, gate=gate, per=per)))
 
 
 def compared(store, *sources, **options):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
 from crossprof.analysis import forms, row_names
-from crossprof.analysis.comparison import Change, Comparison, recounted
+from crossprof.analysis.change import Change
+from crossprof.analysis.comparison import Comparison, recounted
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
 from crossprof.analysis.statistical_test import outliers

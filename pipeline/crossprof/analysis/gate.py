@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from crossprof.analysis import row_names
 from crossprof.analysis.caveats import about, listed
-from crossprof.analysis.comparison import Change, Comparison
+from crossprof.analysis.change import Change
+from crossprof.analysis.comparison import Comparison
 from crossprof.analysis.rows import FRAME
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Finding, Severity, Status, has_errors

@@ -1,17 +1,15 @@
 """From samples to a result: the comparisons, their caveats and the gate."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from crossprof.analysis import caveats, gate
-from crossprof.analysis.comparison import Comparison, compare, line_up
+from crossprof.analysis.comparison import Comparison
 from crossprof.analysis.pairs import Pair, within
 from crossprof.analysis.result import Result
-from crossprof.analysis.samples import Sample, samples_of
+from crossprof.analysis.samples import Sample
+from crossprof.analysis.verdicts import compare
 from crossprof.model.config import Compare
-from crossprof.model.findings import Failure, Finding, Status
-from crossprof.model.manifest import Manifest
-from crossprof.store import Experiment
+from crossprof.model.findings import Finding, Status
 
 
 def judge(
@@ -21,17 +19,17 @@ def judge(
     *,
     per: str | None,
     gated: bool,
-    original: Experiment | None = None,
+    original: Sequence[Sample] = (),
 ) -> Result:
     """`original` is the experiment whose regression these samples test again."""
     comparisons = compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
     findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
     if original:
-        first = {_place(each): each for each in compare(within(samples_of(original)), settings, per)}
+        first = {_place(each): each for each in compare(within(original), settings, per)}
         for index, each in enumerate(comparisons):
             comparisons[index], told = gate.confirm_regressions(
-                each, first.get(_place(each)), original.heading.id
+                each, first.get(_place(each)), str(original[0].experiment)
             )
             findings += told
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
@@ -48,30 +46,6 @@ def judge(
         findings += [gate.vanished(each, "warning") for each in comparisons if each.work_vanished]
     status = Status.worst([status, Status.USAGE if refused else Status.OK])
     return Result(samples, findings, status, comparisons, gated=gated)
-
-
-def change_since(sample: Sample, earlier: Iterable[Experiment], per: str | None) -> Comparison | None:
-    """Against the same build in the first of the experiments that measured it alike."""
-    assert sample.manifest and sample.board
-    wanted = measurement(sample.manifest, sample.board, sample.build)
-    for experiment in earlier:
-        manifest = experiment.heading
-        cells = [cell for cell in manifest.cells if cell.status == "ok"]
-        if alike := [cell for cell in cells if measurement(manifest, cell.board, cell.build) == wanted]:
-            try:
-                before = next(each for each in samples_of(experiment) if each.cell in alike)
-                if before.usable:
-                    return line_up(Pair(replace(before, label=manifest.id), sample), Compare(), per)
-            except Failure:  # damaged, or without the row that --per names: an older one may serve
-                continue
-    return None
-
-
-def measurement(manifest: Manifest, board: str, build: str) -> tuple[object, ...]:
-    """What two experiments must share for their times to mean the same."""
-    record = manifest.boards[board]
-    program = (*manifest.program, *manifest.builds[build].args)
-    return record.machine_id or record.host, record.profiler, record.counters, program, manifest.frame, build
 
 
 def _place(pair: Pair) -> tuple[str | None, str]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from crossprof.analysis.samples import Sample
 
 if TYPE_CHECKING:  # files are summarised without loading pydantic
-    from crossprof.analysis.comparison import Change, Comparison
+    from crossprof.analysis.change import Change
+    from crossprof.analysis.comparison import Comparison
 
 
 @dataclass(frozen=True)

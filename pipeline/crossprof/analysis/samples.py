@@ -16,7 +16,6 @@ from crossprof.model.table import GPU_KINDS
 
 if TYPE_CHECKING:  # files are summarised without loading pydantic
     from crossprof.model.manifest import Cell, Manifest, Run, VariantRecord
-    from crossprof.store import Experiment
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +140,8 @@ class Sample:
         return fmean(values) if (values := self.readings(condition)) else None
 
 
-def samples_of(experiment: Experiment) -> list[Sample]:
+def samples_of(manifest: Manifest, table: pl.DataFrame) -> list[Sample]:
     """One for each cell, failed ones included: board by board, with the baseline first."""
-    manifest, table = experiment.manifest, experiment.table()
     parts = table.partition_by("board", "build", as_dict=True)
     boards, builds = list(manifest.boards), list(manifest.builds)
     return [
@@ -159,3 +157,10 @@ def samples_of(experiment: Experiment) -> list[Sample]:
             manifest.cells, key=lambda cell: (boards.index(cell.board), builds.index(cell.build))
         )
     ]
+
+
+def measurement(manifest: Manifest, board: str, build: str) -> tuple[object, ...]:
+    """What two experiments must share for their times to mean the same."""
+    record = manifest.boards[board]
+    program = (*manifest.program, *manifest.builds[build].args)
+    return record.machine_id or record.host, record.profiler, record.counters, program, manifest.frame, build

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from crossprof.analysis import row_names
 from crossprof.analysis.change_points import LASTING, ChangePoint, Series, find_change_points
-from crossprof.analysis.comparison import threshold
-from crossprof.analysis.judgement import measurement
+from crossprof.analysis.matching import threshold
 from crossprof.analysis.rows import FRAME, Key, total_first
+from crossprof.analysis.samples import measurement
+from crossprof.model.findings import Finding
 from crossprof.model.manifest import Cell, Manifest
 
 
@@ -58,6 +59,15 @@ class Track:
     def relative(self) -> bool:
         """Values are ratios to the baseline, which cancels the room and the board. Otherwise, nanoseconds."""
         return self.newest.baseline is not None
+
+
+@dataclass(frozen=True)
+class History:
+    """A history is all that a report shows of a store: its experiments, oldest first, and their tracks."""
+
+    manifests: Sequence[Manifest]
+    tracks: Sequence[Track]
+    findings: Sequence[Finding]
 
 
 def tracks(manifests: Sequence[Manifest], digests: pl.DataFrame, patterns: Sequence[str] = ()) -> list[Track]:

@@ -24,8 +24,9 @@ def build(
     from crossprof.experiment.planning.variants import choose_builds
     from crossprof.model import platforms
     from crossprof.model.config import load
+    from crossprof.report.console.verification import build_document
     from crossprof.store import Store
-    from crossprof.workflows.build import DryBuild
+    from crossprof.workflows.build import build_for_boards, build_for_platform
 
     project = load(config, required=not (module or jetpack))
     project = project.override(
@@ -36,11 +37,10 @@ def build(
         fix = "Name a configured board with --board, or give both --module and --jetpack."
         raise UsageError("bad-usage", "It is not clear what to build for.", fix, stage="configure")
     builds_store = Store(project.store_folder(store))
-    work = DryBuild(project, builds_store, choose_builds(project, names=build), notify)
+    builds = choose_builds(project, names=build)
     if module and jetpack:
-        work.for_platform(platforms.jetson(module, jetpack))
+        result = build_for_platform(project, builds_store, builds, platforms.jetson(module, jetpack), notify)
     else:
-        for name in boards:
-            work.for_board(name)
+        result = build_for_boards(project, builds_store, builds, boards, notify)
     trim_caches(builds_store)
-    return work.document()
+    return build_document(result)

@@ -1,33 +1,14 @@
 """`demo`: `profile` of the example, on the virtual board or on a real one."""
 
-import os
-import re
-import shlex
-import shutil
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from crossprof.commands.options import Label, Option, Rounds
 from crossprof.model.events import Notify
-from crossprof.model.findings import Finding
 from crossprof.report.document import Document
-from crossprof.resources import EXAMPLES, cache_folder
+from crossprof.report.formats import registry
 
-if TYPE_CHECKING:
-    from crossprof.model.config import Project
-    from crossprof.store import Store
-
-FORMATS = ("csv", "markdown", "html", "junit")
-
-_ON_THE_CPU = ("./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240")
-# True of the virtual board, which has Debian's nsys and no compiler, but nothing that a user could mend.
-_BESIDE_THE_POINT = ("profiler-mismatch", "no-development-files")
-
-# Few enough frames that the slowest Jetson takes seconds. The first ones load kernels and raise the clocks.
-_ON_THE_GPU = ("./image-pipeline", "--frames", "60", "--size", "1280x720")
-_WARM_UP_FRAMES = 10
+FORMATS = registry.FOR_VERDICTS
 
 
 def demo(
@@ -42,104 +23,10 @@ def demo(
     ] = None,
 ) -> Document:
     """Compare the example's two variants on a virtual board, or with --host on your own."""
-    from crossprof.model.config import FILE_NAME, STORE_NAME, load
-    from crossprof.store import Store
+    from crossprof.analysis.build_result import BuildResult
+    from crossprof.report.console.verification import build_document
+    from crossprof.report.results import experiment_document
+    from crossprof.workflows.demo import run_demo
 
-    project = load(_example() / FILE_NAME)
-    project = project.override(profile=project.config.profile.override(rounds=rounds))
-    if host is None:
-        return _on_virtual_board(project, Store(store or Path(STORE_NAME).resolve()), label, notify)
-    # The example must not become `latest` in the store of the project that the user happens to be in.
-    return _on_real_board(project, host, Store(store or cache_folder() / "demo-store"), label, notify)
-
-
-def _on_real_board(
-    project: "Project", host: str, store: "Store", label: str | None, notify: Notify
-) -> Document:
-    from crossprof.board.link.local import LOCAL
-    from crossprof.commands.results import experiment_document
-    from crossprof.experiment.planning.plan import freeze
-    from crossprof.experiment.planning.variants import choose_builds
-    from crossprof.experiment.run import run
-    from crossprof.model.config import Board
-
-    name = host if re.fullmatch(r"\w[\w.-]*", host) else "board"
-    project = project.override(
-        app=project.config.app.override(run=_ON_THE_GPU, skip=_WARM_UP_FRAMES),
-        boards={name: Board.checked({"host": host}, "the command line")},
-    )
-    if host == LOCAL and _has_nvcc():
-        project = project.override(build=project.config.build.override(toolchain="host"))
-    plan = freeze(project, store, choose_builds(project), command="demo", label=label)
-    experiment = run(plan, notify)
-    findings = _blame_missing_driver(experiment.manifest.findings)
-    experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
-    document = experiment_document(store, experiment, gate=False)
-    message = f"The experiment is in the store {store.folder}."
-    if not document.status:
-        message += f" To measure your own program, run `crossprof init {shlex.quote(host)}` in its project."
-    note = Finding("demo-stored", "note", message)
-    return replace(document, findings=[*document.findings, note])
-
-
-def _has_nvcc() -> bool:
-    cuda_home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    return bool(shutil.which("nvcc") or shutil.which(f"{cuda_home}/bin/nvcc"))
-
-
-def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """If the example failed for want of a driver, that is the one error. The rest would blame the program."""
-    if not {"no-cuda-driver", "program-failed"} <= {each.code for each in findings}:
-        return tuple(findings)
-    return tuple(
-        replace(each, severity="error") if each.code == "no-cuda-driver" else each
-        for each in findings
-        if each.code not in ("program-failed", "cuda-runtime-mismatch")
-    )
-
-
-def _on_virtual_board(
-    project: "Project", experiments: "Store", label: str | None, notify: Notify
-) -> Document:
-    from crossprof.commands.results import experiment_document
-    from crossprof.experiment.planning.plan import freeze
-    from crossprof.experiment.planning.variants import choose_builds
-    from crossprof.experiment.run import run
-    from crossprof.model import platforms
-    from crossprof.model.config import Board
-    from crossprof.workflows import virtual_board as virtual
-    from crossprof.workflows.build import DryBuild
-
-    project = project.override(app=project.config.app.override(run=_ON_THE_CPU, gpu=False))
-    builds = choose_builds(project)
-    with virtual.virtual_board(notify) as board:
-        if board.machine != "aarch64":  # the cross-build is still worth showing
-            for_orin = DryBuild(project, experiments, builds, notify)
-            for_orin.for_platform(platforms.jetson(virtual.MODULE, virtual.JETPACK))
-            if (built := for_orin.document()).status:
-                return built
-        project = project.override(boards={"virtual": Board(host=board.host)})
-        notes = (*board.findings, _cpu_times(board.machine))
-        plan = freeze(project, experiments, builds, command="demo", label=label, findings=notes)
-        experiment = run(plan, notify, ssh_config=board.ssh_config)
-    findings = tuple(each for each in experiment.manifest.findings if each.code not in _BESIDE_THE_POINT)
-    experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
-    return experiment_document(experiments, experiment, gate=False)
-
-
-def _example() -> Path:
-    """A copy, since a build takes the whole repository that its source happens to be installed in."""
-    folder = cache_folder() / "demo"
-    shutil.copytree(EXAMPLES / "image-pipeline", folder, dirs_exist_ok=True)
-    return folder
-
-
-def _cpu_times(machine: str) -> Finding:
-    kind = "emulated CPU times" if machine == "aarch64" else "this machine's CPU times"
-    return Finding(
-        "cpu-times",
-        "note",
-        f"The virtual board has no GPU, so the example ran with --cpu. These are {kind}, "
-        "and say nothing about a Jetson's speed.",
-        "To measure on a real board, run `crossprof demo --host HOST`.",
-    )
+    result = run_demo(notify, host=host, store=store, rounds=rounds, label=label)
+    return build_document(result) if isinstance(result, BuildResult) else experiment_document(result)

@@ -1,25 +1,15 @@
 """`nightly`: the unattended run, which gates on a pinned baseline and always leaves its reports."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
-from crossprof.model.events import Notify, Progress, Question
-from crossprof.model.findings import Failure, Finding, Status, UsageError
-from crossprof.report.document import Document, Format
+from crossprof.model.events import Notify
+from crossprof.model.findings import Failure, Finding, Status
+from crossprof.report.document import Document
+from crossprof.report.formats import registry
 
-if TYPE_CHECKING:
-    from crossprof.model.config import Project
-    from crossprof.store import Store
-
-FORMATS = ("csv", "markdown", "html", "junit")
-
-_REPORTS: dict[Format, str] = {
-    "json": "report.json",
-    "junit": "junit.xml",
-    "markdown": "report.md",
-    "html": "report.html",
-}
+FORMATS = registry.FOR_VERDICTS
 
 
 def nightly(
@@ -34,69 +24,25 @@ def nightly(
     store: StoreFolder = None,
 ) -> Document:
     """Unattended: profile against the baseline, gate, and write the reports."""
-    from crossprof.commands.results import failure_document
     from crossprof.model.config import load
+    from crossprof.report.folder import clear_reports, write_reports
+    from crossprof.report.results import experiment_document, failure_document
     from crossprof.store import Store
+    from crossprof.workflows.nightly import run_nightly
 
-    def unattended(event: Progress | Question) -> str | None:
-        return notify(event) if isinstance(event, Progress) else None
-
-    _clear(reports)
+    clear_reports(reports)
     try:
         project = load(config)
-        project = project.override(
-            profile=project.config.profile.override(
-                rounds=project.config.nightly.rounds if rounds is None else rounds
-            )
-        )
-        document = _measure(project, Store(project.store_folder(store)), board, label, unattended)
+        if rounds is None:
+            rounds = project.config.nightly.rounds
+        project = project.override(profile=project.config.profile.override(rounds=rounds))
+        result = run_nightly(project, Store(project.store_folder(store)), notify, boards=board, label=label)
+        document = experiment_document(result)
     except Failure as failure:
         document = failure_document(failure.findings, failure.status)
-    except KeyboardInterrupt:  # SIGTERM too, as when a CI job is cancelled or runs out of time
-        _write(
-            failure_document([Finding("interrupted", "error", "Interrupted.")], Status.INTERRUPTED), reports
-        )
+    except KeyboardInterrupt:  # SIGTERM arrives here too, as when a CI job is cancelled or runs out of time.
+        interrupted = Finding("interrupted", "error", "Interrupted.")
+        write_reports(failure_document([interrupted], Status.INTERRUPTED), reports)
         raise
-    _write(document, reports)
+    write_reports(document, reports)
     return document
-
-
-def _measure(
-    project: "Project", store: "Store", boards: Boards, label: str | None, notify: Notify
-) -> Document:
-    from crossprof.build.source.refs import resolve
-    from crossprof.commands.results import experiment_document
-    from crossprof.experiment.planning.plan import freeze
-    from crossprof.experiment.planning.variants import PlannedBuild
-    from crossprof.experiment.run import run
-
-    baseline = project.config.nightly.baseline
-    if baseline is None:
-        fix = 'Pin a git ref: baseline = "v1.0" under [nightly].'
-        raise UsageError("no-baseline", "There is no baseline to measure against.", fix, stage="configure")
-    builds = {
-        "baseline": PlannedBuild(ref=resolve(project, baseline)),
-        "candidate": PlannedBuild(baseline="baseline"),
-    }
-    plan = freeze(project, store, builds, command="nightly", boards=boards, label=label)
-    original = experiment_document(store, run(plan, notify), gate=True)
-    if original.status is not Status.REGRESSION:
-        return original
-
-    notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
-    return experiment_document(store, run(plan.confirmation(), notify), gate=True)
-
-
-def _clear(folder: Path) -> None:
-    """Last night's reports must never pass for tonight's."""
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        (folder / ".gitignore").write_text("*\n")
-    for name in _REPORTS.values():
-        (folder / name).unlink(missing_ok=True)
-
-
-def _write(document: Document, folder: Path) -> None:
-    for format, name in _REPORTS.items():
-        view = document.json if format == "json" else document.views[format]
-        (folder / name).write_text(str(view()), encoding="utf-8", errors="replace")

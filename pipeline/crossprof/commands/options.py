@@ -30,3 +30,5 @@ Boards = Annotated[Sequence[str], Option("Use only this configured board. Repeat
 Label = Annotated[str | None, Option("A name by which to find the experiment later.")]
 Rounds = Annotated[int | None, Option("How many times to run each build. Default: 10 to compare, 3 for one.")]
 Allow = Annotated[Sequence[str], Option("Lower this error of the verifier's to a warning. Repeatable.")]
+Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, that marks each frame.")]
+Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]

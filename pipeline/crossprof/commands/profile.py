@@ -9,8 +9,9 @@ from crossprof.model.events import Notify
 from crossprof.model.findings import UsageError
 from crossprof.model.profilers import ProfilerName
 from crossprof.report.document import Document
+from crossprof.report.formats import registry
 
-FORMATS = ("csv", "markdown", "html", "junit")
+FORMATS = registry.FOR_VERDICTS
 
 
 def profile(
@@ -55,14 +56,15 @@ def profile(
     ] = (),
 ) -> Document:
     """Build, verify, deploy, profile and compare."""
-    from crossprof.commands.results import experiment_document
     from crossprof.experiment.planning.plan import freeze, preview
     from crossprof.experiment.planning.resume import load as stored_plan
     from crossprof.experiment.planning.variants import choose_builds
     from crossprof.experiment.run import run
     from crossprof.model.config import load
     from crossprof.report.console.plan import plan_document
+    from crossprof.report.results import experiment_document
     from crossprof.store import Store
+    from crossprof.workflows.evaluate import evaluate
 
     project = load(config)
     saved = project.config
@@ -96,7 +98,7 @@ def profile(
             stored = [name for name, each in builds.items() if each.stored]
             return plan_document(preview(project, experiments, builds, board), stored)
         plan = freeze(project, experiments, builds, command="profile", boards=board, label=label)
-    return experiment_document(experiments, run(plan, notify), gate=gate, per=per)
+    return experiment_document(evaluate(run(plan, notify), experiments, gate=gate, per=per))
 
 
 def _values_by_name(settings: Sequence[str], flag: str, bare: str | None = None) -> dict[str, list[str]]:

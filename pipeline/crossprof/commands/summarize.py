@@ -1,16 +1,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
-from crossprof.commands.results import Frame, Skip
+from crossprof.commands.options import Argument, ConfigFile, Frame, Option, Skip, StoreFolder
 from crossprof.model.events import Notify
 from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
+from crossprof.report.formats import registry
 
 if TYPE_CHECKING:
     from crossprof.model.table import Kind
 
-FORMATS = ("csv", "markdown", "html")
+FORMATS = registry.FOR_TIMES
 
 
 def summarize(
@@ -29,14 +29,11 @@ def summarize(
     ID is an experiment's id, a unique prefix of it, its label, `latest` or `latest~1`.
     """
     from crossprof.analysis.result import Result
-    from crossprof.report import views
-    from crossprof.report.content import outline, records
+    from crossprof.report.results import summary_document
     from crossprof.workflows.inputs.sources import Loader
 
     loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
-    result = Result(loaded.samples, loaded.findings, loaded.status)
-    fields = {"rows": records.rows(loaded.samples)}
-    return views.document(result, fields, lambda: outline.of_summary(result, whole=bool(kind)))
+    return summary_document(Result(loaded.samples, loaded.findings, loaded.status), whole=bool(kind))
 
 
 def _kinds(given: Sequence[str]) -> "list[Kind]":

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from crossprof.model.findings import Finding, Status
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Format = Literal["table", "json", "csv", "markdown", "html", "junit"]
+View = Callable[[], "RenderableType"]
 JSON_SCHEMA = 1
 
 
@@ -24,7 +24,7 @@ class Document:
     findings: Sequence[Finding] = ()
     status: Status = Status.OK
     fields: Mapping[str, Any] = field(default_factory=dict)
-    views: Mapping[Format, Callable[[], "RenderableType"]] = field(default_factory=dict)
+    views: Mapping[str, View] = field(default_factory=dict)
 
     def json(self) -> str:
         findings = [asdict(finding) for finding in self.findings]

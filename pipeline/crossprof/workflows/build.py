@@ -1,12 +1,10 @@
 """Builds and verifies as an experiment would, and stops there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
+from crossprof.analysis.build_result import BuildResult, VerifiedBuild
 from crossprof.board.link.connect import connect
 from crossprof.board.link.protocol import Link, LinkLost
 from crossprof.board.probe.facts import probe
@@ -19,27 +17,41 @@ from crossprof.model.config import Project, Variant
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
 from crossprof.model.platforms import Platform
-from crossprof.report.console.verification import verification_view
-from crossprof.report.document import Document
 from crossprof.store import Store
 from crossprof.verify import Verification, allowed_codes, verify
 
 
-class DryBuild:
+def build_for_platform(
+    project: Project, store: Store, builds: Mapping[str, Variant], platform: Platform, notify: Notify
+) -> BuildResult:
+    """Build for a module and a JetPack release, and verify by the tables."""
+    builder = _Builder(project, store, builds, notify)
+    builder.for_platform(platform)
+    return builder.result
+
+
+def build_for_boards(
+    project: Project, store: Store, builds: Mapping[str, Variant], boards: Iterable[str], notify: Notify
+) -> BuildResult:
+    """Build for each configured board, and verify by its own libraries. A failure stops no other build."""
+    builder = _Builder(project, store, builds, notify)
+    for name in boards:
+        builder.for_board(name)
+    return builder.result
+
+
+class _Builder:
     def __init__(self, project: Project, store: Store, builds: Mapping[str, Variant], notify: Notify) -> None:
         self._project = project
         self._store = store
         self._builds = builds
         self._notify = notify
-        self._findings: list[Finding] = []
-        self._statuses: list[Status] = []
-        self._files: list[dict[str, object]] = []
-        self._views: list[RenderableType] = []
+        self.result = BuildResult()
         self._allowed = allowed_codes(project.config.build.allow)
         store.prepare()
 
     def for_platform(self, platform: Platform) -> None:
-        self._findings += platform.findings
+        self.result.findings += platform.findings
         self._make(platform, None, None, None)
 
     def for_board(self, name: str) -> None:
@@ -50,25 +62,18 @@ class DryBuild:
                     facts = probe(link, settings)
                 except LinkLost as error:
                     return self._while_away(name, error)
-                self._findings += [finding.at(board=name) for finding in facts.findings]
+                self.result.findings += [finding.at(board=name) for finding in facts.findings]
                 root = sysroot(self._project, name, link, facts, self._notify)
                 self._make(facts.platform, root, link, name)
         except (BoardError, BuildError) as error:
             self._failed(error, name, None)
-
-    def document(self) -> Document:
-        status = Status.worst(self._statuses)
-        fields = {"ok": status is Status.OK, "files": self._files}
-        return Document(
-            self._findings, status, fields, {"table": lambda: Group(*self._views)} if self._views else {}
-        )
 
     def _while_away(self, name: str, error: LinkLost) -> None:
         root = sysroot(self._project, name, None, None, self._notify)
         if root is None:
             raise error
         message = f"The board is away, so this builds against the last copy of its libraries. {error}"
-        self._findings.append(Finding("board-away", "warning", message, stage="probe", board=name))
+        self.result.findings.append(Finding("board-away", "warning", message, stage="probe", board=name))
         self._make(root.platform, root, None, name)
 
     def _make(self, platform: Platform, root: Sysroot | None, link: Link | None, board: str | None) -> None:
@@ -92,37 +97,30 @@ class DryBuild:
                 else None
             )
             verification = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
-            self._report(artifact, verification, variant, board, name)
+            self._record(artifact, verification, variant, board, name)
 
-    def _report(
+    def _record(
         self, artifact: Artifact, verification: Verification, variant: Variant, board: str | None, name: str
     ) -> None:
-        def shipped(path: str) -> str:
-            return path.removeprefix(f"{artifact.folder}/")
+        built = VerifiedBuild(name, board, artifact.folder, verification)
 
         concerns = verification.concerns(gpu=self._project.config.app.gpu)
         findings = [
             *artifact.findings,
-            *(replace(each, path=each.path and shipped(each.path)) for each in concerns),
+            *(replace(each, path=each.path and built.shipped(each.path)) for each in concerns),
         ]
-        self._statuses.append(Status.OK if verification.ok else Status.WILL_NOT_RUN)
+        if not verification.ok:
+            self.result.status = Status.worst([self.result.status, Status.WILL_NOT_RUN])
         try:
             shipped_files.check_build(self._project, variant, artifact.folder)
         except shipped_files.NoProgram as error:
             self._failed(error, board, name)
-            verification = replace(verification, ok=False)
+            built = replace(built, verification=replace(verification, ok=False))
         except UsageError as error:  # A machine that only builds need not have the data.
             findings.append(replace(error.finding, severity="warning"))
-        self._findings += [each.at(board=board, build=name) for each in findings]
-        self._files += [
-            {**file, "shipped": shipped(file["path"]), "board": board, "build": name}
-            for file in verification.fields()["files"]
-        ]
-        as_shipped = replace(
-            verification, files=tuple(replace(it, path=shipped(it.path)) for it in verification.files)
-        )
-        self._views += [Text(f"{name}: {artifact.folder}", style="bold"), verification_view(as_shipped)]
+        self.result.findings += [each.at(board=board, build=name) for each in findings]
+        self.result.builds.append(built)
 
     def _failed(self, failure: Failure, board: str | None, build: str | None) -> None:
-        self._findings += [finding.at(board=board, build=build) for finding in failure.findings]
-        self._statuses.append(failure.status)
+        self.result.findings += [finding.at(board=board, build=build) for finding in failure.findings]
+        self.result.status = Status.worst([self.result.status, failure.status])

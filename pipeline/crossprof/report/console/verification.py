@@ -1,14 +1,44 @@
 """The verifier's answer on a terminal."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from crossprof.analysis.build_result import BuildResult, VerifiedBuild
+from crossprof.model.findings import Status
+from crossprof.report.document import Document
 from crossprof.verify import Verification
 
 
-def verification_view(verification: Verification) -> RenderableType:
+def verification_document(verification: Verification) -> Document:
+    status = Status.OK if verification.ok else Status.WILL_NOT_RUN
+    views = {"table": lambda: _verification_view(verification)}
+    return Document(verification.findings, status, verification.fields(), views)
+
+
+def build_document(result: BuildResult) -> Document:
+    files = [
+        {**asdict(file), "shipped": build.shipped(file.path), "board": build.board, "build": build.name}
+        for build in result.builds
+        for file in build.verification.files
+    ]
+    fields = {"ok": result.status is Status.OK, "files": files}
+    views = {"table": lambda: Group(*_build_views(result.builds))} if result.builds else {}
+    return Document(result.findings, result.status, fields, views)
+
+
+def _build_views(builds: Sequence[VerifiedBuild]) -> Iterator[RenderableType]:
+    for build in builds:
+        files = tuple(replace(file, path=build.shipped(file.path)) for file in build.verification.files)
+        yield Text(f"{build.name}: {build.folder}", style="bold")
+        yield _verification_view(replace(build.verification, files=files))
+
+
+def _verification_view(verification: Verification) -> RenderableType:
     table = Table(
         Column("File", overflow="fold"), "Machine", "SASS", "PTX", box=box.SIMPLE_HEAD, show_edge=False
     )

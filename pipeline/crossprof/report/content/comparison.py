@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from crossprof.analysis import row_names
-from crossprof.analysis.comparison import PER_CALL, Change, Comparison
+from crossprof.analysis.change import Change
+from crossprof.analysis.comparison import PER_CALL, Comparison
 from crossprof.analysis.ranking import Ranking
 from crossprof.analysis.rows import FRAME, WALL, Row
 from crossprof.analysis.samples import Sample

@@ -5,13 +5,11 @@ from datetime import UTC
 from math import isnan, log
 
 import numpy as np
-import polars as pl
 
 from crossprof.analysis.change_points import ChangePoint, Series
-from crossprof.analysis.trends import Point, Track, Trend
+from crossprof.analysis.trends import Track, Trend
 from crossprof.model.manifest import Cell, Manifest
 from crossprof.report.content import figures
-from crossprof.report.content.records import Record
 from crossprof.report.content.sections import BARS, Line, Section, Table, without_repeated_frame
 
 _MOST_EXPERIMENTS = 15
@@ -95,89 +93,6 @@ def told(track: Track, change: ChangePoint) -> str:
 
 def tone(trend: Trend) -> str | None:
     return ("slower" if trend.change_points[-1].ratio > 1 else "faster") if trend.change_points else None
-
-
-def experiment_records(manifests: Sequence[Manifest]) -> list[Record]:
-    return [
-        {
-            "id": manifest.id,
-            "created": manifest.created.isoformat(),
-            "command": manifest.command,
-            "label": manifest.label,
-            "confirms": manifest.confirms,
-            "finished": manifest.finished,
-            "results": [
-                {"board": c.board, "build": c.build, "status": c.status, "commit": c.built and c.built.commit}
-                for c in manifest.cells
-            ],
-        }
-        for manifest in manifests
-    ]
-
-
-def track_records(tracks: Sequence[Track]) -> list[Record]:
-    return [
-        {
-            **_track_fields(track),
-            "experiments": [point.manifest.id for point in track.points],
-            "commits": [point.commit for point in track.points],
-            "baseline_changes": [
-                {"experiment": track.points[index].manifest.id, "commit": track.points[index].baseline_commit}
-                for index in track.rebased
-            ],
-            "rows": [
-                {
-                    "kind": trend.key[0],
-                    "name": trend.key[1],
-                    "values": _numbers(track, trend),
-                    "shifts": [_change_record(track, change) for change in trend.change_points],
-                }
-                for trend in track.trends
-            ],
-        }
-        for track in tracks
-    ]
-
-
-def point_records(tracks: Sequence[Track]) -> Iterator[Record]:
-    """One for each row in each experiment."""
-    for track in tracks:
-        points = [{**_track_fields(track), **_point_fields(point)} for point in track.points]
-        for trend in track.trends:
-            (kind, name), marks = trend.key, {change.end: change.kind for change in trend.change_points}
-            for index, number in enumerate(_numbers(track, trend)):
-                yield {
-                    **points[index],
-                    "kind": kind,
-                    "name": name,
-                    "value": number,
-                    "shift": marks.get(index),
-                }
-
-
-def _numbers(track: Track, trend: Trend) -> list[float | None]:
-    return pl.Series(trend.values.round(5 if track.relative else 1), nan_to_null=True).to_list()
-
-
-def _track_fields(track: Track) -> Record:
-    cell = track.newest.cell
-    return {"board": cell.board, "build": cell.build, "unit": "ratio" if track.relative else "ns"}
-
-
-def _point_fields(point: Point) -> Record:
-    return {"experiment": point.manifest.id, "commit": point.commit, "baseline_commit": point.baseline_commit}
-
-
-def _change_record(track: Track, change: ChangePoint) -> Record:
-    first, last = track.points[change.start], track.points[change.end]
-    return {
-        "kind": change.kind,
-        "ratio": change.ratio,
-        "from_experiment": first.manifest.id,
-        "to_experiment": last.manifest.id,
-        "from_commit": first.commit,
-        "to_commit": last.commit,
-    }
 
 
 def _track_section(track: Track) -> Section:

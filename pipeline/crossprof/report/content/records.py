@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 _TIMES = ("total_ns", "mean_ns", "median_ns", "p95_ns", "min_ns", "max_ns", "gpu_ns")
 _LAUNCH = ("grid", "block", "registers", "shared_bytes")
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def rows(samples: Iterable[Sample]) -> list[Record]:
@@ -88,30 +85,6 @@ def ranking(result: Result) -> list[Record]:
         for ranking in result.rankings
         for rank, place in zip(ranking.ranks, ranking.places, strict=True)
     ]
-
-
-def as_csv(records: Iterable[Mapping[str, Any]]) -> str:
-    """Each metric gets a column, and no text can be taken for a formula."""
-    flat = [dict(_cells(record)) for record in records]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\r\n")
-    if columns := list(dict.fromkeys(column for record in flat for column in record)):
-        writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(record.get(column)) for column in columns] for record in flat)
-    return text.getvalue()
-
-
-def _cells(record: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
-    yield from ((column, value) for column, value in record.items() if column != "metrics")
-    for name, metric in record.get("metrics", {}).items():
-        yield f"{name} [{metric['unit']}]" if metric["unit"] else name, metric["value"]
-
-
-def _inert(value: object) -> object:
-    risky = isinstance(value, str) and (
-        value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
-    )
-    return f"'{value}" if risky else value
 
 
 def _tidy(value: float | None) -> float | None:

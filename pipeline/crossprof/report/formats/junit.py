@@ -3,18 +3,21 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from crossprof.analysis import row_names
-from crossprof.analysis.comparison import Change
+from crossprof.analysis.change import Change
 from crossprof.analysis.gate import REGRESSION
 from crossprof.analysis.result import Result
 from crossprof.report.content import comparison, figures
+from crossprof.report.content.report import Report
 from crossprof.report.content.sections import printable
 from crossprof.report.content.summary import title
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit(result: Result) -> str:
+def render(report: Report) -> str:
     """A slower row fails, an inconclusive one is skipped, and whatever kept a build untested is an error."""
+    result = report.subject
+    assert isinstance(result, Result)
     root = Element("testsuites", name="crossprof")
     builds = SubElement(root, "testsuite", name="builds")
     for sample in result.samples:

@@ -1,19 +1,21 @@
 """Sections as Markdown, for a pull request."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from crossprof.model.findings import Finding
 from crossprof.report.console.findings import without_repeated_fixes
-from crossprof.report.content.sections import Section, Table, printable
+from crossprof.report.content.report import Report
+from crossprof.report.content.sections import Table, printable
 
 _NAME_WIDTH = 80
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 
 
-def markdown(sections: Sequence[Section], findings: Sequence[Finding]) -> str:
+def render(report: Report) -> str:
+    findings = report.subject.findings
     blocks = []
-    for section in sections:
+    for section in report.sections():
         blocks += [f"### {_text(section.headline)}", *map(_text, section.remarks)]
         for table in section.tables:
             blocks += ["\n".join(_table(table)), _text(table.footer or "")]

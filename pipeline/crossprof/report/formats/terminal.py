@@ -10,6 +10,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from crossprof.model.kernel_names import function_name
+from crossprof.report.content.report import Report
 from crossprof.report.content.sections import BARS, Section, Table, printable
 
 _COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added": "cyan", "removed": "cyan"}
@@ -19,6 +20,10 @@ _INDENT = "    "
 _WIDEST = 120  # beyond it, the eye loses the line between a name and its numbers
 _NARROWEST_NAME = 11
 _SHORTEST_CUT = 36  # less of a name says too little
+
+
+def render(report: Report) -> "Page":
+    return Page(report.sections())
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from crossprof.model.board_facts import BoardFacts
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import Failure, Finding, UsageError
 from crossprof.store import Store
-from crossprof.workflows.doctor import fitness
+from crossprof.workflows.doctor.board import fitness
 from crossprof.workflows.init import programs
 
 _MOST_LISTED = 5

@@ -74,12 +74,13 @@ class Loader:
             return replace(source, findings=[*source.findings, ambiguous(text, f"./{text}", hidden)])
         return source
 
-    def original(self, sample: Sample) -> Experiment | None:
-        """The experiment that the sample's own is a repeat of, if the store has it."""
-        if not (sample.manifest and (confirms := sample.manifest.confirms)):
-            return None
-        store = self._lookup.store
-        return store.find(confirms) if (store.folder / confirms).is_dir() else None
+    def original(self, sample: Sample) -> list[Sample]:
+        """Return the samples of the experiment that this sample's experiment repeats, if it is stored."""
+        confirms = sample.manifest.confirms if sample.manifest else None
+        if not confirms or not (self._lookup.store.folder / confirms).is_dir():
+            return []
+        experiment = self._lookup.store.find(confirms)
+        return samples_of(experiment.manifest, experiment.table())
 
     @cached_property
     def _lookup(self) -> Lookup:
@@ -116,7 +117,8 @@ class Loader:
                 "Use `compare --per NAME`, or give the profiler's own files under its raw/ folder.",
                 stage="read",
             )
-        samples = [each for each in samples_of(experiment) if chooses(choice, each.build, each.board)]
+        every = samples_of(manifest, experiment.table())
+        samples = [each for each in every if chooses(choice, each.build, each.board)]
         if not samples:
             raise UsageError(
                 "unknown-source",

@@ -1,146 +1,37 @@
-"""What `doctor` looks at. No check stops another, so that one visit lists every problem."""
+"""Checks that a board is fit to be measured on, and leaves it as it was."""
 
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from contextlib import closing
+from pathlib import PurePosixPath
 from shlex import quote
 
 from rich.filesize import decimal
 
 from crossprof import known_failures
+from crossprof.analysis.diagnosis import BoardDiagnosis, Diagnosis
 from crossprof.board import workdir
 from crossprof.board.jobs import sudo, telemetry
 from crossprof.board.jobs.lease import bad_lock
 from crossprof.board.link.connect import connect
-from crossprof.board.link.local import LOCAL
 from crossprof.board.link.protocol import Link
 from crossprof.board.probe.facts import recognise, survey
-from crossprof.build.source import file_patterns
-from crossprof.build.source.refs import resolve
 from crossprof.build.toolchain import host, images
-from crossprof.docker_engine import Engine
 from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts, MachineFacts
 from crossprof.model.events import Notify, silent
-from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
-from crossprof.model.manifest import Conditions
+from crossprof.model.findings import BoardError, Finding
 from crossprof.model.platforms import version
 from crossprof.profilers.capture.choose import choose
 from crossprof.profilers.capture.installed import flaw_of
-from crossprof.profilers.capture.program_check import check_program
-from crossprof.profilers.capture.recording import Profiler
+from crossprof.workflows.doctor.machine import LOW_DISK_BYTES
 
-_FULL, _TIGHT = 100 * 10**6, 2 * 10**9  # free bytes
+_FULL_DISK_BYTES = 100 * 10**6
 _RENDER_SINCE_L4T = (36,)
 _BOARD_TOOLS = "flock gzip ps setsid sha256sum tar timeout"
 
 
-@dataclass
-class Diagnosis:
-    findings: list[Finding] = field(default_factory=list)
-    status: Status = Status.OK
-
-    @contextmanager
-    def check(self) -> Iterator[None]:
-        """A failure inside is noted, and the diagnosis goes on."""
-        try:
-            yield
-        except Failure as failure:
-            self.findings += failure.findings
-            self.status = Status.worst([self.status, failure.status])
-
-    def fail(self, failure: Failure) -> None:
-        with self.check():
-            raise failure
-
-    def warn(self, code: str, message: str, fix: str | None) -> None:
-        self.findings.append(Finding(code, "warning", message, fix))
-
-
-@dataclass
-class MachineDiagnosis(Diagnosis):
-    project: config.Project | None = None
-    docker: str | None = None  # the engine's endpoint, if it answers
-    ssh: str | None = None
-    git: str | None = None
-    free_bytes: int = 0
-
-
-@dataclass
-class BoardDiagnosis(Diagnosis):
-    survey: MachineFacts | None = None  # BoardFacts, if its platform is known
-    profiler: Profiler | None = None
-    conditions: Conditions = field(default_factory=Conditions)
-
-
-def check_machine(config_file: Path | None) -> MachineDiagnosis:
-    diagnosis = MachineDiagnosis(ssh=shutil.which("ssh"), git=shutil.which("git"))
-    if config_file or config.find(Path.cwd()):
-        with diagnosis.check():
-            diagnosis.project = config.load(config_file)
-            _check_project(diagnosis, diagnosis.project)
-    else:
-        diagnosis.warn(
-            "no-configuration", f"There is no {config.FILE_NAME} here or above.", "Run `crossprof init HOST`."
-        )
-    settings = diagnosis.project.config if diagnosis.project else config.Config()
-
-    try:
-        diagnosis.docker = Engine.connect().endpoint
-    except BuildError as error:
-        if not settings.build.prebuilt and settings.build.toolchain != "host":
-            diagnosis.fail(error)
-    if not diagnosis.ssh and not settings.boards:  # A board's own diagnosis says so otherwise.
-        diagnosis.warn(
-            "no-ssh",
-            "There is no ssh on the PATH.",
-            f"Install OpenSSH's client, unless the board is {LOCAL}.",
-        )
-    if not diagnosis.git:
-        diagnosis.warn(
-            "no-git", "There is no git, so refs cannot be built and results name no commit.", "Install git."
-        )
-
-    store = diagnosis.project.store_folder() if diagnosis.project else Path.cwd()
-    folder = next(folder for folder in (store, *store.parents) if folder.exists())
-    diagnosis.free_bytes = shutil.disk_usage(folder).free
-    if diagnosis.project and not os.access(folder, os.W_OK):
-        message = f"Results cannot be stored, since {folder} is not writable."
-        diagnosis.fail(UsageError("bad-store", message, "Correct its owner, or pass --store."))
-    if diagnosis.free_bytes < _TIGHT:
-        message = f"Only {decimal(diagnosis.free_bytes)} is free in {folder}."
-        diagnosis.warn("low-disk", message, "Make room; `crossprof clean` prunes what crossprof made.")
-    return diagnosis
-
-
-def _check_project(diagnosis: Diagnosis, project: config.Project) -> None:
-    settings = project.config
-    with diagnosis.check():
-        if not settings.app.run:
-            raise UsageError("no-program", "The configuration names no program.", "Set `run` under [app].")
-        check_program(settings.app.run)
-    if not settings.boards:
-        diagnosis.warn(
-            "no-board", "The configuration names no board.", 'Add [boards.NAME] with host = "HOST".'
-        )
-    key = "prebuilt" if settings.build.prebuilt else "source"
-    if not (folder := project.folder / (settings.build.prebuilt or settings.build.source)).is_dir():
-        diagnosis.fail(
-            UsageError("no-source", f"{folder} is not a folder.", f"Correct `{key}` under [build].")
-        )
-    with diagnosis.check():
-        file_patterns.data_files(project)
-    refs = [*(variant.ref for variant in settings.builds.values()), settings.nightly.baseline]
-    for ref in dict.fromkeys(filter(None, refs)):
-        with diagnosis.check():
-            resolve(project, ref)
-
-
 def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardDiagnosis:
-    diagnosis = BoardDiagnosis()
+    diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check(), closing(connect(board.host, notify)) as link:
         diagnosis.survey, answers = survey(link, board)
         with diagnosis.check():
@@ -151,7 +42,7 @@ def check_board(board: config.Board, settings: config.Config, notify: Notify) ->
 
 def fitness(link: Link, facts: BoardFacts, board: config.Board, settings: config.Config) -> list[Finding]:
     """The problems of a board that has just been probed."""
-    diagnosis = BoardDiagnosis()
+    diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check():
         _examine(diagnosis, link, facts, board, settings)
     return diagnosis.findings
@@ -160,16 +51,17 @@ def fitness(link: Link, facts: BoardFacts, board: config.Board, settings: config
 def _examine(
     diagnosis: BoardDiagnosis, link: Link, found: MachineFacts, board: config.Board, settings: config.Config
 ) -> None:
+    needs_root = False
     if isinstance(found, BoardFacts):
         diagnosis.findings += found.findings
         with diagnosis.check():
-            diagnosis.profiler, advice = choose(found, settings.profile)
+            profiler, advice = choose(found, settings.profile)
+            diagnosis.profiler_path, needs_root = profiler.path, profiler.needs_root
             diagnosis.findings += advice
         flaws = (flaw_of(copy, found.platform) for copy in found.profilers)
         diagnosis.findings += [flaw for flaw in flaws if flaw and flaw not in diagnosis.findings]
         with diagnosis.check():
             diagnosis.findings += _toolchain_findings(found, settings.build)
-    needs_root = bool(diagnosis.profiler and diagnosis.profiler.needs_root)
     with diagnosis.check():
         _check_sudo(diagnosis, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
     if found.l4t and found.uid:
@@ -235,10 +127,10 @@ def _check_groups(diagnosis: Diagnosis, link: Link, found: MachineFacts, *, need
 
 
 def _check_workdir(diagnosis: Diagnosis, link: Link, found: MachineFacts) -> None:
-    if found.free_bytes < _TIGHT:
+    if found.free_bytes < LOW_DISK_BYTES:
         message = f"Only {decimal(found.free_bytes)} is free for {found.workdir}."
         fix = known_failures.finding("disk-full").fix
-        if found.free_bytes < _FULL:
+        if found.free_bytes < _FULL_DISK_BYTES:
             diagnosis.fail(BoardError("disk-full", message, fix))
         else:
             diagnosis.warn("low-disk", message, fix)

@@ -1,0 +1,90 @@
+"""A change is one row's times in a baseline and a candidate, with what the test made of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, geometric_mean
+
+from crossprof.analysis.rows import Key, Row
+from crossprof.analysis.statistical_test import Estimate, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """One row in two samples. It is missing from one of them if it was added or removed."""
+
+    key: Key
+    before: Row | None
+    after: Row | None
+    before_values: Mapping[int, float]  # by round
+    after_values: Mapping[int, float]
+    threshold: float  # a fraction
+    gated: bool  # it fails the gate if it is slower
+    minor: bool  # it takes 1% or less of the time of its kind
+    uneven: bool = False  # its fixed part is divided by different counts, so it gets no verdict
+    estimate: Estimate | None = None
+    p_adjusted: float | None = None
+    tests: float = 1  # a lone change in this row needs a p below ALPHA / tests
+    verdict: Verdict = "inconclusive"
+
+    @cached_property
+    def has_zeros(self) -> bool:
+        """Some run took no time in this row, so its values have no logarithms."""
+        return 0 in self.before_values.values() or 0 in self.after_values.values()
+
+    @cached_property
+    def baseline_ns(self) -> float | None:
+        return self._middle(self.before_values)
+
+    @cached_property
+    def candidate_ns(self) -> float | None:
+        return self._middle(self.after_values)
+
+    def _middle(self, values: Mapping[int, float]) -> float | None:
+        if len(set(values.values())) <= 1:
+            return next(iter(values.values()), None)  # exactly, not by way of a logarithm
+        return fmean(values.values()) if self.has_zeros else geometric_mean(values.values())
+
+    @property
+    def timed(self) -> bool:
+        """Both sides have a time. One of them may be 0, and then there is no ratio."""
+        times = self.baseline_ns, self.candidate_ns
+        return None not in times and any(times)
+
+    @property
+    def beyond_threshold(self) -> bool:
+        """By its size alone, whether or not a test bears it out."""
+        return abs(self.ratio - 1) > self.threshold if self.ratio else self.timed
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.estimate.interval if self.estimate else None
+
+    @property
+    def detectable(self) -> float | None:
+        return self.estimate.detectable(self.tests, self.threshold) if self.estimate else None
+
+    @property
+    def runs(self) -> int:
+        return min(len(self.before_values), len(self.after_values))
+
+    @property
+    def rounds_needed(self) -> int | None:
+        return self.estimate.rounds_needed(self.runs, self.tests, self.threshold) if self.estimate else None
+
+    @property
+    def ratio(self) -> float | None:
+        return self.candidate_ns / self.baseline_ns if self.baseline_ns and self.candidate_ns else None
+
+    @property
+    def ratio_per_call(self) -> float | None:
+        before, after = (row.mean_ns if row else None for row in (self.before, self.after))
+        return after / before if before and after else None
+
+    @property
+    def renamed(self) -> bool:
+        return bool(self.before and self.after and self.before.name != self.after.name)
+
+    @property
+    def regressed(self) -> bool:
+        return self.gated and self.verdict == "slower"

@@ -1,0 +1,112 @@
+"""Matches the rows of two samples and brings their times to one unit, without testing anything."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from math import isclose
+
+from crossprof.analysis import row_names
+from crossprof.analysis.change import Change
+from crossprof.analysis.comparison import PER_CALL, Comparison
+from crossprof.analysis.pairs import Pair
+from crossprof.analysis.rows import FRAME, WALL, Key, Row, total_first
+from crossprof.analysis.samples import Sample
+from crossprof.analysis.statistical_test import Verdict
+from crossprof.model.config import Compare
+from crossprof.model.findings import UsageError
+from crossprof.model.table import GPU_KINDS, ROW_KINDS
+
+GATED_SHARE = 0.01  # A GPU row with no more than this share of GPU time cannot fail the gate.
+
+
+def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison:
+    """Match the rows and find their ratios, without testing anything."""
+    a, b = pair.baseline.in_form(pair.form), pair.candidate.in_form(pair.form)
+    framed = FRAME in a.rows and FRAME in b.rows
+    units = {sample: _unit(sample, per, framed) for sample in (a, b)}
+
+    def values(sample: Sample, row: Row | None) -> dict[int, float]:
+        if row is None:
+            return {}
+        own = row.key == FRAME or (per == PER_CALL and row.kind != "total")
+        return row.values(row if own else units[sample])
+
+    changes = []
+    for key, before, after in _match(a.rows, b.rows):
+        first, second = values(a, before), values(b, after)
+        if pair.interleaved and (both := first.keys() & second.keys()):
+            first, second = ({round: side[round] for round in sorted(both)} for side in (first, second))
+        shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
+        minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
+        counts = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
+        ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
+        verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
+        limit = threshold(key, settings)
+        uneven = key == WALL and _is_uneven((before, after), (units[a], units[b]), limit)
+        gated = counts and not (ignored or uneven)
+        changes.append(
+            Change(key, before, after, first, second, limit, gated, minor, uneven, verdict=verdict)
+        )
+    unit = per or ("frame" if framed else None)
+    return Comparison(pair.baseline, pair.candidate, unit, sorted(changes, key=_place))
+
+
+def threshold(key: Key, settings: Compare) -> float:
+    """As a fraction. The first pattern that matches wins."""
+    matching = (
+        percent for pattern, percent in settings.thresholds.items() if row_names.matches(key, pattern)
+    )
+    return next(matching, settings.threshold) / 100
+
+
+def _is_uneven(walls: Sequence[Row | None], units: Sequence[Row | None], limit: float) -> bool:
+    """Whether the two builds ran neither equally long nor for equally many frames.
+
+    Wall time includes start-up and exit, and a longer run spreads those over more frames.
+    """
+    times, counts = [row and row.total_ns for row in walls], [row and row.count for row in units]
+    return all(a and b and not isclose(a, b, rel_tol=limit) for a, b in (times, counts))
+
+
+def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
+    """The row whose count divides the others' times."""
+    if per in (None, PER_CALL):
+        return sample.rows[FRAME] if framed else None
+    rows = [row for row in sample.rows.values() if row.counts and row.kind != "total"]
+    found = [row for row in rows if row.name == per] or [
+        row for row in rows if per in row_names.spellings(row.key)
+    ]
+    if len(found) == 1:
+        return found[0]
+    if per == "frame" and framed:
+        return sample.rows[FRAME]
+    choices = [row.key for row in found or rows if row.kind in ("nvtx", "kernel")][:8]
+    raise UsageError(
+        "unknown-row",
+        f"--per {per!r} names {len(found) or 'no'} rows of {sample.label}, and must name one.",
+        "Give `call`, or an NVTX range or a kernel that every build has"
+        + (f", such as {', '.join(row_names.labels(choices, 60).values())}." if choices else "."),
+        stage="compare",
+    )
+
+
+def _match(
+    before: Mapping[Key, Row], after: Mapping[Key, Row]
+) -> Iterator[tuple[Key, Row | None, Row | None]]:
+    """By whole name, and then kernels by stem where that leaves no choice."""
+    leftovers: dict[Key, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for key, row in {**before, **after}.items():
+        if key in before and key in after:
+            yield key, before[key], after[key]
+        elif key not in (FRAME, WALL):  # one source not telling these is no change in the program
+            loose = (row.kind, row_names.identity(row.name)) if row.kind == "kernel" else key
+            leftovers[loose][key in after].append(row)
+    for removed, added in leftovers.values():
+        if len(removed) == len(added) == 1:
+            yield added[0].key, removed[0], added[0]
+        else:
+            yield from ((row.key, row, None) for row in removed)
+            yield from ((row.key, None, row) for row in added)
+
+
+def _place(change: Change) -> tuple[int, float, Key]:
+    return total_first(change.key), -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key

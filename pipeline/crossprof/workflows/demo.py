@@ -1,0 +1,121 @@
+"""Profiles the example project, on the virtual board or on a real one."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from crossprof.analysis.build_result import BuildResult
+from crossprof.analysis.result import Result
+from crossprof.board.link.local import LOCAL
+from crossprof.experiment.planning.plan import freeze
+from crossprof.experiment.planning.variants import choose_builds
+from crossprof.experiment.run import run
+from crossprof.model import platforms
+from crossprof.model.config import FILE_NAME, STORE_NAME, Board, Project, load
+from crossprof.model.events import Notify
+from crossprof.model.findings import Finding, Status
+from crossprof.resources import EXAMPLES, cache_folder
+from crossprof.store import Experiment, Store
+from crossprof.workflows.build import build_for_platform
+from crossprof.workflows.evaluate import evaluate
+from crossprof.workflows.virtual_board import JETPACK, MODULE, virtual_board
+
+_ON_THE_CPU = ("./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240")
+# The virtual board has Debian's nsys and no compiler. These findings say so, but no user could mend that.
+_BESIDE_THE_POINT = ("profiler-mismatch", "no-development-files")
+
+# The slowest Jetson takes seconds for this many frames. The first ones load kernels and raise the clocks.
+_ON_THE_GPU = ("./image-pipeline", "--frames", "60", "--size", "1280x720")
+_WARM_UP_FRAMES = 10
+
+
+def run_demo(
+    notify: Notify, *, host: str | None, store: Path | None, rounds: int | None, label: str | None
+) -> Result | BuildResult:
+    """Compare the example's two variants. If its cross-build fails first, return that instead."""
+    project = load(_example() / FILE_NAME)
+    project = project.override(profile=project.config.profile.override(rounds=rounds))
+    if host is None:
+        return _on_virtual_board(project, Store(store or Path(STORE_NAME).resolve()), label, notify)
+    # The example must not become `latest` in the store of the project that the user happens to be in.
+    return _on_real_board(project, host, Store(store or cache_folder() / "demo-store"), label, notify)
+
+
+def _on_real_board(project: Project, host: str, store: Store, label: str | None, notify: Notify) -> Result:
+    name = host if re.fullmatch(r"\w[\w.-]*", host) else "board"
+    project = project.override(
+        app=project.config.app.override(run=_ON_THE_GPU, skip=_WARM_UP_FRAMES),
+        boards={name: Board.checked({"host": host}, "the command line")},
+    )
+    if host == LOCAL and _has_nvcc():
+        project = project.override(build=project.config.build.override(toolchain="host"))
+    plan = freeze(project, store, choose_builds(project), command="demo", label=label)
+    experiment = run(plan, notify)
+    _replace_findings(experiment, _blame_missing_driver(experiment.manifest.findings))
+    result = evaluate(experiment, store)
+    message = f"The experiment is in the store {store.folder}."
+    if result.status is Status.OK:
+        message += f" To measure your own program, run `crossprof init {shlex.quote(host)}` in its project."
+    note = Finding("demo-stored", "note", message)
+    return replace(result, findings=[*result.findings, note])
+
+
+def _has_nvcc() -> bool:
+    cuda_home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    return bool(shutil.which("nvcc") or shutil.which(f"{cuda_home}/bin/nvcc"))
+
+
+def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """If the example failed for want of a driver, that is the one error. The rest would blame the program."""
+    if not {"no-cuda-driver", "program-failed"} <= {each.code for each in findings}:
+        return tuple(findings)
+    return tuple(
+        replace(each, severity="error") if each.code == "no-cuda-driver" else each
+        for each in findings
+        if each.code not in ("program-failed", "cuda-runtime-mismatch")
+    )
+
+
+def _on_virtual_board(
+    project: Project, store: Store, label: str | None, notify: Notify
+) -> Result | BuildResult:
+    project = project.override(app=project.config.app.override(run=_ON_THE_CPU, gpu=False))
+    builds = choose_builds(project)
+    with virtual_board(notify) as board:
+        if board.machine != "aarch64":  # The board cannot run the cross-build, but it is still worth making.
+            built = build_for_platform(project, store, builds, platforms.jetson(MODULE, JETPACK), notify)
+            if built.status is not Status.OK:
+                return built
+        project = project.override(boards={"virtual": Board(host=board.host)})
+        notes = (*board.findings, _cpu_times(board.machine))
+        plan = freeze(project, store, builds, command="demo", label=label, findings=notes)
+        experiment = run(plan, notify, ssh_config=board.ssh_config)
+    findings = [each for each in experiment.manifest.findings if each.code not in _BESIDE_THE_POINT]
+    _replace_findings(experiment, findings)
+    return evaluate(experiment, store)
+
+
+def _example() -> Path:
+    """A copy, since a build takes the whole repository that its source happens to be installed in."""
+    folder = cache_folder() / "demo"
+    shutil.copytree(EXAMPLES / "image-pipeline", folder, dirs_exist_ok=True)
+    return folder
+
+
+def _cpu_times(machine: str) -> Finding:
+    kind = "emulated CPU times" if machine == "aarch64" else "this machine's CPU times"
+    return Finding(
+        "cpu-times",
+        "note",
+        f"The virtual board has no GPU, so the example ran with --cpu. These are {kind}, "
+        "and say nothing about a Jetson's speed.",
+        "To measure on a real board, run `crossprof demo --host HOST`.",
+    )
+
+
+def _replace_findings(experiment: Experiment, findings: Sequence[Finding]) -> None:
+    experiment.update(lambda manifest: manifest.model_copy(update={"findings": tuple(findings)}))

@@ -1,0 +1,77 @@
+"""Judges a stored experiment. It reads what `analysis` needs from the store, and renders nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from crossprof.analysis import caveats, pairs
+from crossprof.analysis.comparison import Comparison
+from crossprof.analysis.gate import failure
+from crossprof.analysis.judgement import judge
+from crossprof.analysis.matching import line_up
+from crossprof.analysis.result import Result
+from crossprof.analysis.samples import Sample, measurement, samples_of
+from crossprof.model.config import Compare
+from crossprof.model.findings import Failure, Finding, Status, UsageError
+from crossprof.store import Experiment, Store
+from crossprof.workflows.inputs.lookup import is_reserved
+
+
+def evaluate(experiment: Experiment, store: Store, *, gate: bool = False, per: str | None = None) -> Result:
+    """Compare the experiment's builds with each other, or its only build with the last time that it ran.
+
+    An experiment that repeats another is judged together with it, since a regression must show in both.
+    """
+    manifest = experiment.manifest
+    samples = _read_samples(experiment)
+    findings = list(manifest.findings)
+    statuses = [failure(sample) for sample in samples]
+    if manifest.label and is_reserved(manifest.label):
+        message = f"The label {manifest.label!r} will not find this experiment: that name goes by age."
+        findings.append(Finding("ambiguous-source", "warning", message, "Use its id, or another --label."))
+
+    original = _read_samples(store.find(manifest.confirms)) if manifest.confirms else []
+    judged = partial(judge, samples, pairs.within(samples), manifest.compare, gated=gate, original=original)
+    try:
+        result = judged(per=per)
+    except UsageError as error:  # A slip in --per must not hide what was measured.
+        result = judged(per=None)
+        findings += error.findings
+        statuses.append(error.status)
+    findings += result.findings
+
+    since = _changes_since(samples, store, per) if len(manifest.builds) == 1 else []
+    for comparison in since:
+        findings += caveats.on_conditions(comparison)
+    status = Status.worst([result.status, *statuses])
+    return replace(result, since=since, findings=list(dict.fromkeys(findings)), status=status)
+
+
+def _read_samples(experiment: Experiment) -> list[Sample]:
+    return samples_of(experiment.manifest, experiment.table())
+
+
+def _changes_since(samples: Sequence[Sample], store: Store, per: str | None) -> list[Comparison]:
+    found = (_change_since(sample, store, per) for sample in samples if sample.usable)
+    return [comparison for comparison in found if comparison]
+
+
+def _change_since(sample: Sample, store: Store, per: str | None) -> Comparison | None:
+    """Line the sample up with the same build in the newest earlier experiment that measured it alike."""
+    assert sample.manifest and sample.board
+    wanted = measurement(sample.manifest, sample.board, sample.build)
+    for experiment in store.newest_first():
+        manifest = experiment.heading
+        if manifest.created >= sample.manifest.created:
+            continue
+        cells = [cell for cell in manifest.cells if cell.status == "ok"]
+        alike = [cell for cell in cells if measurement(manifest, cell.board, cell.build) == wanted]
+        if not alike:
+            continue
+        try:
+            before = next(each for each in _read_samples(experiment) if each.cell in alike)
+            if before.usable:
+                return line_up(pairs.Pair(replace(before, label=manifest.id), sample), Compare(), per)
+        except Failure:  # It is damaged, or lacks the row that --per names. An older one may serve.
+            continue
+    return None
