@@ -3,9 +3,10 @@
 import io
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import PurePosixPath
 from typing import IO, Any, Literal
 
 from crossprof.model.findings import Finding, Severity
@@ -19,7 +20,7 @@ _WILDCARD = re.compile(r"(\*|\{name\})")
 
 # CMake prints a heading and then indented paragraphs, which it wraps at any word.
 _CMAKE_MESSAGE = re.compile(rb"^CMake (Error|Warning)\b.*\n(?:(?:  .*)?\n)*", re.MULTILINE)
-_CMAKE_WRAP = re.compile(rb"(?<=:)\n\n? +|(?<!\n)\n +")
+_CMAKE_WRAP = re.compile(rb"(?<=:)\n\n? +|(?<=references the file)\n\n +|(?<!\n)\n +")
 _CMAKE_CONTINUATION = re.compile(rb"\n(?=CMake Error at \S*FindPkgConfig|    linked by target)")
 
 Activity = Literal["log", "build", "image", "smoke-test"]
@@ -126,8 +127,7 @@ def _as_finding(failure: KnownFailure, line: bytes, context: Context) -> Finding
     words = {"name": name, "cuda": context.cuda.replace(".", "-")}
     if failure.lacks:
         kind, supplier = _table()["lacks"][failure.lacks], _table()["supplier"][context.supplier]
-        known = (apt for names, apt in kind["packages"].items() if re.match(names, name, re.IGNORECASE))
-        package = next(known, "").format(dashed=name.lower().replace("_", "-"), **words)
+        package = _apt_package(kind["packages"], name, words["cuda"])
         words |= {
             "nowhere": supplier["nowhere"],
             "supply": supplier["supply"].format(
@@ -137,6 +137,16 @@ def _as_finding(failure: KnownFailure, line: bytes, context: Context) -> Finding
             ),
         }
     return Finding(failure.code, failure.severity, failure.cause.format(**words), failure.fix.format(**words))
+
+
+def _apt_package(packages: Mapping[str, str], name: str, cuda: str) -> str:
+    """Return the package that has a missing thing, or "" if the table does not know it."""
+    if name.startswith("/"):
+        name = PurePosixPath(name).name
+    for names, package in packages.items():
+        if re.match(names, name, re.IGNORECASE):
+            return package.format(dashed=name.lower().replace("_", "-"), cuda=cuda)
+    return ""
 
 
 def _blocks(log: IO[bytes]) -> Iterator[bytes]:

@@ -276,3 +276,19 @@ def test_explain_finds_the_same_cause_in_the_whole_log():
 def test_an_image_or_a_toolchain_that_fails_always_gets_a_cause(during, line, code, cure):
     (cause,) = known_failures.causes(line, known_failures.Context(during))
     assert (cause.code, cure in cause.fix) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "path", "code", "package"),
+    [
+        ("Qt5::Core", "/usr/lib/qt5/bin/qmake", "no-such-program", "qtbase5-dev"),
+        ("opencv_flann", "/usr/lib/libopencv_flann.so.4.6.0", "no-such-library", "libopencv-dev"),
+    ],
+)
+def test_an_imported_target_names_the_file_that_it_lacks(target, path, code, package):
+    text = f'The imported target "{target}" references the file\n\n   "{path}"\n\n'
+    text += "but this file does not exist.  Possible reasons include:"
+    _, cause = failure(cmake("message", text)).findings
+    assert cause.code == code
+    assert path in cause.message
+    assert f"apt install {package}" in cause.fix
