@@ -127,11 +127,13 @@ def _as_finding(failure: KnownFailure, line: bytes, context: Context) -> Finding
     words = {"name": name, "cuda": context.cuda.replace(".", "-")}
     if failure.lacks:
         kind, supplier = _table()["lacks"][failure.lacks], _table()["supplier"][context.supplier]
-        package = _apt_package(kind["packages"], name, words["cuda"])
+        # A Python package is installed whole, so only the top-level module helps to find it.
+        wanted = name.partition(".")[0] if failure.lacks == "python" else name
+        package = _apt_package(kind["packages"], wanted, words["cuda"])
         words |= {
             "nowhere": supplier["nowhere"],
             "supply": supplier["supply"].format(
-                install=f"`sudo apt install {package}`" if package else kind["install"].format(**words),
+                install=f"`sudo apt install {package}`" if package else kind["install"].format(name=wanted),
                 package=package or "its package",
                 elsewhere=kind["elsewhere"],
             ),

@@ -292,3 +292,12 @@ def test_an_imported_target_names_the_file_that_it_lacks(target, path, code, pac
     assert cause.code == code
     assert path in cause.message
     assert f"apt install {package}" in cause.fix
+
+
+@pytest.mark.parametrize(
+    ("module", "advice"), [("numpy.core", "install python3-numpy`"), ("torch.utils", "that has torch,")]
+)
+def test_the_fix_for_a_python_module_names_its_top_level(module, advice):
+    _, cause = failure(f"ModuleNotFoundError: No module named '{module}'").findings
+    assert module in cause.message
+    assert advice in cause.fix
