@@ -80,7 +80,8 @@ class Workspace:
             variant.model_dump(include={"defines", "cmake", "flags"}),
         )
         self._contents = Contents(build_cache.spec_key(spec), snapshot.versions)
-        self.path = _MOUNT if engine else PurePosixPath(self._entry.with_suffix(""))
+        # preload.c compares real paths, and the cache folder may lie behind a link.
+        self.path = _MOUNT if engine else PurePosixPath(self._entry.with_suffix("").resolve())
         self._name = f"crossprof-build-{self._entry.stem}" if engine else str(self.path)
 
     @contextmanager
