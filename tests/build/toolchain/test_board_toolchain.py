@@ -38,6 +38,7 @@ def test_the_example_builds_verifies_and_runs_on_an_old_board(xavier, folder):
 
     assert ran.status == 0, ran
     assert ran.stderr.index("slower") < ran.stderr.index("Copying")
+    assert ran.finding("emulated-build")["severity"] == "note"
     assert {sm for file in ran.json["files"] for sm in file["sass"]} == {"sm_72"}
     (files,) = folder.store.glob("builds/*/files")
     xavier.install(files, "/app")

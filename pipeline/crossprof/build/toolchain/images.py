@@ -99,6 +99,7 @@ def _toolchain(
     """Build and test the named toolchain. A new image that fails the test is removed again."""
     if name == "board" and platform.machine != engine.machine:
         notify(Progress("build", _SLOWER))
+        findings.append(Finding("emulated-build", "note", _SLOWER, stage="build"))
     base = _base_name(name, platform, settings)
     stock = base_image(engine, base, notify)
     findings += _emulation(engine, base, stock.machine, notify)
