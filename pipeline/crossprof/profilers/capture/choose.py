@@ -53,7 +53,9 @@ def _tracers(platform: Platform) -> list[type[Profiler]]:
 
     On JetPack 4, nsys is driven from a PC and seldom matches the board, while nvprof comes with CUDA.
     """
-    order = [Nvprof, Nsys] if _is_before_jetpack(5, platform) else [Nsys, Nvprof]
+    order: list[type[Profiler]] = [Nsys, Nvprof]
+    if _is_before_jetpack(5, platform):
+        order.reverse()
     return [kind for kind in order if supports(kind.tool, platform.sm)]
 
 
