@@ -8,7 +8,7 @@ from docker.errors import APIError
 
 from crossprof.docker_engine.connection import FIRST_ANSWER_SECONDS, connect
 from crossprof.store import Store
-from support.lab import IMPATIENT, eventually
+from support.lab import eventually, impatient, pause_after
 
 pytestmark = pytest.mark.docker
 
@@ -19,14 +19,6 @@ _PAUSES = {
     "store": ("crossprof.store.experiment", "write_table"),
     "compare": ("crossprof.analysis.judgement", "judge"),
 }
-_PAUSE = """
-import sys, time, {0} as module
-def pause(*args, real=module.{1}, **kwargs):
-    real(*args, **kwargs)
-    print("paused", file=sys.stderr)
-    time.sleep(999)
-module.{1} = pause
-"""
 _STAGES = ["probe", "build", "verify", "deploy", "prepare", "capture", "read", "store", "compare"]
 _QUICK = [("capture", signal.SIGINT), ("capture", signal.SIGKILL), ("build", signal.SIGINT)]
 
@@ -42,7 +34,7 @@ def building():
 def arrange(lab, stage):
     """Make the run wait in this stage. Returns a patch, and how to tell that it has got there."""
     if stage in _PAUSES:
-        return _PAUSE.format(*_PAUSES[stage]), lambda running: running.until_it_says("paused")
+        return pause_after(*_PAUSES[stage]), lambda running: running.until_it_says("paused")
     if stage == "probe":
         lab.board.write({"/usr/local/bin/nsys": "#!/bin/sh\n: >/tmp/paused; test -e /tmp/go || sleep 5\n"})
     elif stage == "build":
@@ -73,7 +65,7 @@ _SLOW_HASH = '#!/bin/sh\n[ -e /tmp/paused ] || { : >/tmp/paused; sleep 5; }\nexe
 )
 def test_a_signal_leaves_nothing_behind_and_the_rerun_finishes(lab, stage, number):
     patch, reach = arrange(lab.configure(board={"lock_clocks": True}), stage)
-    with lab.start("profile", patch=f"{IMPATIENT}\n{patch}") as running:
+    with lab.start("profile", patch=impatient() + patch) as running:
         reach(running)
         running.process.send_signal(number)
         ran = running.finish()
@@ -94,7 +86,7 @@ def test_a_signal_leaves_nothing_behind_and_the_rerun_finishes(lab, stage, numbe
 
 
 def test_a_second_interrupt_does_not_wait_for_a_stalled_link(lab):
-    with lab.program("pause").start("profile", patch=IMPATIENT) as running:
+    with lab.program("pause").start("profile", patch=impatient()) as running:
         running.until(lab.paused)
         lab.board.network.stall()
         running.process.send_signal(signal.SIGINT)

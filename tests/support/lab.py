@@ -32,20 +32,39 @@ run=$(wc -l </tmp/runs)
 launch() { [ -z "${CAPTURE-}" ] || cp "${0%/*}/captures/$1-$((run % 5)).sqlite" "$CAPTURE"; }
 pause() { : >/tmp/paused; until [ -e /tmp/go ]; do sleep 0.05; done; }
 """
+_PAUSE = """
+import sys, time, {0} as module
+def pause(*args, real=module.{1}, **kwargs):
+    real(*args, **kwargs)
+    print("paused", file=sys.stderr)
+    time.sleep(999)
+module.{1} = pause
+"""
 _CAPTURES = {"fast": {"blur": 10, "sobel": 5}, "slow": {"blur": 11, "sobel": 5}, "idle": {}}
-# The lease and the patience for a lost link, so short that a test can sit them out.
-IMPATIENT = (
-    "from crossprof.board.jobs import lease; lease.LEASE_S, lease.RENEW_S, lease.RECONNECT_S = 6, 1.5, 12"
-)
+
+
+def constants(module, **values):
+    """A `patch` for `Lab.start` that sets a module's constants. It fails if they have moved."""
+    return f"from unittest import mock; mock.patch.multiple({module!r}, **{values!r}).start()\n"
+
+
+def impatient(reconnect_s=12):
+    """A `patch` that makes the lease and the wait for a lost link so short that a test can sit them out."""
+    return constants("crossprof.board.jobs.lease", LEASE_S=6, RENEW_S=1.5, RECONNECT_S=reconnect_s)
+
+
+def pause_after(module, function):
+    """A `patch` that says "paused" and waits, once this function has returned."""
+    return _PAUSE.format(module, function)
 
 
 def write_capture(path, milliseconds, jitter=1.0):
     """An nsys export with ten launches of each kernel."""
     shape = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory"
-    constants = ", ".join(f"{name} DEFAULT 1" for name in f"globalPid correlationId {shape}".split())
+    defaults = ", ".join(f"{name} DEFAULT 1" for name in f"globalPid correlationId {shape}".split())
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value)")
-        database.execute(f"CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, demangledName, {constants})")
+        database.execute(f"CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, demangledName, {defaults})")
         database.execute("CREATE TABLE ANALYSIS_DETAILS AS SELECT ? AS duration", [round(1e9 * jitter)])
         now = 0
         for number, (name, each) in enumerate(milliseconds.items()):

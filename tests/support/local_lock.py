@@ -2,7 +2,10 @@
 
 from unittest import mock
 
-from crossprof.board.link.local import LocalLink
+try:
+    from crossprof.board.link.local import LocalLink
+except ModuleNotFoundError:  # This is the first release.
+    from crossprof.board.local import LocalLink
 
 MACHINE_LOCK = "/tmp/crossprof.lock"
 SECOND_BOARD = "second-board"  # A board with this in its `workdir` has another lock.

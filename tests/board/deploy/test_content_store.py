@@ -193,7 +193,7 @@ def test_a_full_disk_gives_up_as_much_as_it_must_or_else_nothing(board, needed, 
     board.deploy(board.layout({"a": "a", "b": "b"}))
     paths = {name: str(board.stored(name).relative_to(board.folder)) for name in "ab"}
     entries = [cache.Usage(paths["a"], 2**32, 4000), cache.Usage(paths["b"], 2**33, 4000)]
-    inventory = content_store.Inventory(1000 if left is not None else 0, entries)
+    inventory = content_store.StoreListing(1000 if left is not None else 0, entries)
     if left is None:
         with pytest.raises(BoardError, match="free, and this needs"):
             content_store.make_room(board, inventory, (), needed)

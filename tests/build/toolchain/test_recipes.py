@@ -52,7 +52,7 @@ def test_each_release_has_a_default_that_can_be_overruled(module, jetpack, asked
 @pytest.mark.parametrize(
     ("platform", "asked", "hint"),
     [
-        (platforms.jetson("nano", "4.3"), None, "set an `image` of your own, or `prebuilt`"),
+        (platforms.jetson("nano", "4.3"), "jetpack", '"board", an `image` of your own, or `prebuilt`'),
         (platforms.jetson("nano", "4.6.1"), "portable", 'toolchain = "jetpack"'),
         (machine(86, "12.6"), "jetpack", 'toolchain = "portable"'),
         (machine(61, "11.4"), None, 'toolchain = "host"'),
