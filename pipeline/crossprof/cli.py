@@ -1,4 +1,4 @@
-"""`crossprof NAME`: the commands, through Typer."""
+"""Offers the commands as `crossprof NAME`, through Typer."""
 
 import inspect
 import sys
@@ -14,10 +14,11 @@ from crossprof.report.console.streams import guarded_streams
 
 
 def main() -> None:
+    """Run the command line. Only the command that is named is loaded, since that starts faster."""
     asked = [name for name in sys.argv[1:2] if name in registry.NAMES]
-    with guarded_streams() as stdout:  # for what Typer itself prints: help, the version and usage errors
+    with guarded_streams() as stdout:  # Typer itself prints the help, the version and usage errors.
         try:
-            application(asked or registry.NAMES)(prog_name="crossprof")  # loading one command starts faster
+            application(asked or registry.NAMES)(prog_name="crossprof")
         except SystemExit as ended:
             if not ended.code and stdout.take_error():
                 raise SystemExit(Status.USAGE) from None
@@ -51,6 +52,8 @@ def _root(
 
 
 def _handler(command: registry.Command) -> Callable[..., None]:
+    """Return a function whose signature tells Typer the command's parameters."""
+
     def handle(**given: Any) -> None:
         raise typer.Exit(execute(command, given))
 
@@ -59,6 +62,7 @@ def _handler(command: registry.Command) -> Callable[..., None]:
 
 
 def _declare(parameter: registry.Parameter) -> inspect.Parameter:
+    """Declare a parameter to Typer. Values stay text, so that both front ends parse them alike."""
     if parameter.type is bool:
         kind: object = bool
         declared = typer.Option(False, parameter.flag, help=parameter.help)

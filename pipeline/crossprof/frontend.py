@@ -1,4 +1,4 @@
-"""Runs a command for either front end: the one place that handles failures and writes results."""
+"""Runs a command for either front end. This is the one place that handles failures and writes results."""
 
 import atexit
 import gc
@@ -21,11 +21,11 @@ from crossprof.report.document import Document
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
     """Run a command and write its result. A status other than 0 stands whatever becomes of the result."""
-    atexit.register(gc.freeze)  # else the last collection walks every library, for a quarter of a second
+    atexit.register(gc.freeze)  # The last garbage collection would otherwise take a quarter of a second.
     with guarded_streams() as stdout, _stop_signals_interrupt():
         try:
             status = _run(command, given)
-        except KeyboardInterrupt:  # a second signal, while the first was being reported
+        except KeyboardInterrupt:  # A second signal came while the first was being reported.
             return Status.INTERRUPTED
         if error := stdout.take_error():
             _print(_unwritten("standard output", error), sys.stderr)
@@ -34,6 +34,7 @@ def execute(command: Command, given: Mapping[str, Any]) -> Status:
 
 
 def _run(command: Command, given: Mapping[str, Any]) -> Status:
+    # The format is guessed first, so that a script which asked for JSON gets a usage error as JSON too.
     format = "json" if str(given.get("format")).lower() == "json" else "table"
     output = None
     try:
@@ -53,20 +54,21 @@ def _run(command: Command, given: Mapping[str, Any]) -> Status:
 
 
 def _inputs(command: Command, values: Mapping[str, Any]) -> Iterator[str | Path]:
-    """The arguments that may name a file or a folder."""
+    """Yield the arguments that may name a file or a folder."""
     for parameter in command.parameters:
         if (parameter.positional or parameter.type is Path) and (value := values[parameter.name]):
             yield from value if parameter.repeats else [value]
 
 
 def _deliver(document: Document, format: str, output: Path | None) -> Status:
+    """Write the document to `output` or else to standard output, and return the exit status."""
     text = _render(document, format, to_file=output is not None)
     if output is None:
         sys.stdout.write(text)
     elif text:
         try:
             output.write_text(text, encoding="utf-8", errors="replace", newline="")
-        except BrokenPipeError:  # the reader has seen enough
+        except BrokenPipeError:  # The reader has seen enough.
             pass
         except OSError as error:
             _deliver(_unwritten(str(output), error), format, None)
@@ -81,6 +83,7 @@ def _unwritten(place: str, error: OSError) -> Document:
 
 
 def _failed(error: BaseException) -> Document:
+    """Describe an exception as a finding with an exit status."""
     match error:
         case Failure():
             return Document(error.findings, error.status)
@@ -95,7 +98,10 @@ def _failed(error: BaseException) -> Document:
 
 @contextmanager
 def _stop_signals_interrupt() -> Iterator[None]:
-    """A cancelled CI job or a closed terminal cleans up as Ctrl-C does. `nohup` still holds."""
+    """Turn SIGTERM and SIGHUP into KeyboardInterrupt, unless they are ignored, as under `nohup`.
+
+    A cancelled CI job or a closed terminal then cleans up as Ctrl-C does.
+    """
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     fatal = [number for number in stops if signal.getsignal(number) is signal.SIG_DFL]
     for number in fatal:
@@ -113,8 +119,9 @@ def _render(document: Document, format: str, *, to_file: bool) -> str:
     A failure with no result goes to standard error, and leaves an earlier report in place.
     """
     view = document.views.get(format)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):  # every format but the table is a file
-        with suppress(OSError):  # the write that follows reports a broken stream
+    # Every format but the table is meant for a file, so it is UTF-8 whatever the terminal's encoding is.
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        with suppress(OSError):  # The write that follows reports a broken stream.
             reconfigure(encoding=None if format == "table" else "utf-8", errors="replace")
     if format == "json":
         return document.json()
@@ -122,7 +129,8 @@ def _render(document: Document, format: str, *, to_file: bool) -> str:
         _print(Document(document.findings), sys.stderr)
         return str(view()) if view else ""
     if to_file and view:
-        _print(document, buffer := StringIO())
+        buffer = StringIO()
+        _print(document, buffer)
         return buffer.getvalue()
     _print(document, sys.stdout if view or document.status is Status.OK else sys.stderr)
     return ""

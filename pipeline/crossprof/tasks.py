@@ -1,4 +1,4 @@
-"""`invoke NAME`: the commands, as Invoke tasks. In your own tasks.py, import those you want:
+"""Offers the commands as Invoke tasks. In your own tasks.py, import those you want:
 
     from crossprof.tasks import compare, profile
 
@@ -34,6 +34,7 @@ __all__ = [
 
 
 def _task(name: str) -> Task[Any]:
+    """Make a command's task. It takes the command's parameters in order, by position or by name."""
     command = registry.load(name)
     signature = inspect.Signature(
         [

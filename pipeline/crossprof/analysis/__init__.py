@@ -1,1 +1,1 @@
-"""Pure functions over the table: summaries, comparisons and trends."""
+"""These modules summarise, compare and follow tables of times. They read no file and no board."""

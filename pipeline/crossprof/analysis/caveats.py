@@ -1,4 +1,4 @@
-"""What a reader should know before trusting a result."""
+"""Finds what a reader should know before trusting a result."""
 
 import shlex
 from collections import Counter
@@ -21,18 +21,19 @@ _COOL_DOWN = "Cool the board better, check its power supply, or choose a lower p
 
 
 def about(pair: Pair, code: str, severity: Severity, message: str, fix: str | None = None) -> Finding:
+    """Make a finding about a pair, and place it at the candidate."""
     return Finding(code, severity, message, fix, "compare", pair.candidate.board, pair.candidate.label)
 
 
 def listed(items: Iterable[str], limit: int = 3) -> str:
-    """A few items for a sentence, and a count of the rest."""
+    """Join a few items for a sentence, and count the rest."""
     every = list(items)
     more = f" and {len(every) - limit} more" if len(every) > limit else ""
     return ", ".join(every[:limit]) + more
 
 
 def on_samples(samples: Sequence[Sample]) -> Iterator[Finding]:
-    """Rounds that were dropped, and a power mode that changed under way."""
+    """Warn of rounds that were dropped, and of a power mode that changed during the experiment."""
     for sample in {(sample.experiment, sample.board): sample for sample in samples}.values():
         rounds = [r for r in (sample.manifest.rounds if sample.manifest else ()) if r.board == sample.board]
         if reasons := Counter(round.dropped for round in rounds if round.dropped):
@@ -120,10 +121,11 @@ def _on_rows(comparison: Comparison) -> Iterator[Finding]:
 
 def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
     gated = [change for change in comparison.changes if change.gated and not change.minor]
-    for sample, side in ((comparison.baseline, "before_values"), (comparison.candidate, "after_values")):
+    for sample in (comparison.baseline, comparison.candidate):
         odd: dict[int, str] = {}
         for change in gated:
-            for round, ratio in outliers(getattr(change, side)).items():
+            values = change.before_values if sample is comparison.baseline else change.after_values
+            for round, ratio in outliers(values).items():
                 odd.setdefault(round, f"run {round} ({row_names.label(change.key)} {ratio:.3g}x the median)")
         if odd:
             message = f"Far from the other runs, but kept: {listed(odd[round] for round in sorted(odd))}."
@@ -132,6 +134,7 @@ def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
 
 
 def on_conditions(pair: Pair) -> Iterator[Finding]:
+    """Warn where two builds on one board ran with different settings, clocks, arguments or inputs."""
     a, b = pair.baseline, pair.candidate
     if not (a.cell and b.cell and pair.same_board):
         return
@@ -141,7 +144,8 @@ def on_conditions(pair: Pair) -> Iterator[Finding]:
         for name in first
         if first[name] and second[name] and first[name] != second[name]
     ]
-    if differences := differences + list(_readings(a, b)):
+    differences += _readings(a, b)
+    if differences:
         message = f"{a.label} and {b.label} ran under different conditions: {'; '.join(differences)}."
         fix = "Use one power mode, set lock_clocks for the board, and measure both in one experiment."
         yield about(pair, "conditions-differ", "warning", message, fix)
@@ -177,7 +181,7 @@ def _on_invocation(pair: Pair) -> Iterator[Finding]:
 
 
 def _is_sweep(pair: Pair) -> bool:
-    """Whether one experiment ran one version in several ways, so that the difference is what was asked for.
+    """Tell whether one experiment ran one version in several ways, so that the difference was asked for.
 
     The first release ran the baseline of `--against` without the matrix's arguments, which nobody asked for.
     """
@@ -206,6 +210,7 @@ def _settings(sample: Sample) -> Mapping[str, str | None]:
 
 
 def _readings(a: Sample, b: Sample) -> Iterator[str]:
+    """Describe the clocks and the temperature, where their medians differ by more than the tolerance."""
     for field, name in {**_CLOCKS, "temperature_c": "temperature"}.items():
         if a.readings(field) and b.readings(field):
             first, second = median(a.readings(field)), median(b.readings(field))

@@ -11,25 +11,25 @@ from crossprof.analysis.statistical_test import Estimate, Verdict
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """One row in two samples. It is missing from one of them if it was added or removed."""
+    """A change is one row in two samples. The row is missing from one of them if it was added or removed."""
 
     key: Key
     before: Row | None
     after: Row | None
-    before_values: Mapping[int, float]  # by round
+    before_values: Mapping[int, float]  # The keys are rounds.
     after_values: Mapping[int, float]
-    threshold: float  # a fraction
-    gated: bool  # it fails the gate if it is slower
-    minor: bool  # it takes 1% or less of the time of its kind
-    uneven: bool = False  # its fixed part is divided by different counts, so it gets no verdict
+    threshold: float  # It is a fraction, not a percentage.
+    gated: bool  # The row fails the gate if it is slower.
+    minor: bool  # The row takes 1% or less of the time of its kind.
+    uneven: bool = False  # The row's fixed part is divided by different counts, so it gets no verdict.
     estimate: Estimate | None = None
     p_adjusted: float | None = None
-    tests: float = 1  # a lone change in this row needs a p below ALPHA / tests
+    tests: float = 1  # A lone change in this row needs a p below ALPHA / tests.
     verdict: Verdict = "inconclusive"
 
     @cached_property
     def has_zeros(self) -> bool:
-        """Some run took no time in this row, so its values have no logarithms."""
+        """Tell whether some run took no time in this row, so that its values have no logarithms."""
         return 0 in self.before_values.values() or 0 in self.after_values.values()
 
     @cached_property
@@ -42,18 +42,18 @@ class Change:
 
     def _middle(self, values: Mapping[int, float]) -> float | None:
         if len(set(values.values())) <= 1:
-            return next(iter(values.values()), None)  # exactly, not by way of a logarithm
+            return next(iter(values.values()), None)  # Going by way of a logarithm would round it.
         return fmean(values.values()) if self.has_zeros else geometric_mean(values.values())
 
     @property
     def timed(self) -> bool:
-        """Both sides have a time. One of them may be 0, and then there is no ratio."""
+        """Tell whether both sides have a time. One of them may be 0, and then there is no ratio."""
         times = self.baseline_ns, self.candidate_ns
         return None not in times and any(times)
 
     @property
     def beyond_threshold(self) -> bool:
-        """By its size alone, whether or not a test bears it out."""
+        """Tell whether the change is large enough to count, whether or not a test bears it out."""
         return abs(self.ratio - 1) > self.threshold if self.ratio else self.timed
 
     @property

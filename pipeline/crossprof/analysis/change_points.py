@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Series = NDArray[np.float64]
-LASTING = 3  # points; a level that is held for fewer is a blip
-_NEAR = 8  # points on each side that decide whether an edge is sharp
+LASTING = 3  # A level that is held for fewer points is a blip.
+_NEAR = 8  # This many points on each side decide whether an edge is sharp.
 _QUIETEST = 0.001
 _MEDIAN_STEP_TO_SIGMA = 1.4826 / sqrt(2)
 
@@ -23,8 +23,8 @@ _MEDIAN_STEP_TO_SIGMA = 1.4826 / sqrt(2)
 @dataclass(frozen=True)
 class ChangePoint:
     kind: Literal["step", "drift"]
-    start: int  # the last point before it
-    end: int  # the first point after it
+    start: int  # This is the last point before the change.
+    end: int  # This is the first point after the change.
     ratio: float
 
 
@@ -37,6 +37,7 @@ class _Edge:
 
 
 def find_change_points(logs: Series, threshold: float) -> list[ChangePoint]:
+    """Return the steps and drifts that are larger than the fraction `threshold`, in order."""
     if len(logs) < 2 * LASTING:
         return []
     noise = max(_median(np.abs(np.diff(logs))) * _MEDIAN_STEP_TO_SIGMA, _QUIETEST)
@@ -50,7 +51,9 @@ def find_change_points(logs: Series, threshold: float) -> list[ChangePoint]:
         stairs = list(group)
         if sharp:
             found += [ChangePoint("step", edge.before[-1], edge.after[0], exp(edge.rise)) for edge in stairs]
-        elif abs(rise := sum(edge.rise for edge in stairs)) > limit:
+            continue
+        rise = sum(edge.rise for edge in stairs)
+        if abs(rise) > limit:
             # A slope reaches about one stair beyond its outer edges.
             first, last = stairs[0], stairs[-1]
             start, end = first.before[-len(first.after) :][0], last.after[: len(last.before)][-1]
@@ -59,7 +62,7 @@ def find_change_points(logs: Series, threshold: float) -> list[ChangePoint]:
 
 
 def _levels(logs: Series, whole: range, penalty: float) -> Iterator[range]:
-    """Split where that explains the most, for as long as it explains more than noise would."""
+    """Split the series where that explains the most, for as long as it explains more than noise would."""
     pending = [whole]
     while pending:
         span = pending.pop()
@@ -73,6 +76,7 @@ def _levels(logs: Series, whole: range, penalty: float) -> Iterator[range]:
 
 
 def _edge(logs: Series, before: range, after: range, limit: float, noise: float) -> _Edge:
+    """Measure the edge between two levels. It is sharp if a step fits nearby points as well as a slope."""
     old, new = logs[before.start : before.stop], logs[after.start : after.stop]
     rise = _median(new) - _median(old)
     near_old, near_new = old[-_NEAR:], new[:_NEAR]
@@ -86,5 +90,5 @@ def _edge(logs: Series, before: range, after: range, limit: float, noise: float)
 
 
 def _median(values: Series) -> float:
-    ordered = np.sort(values)  # several times as fast as np.median on series this short
+    ordered = np.sort(values)  # Sorting is several times as fast as np.median on series this short.
     return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2

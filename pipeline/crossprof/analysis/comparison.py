@@ -1,4 +1,4 @@
-"""Compares samples row by row. docs/comparing.md gives the rules and their reasons."""
+"""A comparison holds the changes between two samples, and answers questions about them as a whole."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ _LOOKS_EQUAL = 1e-3  # Reports show three digits.
 
 @dataclass(frozen=True)
 class Comparison(Pair):
-    per: str | None  # what the values are divided by, if anything: "frame", "call" or a row's name
-    changes: Sequence[Change]  # the totals, and then the rest by the time gained or lost
+    per: str | None  # The values are divided by this, if it is set: "frame", "call" or a row's name.
+    changes: Sequence[Change]  # The totals come first, and then the rest by the time gained or lost.
 
     @property
     def totals(self) -> list[Change]:
@@ -32,7 +32,7 @@ class Comparison(Pair):
 
     @cached_property
     def frame_range(self) -> Change | None:
-        """The NVTX range whose line would only repeat that of the frame time."""
+        """Return the NVTX range whose line would only repeat that of the frame time."""
         frame = self.change(FRAME)
         if not (frame and frame.baseline_ns and frame.candidate_ns):
             return None
@@ -50,24 +50,24 @@ class Comparison(Pair):
 
     @property
     def distinct(self) -> list[Change]:
-        """The changes that are worth a line each."""
+        """Return the changes that are worth a line each."""
         return [change for change in self.changes if change is not self.frame_range]
 
     def per_of(self, key: Key) -> str:
-        """What one row's values are per. Frame time is always per frame, and a total has no calls."""
+        """Return what one row's values are per. Frame time is always per frame, and a total has no calls."""
         if key == FRAME or (self.per == PER_CALL and key[0] == "total"):
             return "frame" if self.change(FRAME) else "run"
         return self.per or "run"
 
     @property
     def headline(self) -> Change | None:
-        """The total that is nearest to what the program's user waits for."""
+        """Return the total that is nearest to what the program's user waits for."""
         found = (self.change(key) for key in (FRAME, BUSY, WALL))
         return next((change for change in found if change and change.ratio), None)
 
     @cached_property
     def work_vanished(self) -> bool:
-        """Most kernel launches are gone, nothing took their place, and the program gained nothing by it."""
+        """Tell whether most kernel launches are gone, with nothing in their place and no time gained."""
         kernels = [change for change in self.changes if change.key[0] in _LAUNCHED]
         work = {change: change.before.total_ns or 0 for change in kernels if change.before}
         # A kernel that got faster still does its work, and one that got slower may do another's too.
@@ -81,7 +81,7 @@ class Comparison(Pair):
 
 
 def recounted(changes: Sequence[Change]) -> list[Change]:
-    """The kernels and graphs that the two builds launched a different number of times."""
+    """Return the kernels and graphs that the two builds launched a different number of times."""
     return [
         change
         for change in changes

@@ -17,7 +17,7 @@ class Diagnosis:
 
     @contextmanager
     def check(self) -> Iterator[None]:
-        """A failure inside is noted, and the diagnosis goes on."""
+        """Note a failure inside the block, and go on with the next check."""
         try:
             yield
         except Failure as failure:
@@ -35,7 +35,7 @@ class Diagnosis:
 @dataclass
 class MachineDiagnosis(Diagnosis):
     project: config.Project | None = None
-    docker: str | None = None  # the engine's endpoint, if it answers
+    docker: str | None = None  # This is the engine's endpoint, if it answers.
     ssh: str | None = None
     git: str | None = None
     free_bytes: int = 0

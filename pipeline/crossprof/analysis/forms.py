@@ -1,4 +1,4 @@
-"""The forms in which a run is saved, and how to make runs of different forms comparable."""
+"""Makes runs comparable that were saved in different forms, such as a database and a CSV summary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ _TIMES = ("total_ns", "median_ns", "p95_ns", "min_ns", "max_ns")
 
 @dataclass(frozen=True)
 class Form:
-    """What a sort of file can tell. The default is a profiler's whole database."""
+    """A form says what a sort of file can tell. The default is a profiler's whole database."""
 
     kinds: frozenset[Kind] = frozenset(KINDS)
-    summed: bool = False  # GPU busy is the sum of the rows, and a frame is only its range
+    summed: bool = False  # GPU busy is the sum of the rows, and a frame is only its range.
 
     @property
     def gpu_kinds(self) -> frozenset[Kind]:
@@ -24,13 +24,13 @@ class Form:
 
 
 def shared(forms: Sequence[Form]) -> Form:
-    """What all of them can tell. Leaving out a kind of GPU work makes GPU busy a sum."""
+    """Return what all the forms can tell. Leaving out a kind of GPU work makes GPU busy a sum."""
     summed = any(form.summed or form.gpu_kinds != forms[0].gpu_kinds for form in forms)
     return Form(frozenset.intersection(*(form.kinds for form in forms)), summed)
 
 
 def narrowed(table: pl.DataFrame, own: Form, wanted: Form) -> pl.DataFrame:
-    """Labelled runs of their `own` form, as a form that tells less would have them."""
+    """Reduce labelled runs of their `own` form to what the `wanted` form would hold."""
     if own == wanted:
         return table
     table = table.filter(_KIND.is_in(wanted.kinds))
@@ -42,7 +42,7 @@ def narrowed(table: pl.DataFrame, own: Form, wanted: Form) -> pl.DataFrame:
 
 
 def with_summed_busy(table: pl.DataFrame) -> pl.DataFrame:
-    """Labelled runs, with each one's GPU busy replaced by the sum of its GPU rows."""
+    """Replace each labelled run's GPU busy time with the sum of its GPU rows."""
     busy = (
         table.filter(_KIND.is_in(GPU_KINDS), pl.col("total_ns").is_not_null())
         .group_by("board", "build", "round")
@@ -53,7 +53,7 @@ def with_summed_busy(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def described(form: Form) -> str:
-    """What is compared in this form, for a note."""
+    """Say what is compared in this form, for a note."""
     kinds = [kind for kind in KINDS if kind in form.kinds and kind != "total"]
     if not kinds:
         return "no kind of row"

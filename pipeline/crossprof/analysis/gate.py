@@ -1,4 +1,4 @@
-"""The gate: whether a comparison lets a change through."""
+"""Decides whether the comparisons let a change through the gate."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _NEEDS = "It needs two builds that each ran at least twice, on one board and und
 
 
 def gate(comparisons: Sequence[Comparison], samples: Sequence[Sample]) -> tuple[Status, list[Finding]]:
-    """Whatever should have been tested and was not is no pass."""
+    """Return the gate's status and its reasons. Whatever should have been tested and was not fails it."""
     findings = [finding for comparison in comparisons for finding in _judge(comparison)]
     if not any(map(_tested, comparisons)):
         findings.append(
@@ -39,6 +39,7 @@ def gate(comparisons: Sequence[Comparison], samples: Sequence[Sample]) -> tuple[
 
 
 def failure(sample: Sample) -> Status:
+    """Return the exit status that a sample calls for, which is OK if it has a result."""
     status = EXIT_STATUS[sample.cell.status] if sample.cell else Status.OK
     return status or (Status.OK if sample.usable else Status.NOTHING_MEASURED)
 
@@ -55,16 +56,18 @@ def vanished(comparison: Comparison, severity: Severity) -> Finding:
 def confirm_regressions(
     repeat: Comparison, first: Comparison | None, origin: str
 ) -> tuple[Comparison, list[Finding]]:
-    """A row fails a repeated experiment only if it was slower in `origin` too."""
+    """Keep a row of a repeated experiment gated only if it was slower in the experiment `origin` too."""
     slower_before = {change.key: change for change in (first.changes if first else ()) if change.regressed}
     slower = {change.key: change for change in repeat.changes if change.regressed}
     findings = []
     if confirmed := [change for key, change in slower.items() if key in slower_before]:
-        message = f"Slower both in experiment {origin} and in this fresh one: {_told(repeat, confirmed)}."
+        message = (
+            f"Slower both in experiment {origin} and in this fresh one: {_described(repeat, confirmed)}."
+        )
         findings.append(about(repeat, "regression-confirmed", "note", message))
     for here, there, where in ((slower_before, slower, origin), (slower, slower_before, "this repeat")):
         if once := [change for key, change in here.items() if key not in there]:
-            message = f"Slower only in {where}, which does not fail the gate: {_told(repeat, once)}."
+            message = f"Slower only in {where}, which does not fail the gate: {_described(repeat, once)}."
             fix = f"`crossprof compare {origin}` shows the first experiment. Lock the clocks if this recurs."
             findings.append(about(repeat, "regression-unconfirmed", "warning", message, fix))
     changes = [
@@ -84,7 +87,7 @@ def _untested(comparison: Comparison) -> Finding:
     return about(comparison, "nothing-tested", "error", message, _NEEDS)
 
 
-def _told(comparison: Comparison, changes: Sequence[Change]) -> str:
+def _described(comparison: Comparison, changes: Sequence[Change]) -> str:
     def size(change: Change) -> str:
         if change.ratio:
             return f"{change.ratio - 1:+.1%}"
@@ -98,12 +101,12 @@ def _told(comparison: Comparison, changes: Sequence[Change]) -> str:
 def _judge(comparison: Comparison) -> Iterator[Finding]:
     gated = [change for change in comparison.changes if change.gated]
     if slower := [change for change in gated if change.regressed]:
-        message = f"Slower than {comparison.baseline.label}: {_told(comparison, slower)}."
+        message = f"Slower than {comparison.baseline.label}: {_described(comparison, slower)}."
         fix = "If that is intended, move the baseline, or list the row under `ignore` in [compare]."
         yield about(comparison, REGRESSION, "error", message, fix)
     if comparison.work_vanished:
         yield vanished(comparison, "error")
     elif unsure := [change for change in gated if change.verdict == "inconclusive" and change.timed]:
-        message = f"The gate cannot tell whether these changed: {_told(comparison, unsure)}."
+        message = f"The gate cannot tell whether these changed: {_described(comparison, unsure)}."
         fix = "Use more --rounds, or steady the board with lock_clocks."
         yield about(comparison, "inconclusive", "warning", message, fix)

@@ -1,4 +1,4 @@
-"""From samples to a result: the comparisons, their caveats and the gate."""
+"""Turns samples into a result, with its comparisons, their caveats and the gate's decision."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,17 +21,20 @@ def judge(
     gated: bool,
     original: Sequence[Sample] = (),
 ) -> Result:
-    """`original` is the experiment whose regression these samples test again."""
+    """Compare the pairs, and apply the gate if `gated` is set.
+
+    If these samples test a regression again, `original` holds those of the experiment that first showed it.
+    """
     comparisons = compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
     findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
     if original:
         first = {_place(each): each for each in compare(within(original), settings, per)}
         for index, each in enumerate(comparisons):
-            comparisons[index], told = gate.confirm_regressions(
+            comparisons[index], remarks = gate.confirm_regressions(
                 each, first.get(_place(each)), str(original[0].experiment)
             )
-            findings += told
+            findings += remarks
     # A build that stands in for a failed baseline keeps a batch useful, but it is not what the gate guards.
     failed = [sample for sample in _baselines(samples) if not sample.usable]
     orphaned = {sample.group for sample in failed}
@@ -53,7 +56,7 @@ def _place(pair: Pair) -> tuple[str | None, str]:
 
 
 def _baselines(samples: Sequence[Sample]) -> Iterator[Sample]:
-    """Those of the first source that their own experiment names as a baseline."""
+    """Yield the first source's samples that their own experiment names as a baseline."""
     manifest = samples[0].manifest
     if manifest and len(manifest.builds) > 1:
         own = (each for each in samples if each.experiment == manifest.id)

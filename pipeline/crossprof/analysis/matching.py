@@ -19,7 +19,7 @@ GATED_SHARE = 0.01  # A GPU row with no more than this share of GPU time cannot 
 
 
 def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison:
-    """Match the rows and find their ratios, without testing anything."""
+    """Match the rows and find their ratios. Every row that both sides have is still inconclusive."""
     a, b = pair.baseline.in_form(pair.form), pair.candidate.in_form(pair.form)
     framed = FRAME in a.rows and FRAME in b.rows
     units = {sample: _unit(sample, per, framed) for sample in (a, b)}
@@ -37,12 +37,12 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
             first, second = ({round: side[round] for round in sorted(both)} for side in (first, second))
         shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
         minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
-        counts = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
+        matters = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
         ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
-        verdict: Verdict = "added" if before is None else "removed" if after is None else "inconclusive"
+        verdict = _untested_verdict(before, after)
         limit = threshold(key, settings)
         uneven = key == WALL and _is_uneven((before, after), (units[a], units[b]), limit)
-        gated = counts and not (ignored or uneven)
+        gated = matters and not (ignored or uneven)
         changes.append(
             Change(key, before, after, first, second, limit, gated, minor, uneven, verdict=verdict)
         )
@@ -51,15 +51,21 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
 
 
 def threshold(key: Key, settings: Compare) -> float:
-    """As a fraction. The first pattern that matches wins."""
+    """Return the least change that counts in a row, as a fraction. The first pattern that matches wins."""
     matching = (
         percent for pattern, percent in settings.thresholds.items() if row_names.matches(key, pattern)
     )
     return next(matching, settings.threshold) / 100
 
 
+def _untested_verdict(before: Row | None, after: Row | None) -> Verdict:
+    if before is None:
+        return "added"
+    return "removed" if after is None else "inconclusive"
+
+
 def _is_uneven(walls: Sequence[Row | None], units: Sequence[Row | None], limit: float) -> bool:
-    """Whether the two builds ran neither equally long nor for equally many frames.
+    """Tell whether the two builds ran neither equally long nor for equally many frames.
 
     Wall time includes start-up and exit, and a longer run spreads those over more frames.
     """
@@ -68,7 +74,7 @@ def _is_uneven(walls: Sequence[Row | None], units: Sequence[Row | None], limit: 
 
 
 def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
-    """The row whose count divides the others' times."""
+    """Return the row whose count divides the others' times."""
     if per in (None, PER_CALL):
         return sample.rows[FRAME] if framed else None
     rows = [row for row in sample.rows.values() if row.counts and row.kind != "total"]
@@ -92,14 +98,18 @@ def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
 def _match(
     before: Mapping[Key, Row], after: Mapping[Key, Row]
 ) -> Iterator[tuple[Key, Row | None, Row | None]]:
-    """By whole name, and then kernels by stem where that leaves no choice."""
+    """Pair rows by their whole names, and then kernels by their stems where that leaves no choice."""
     leftovers: dict[Key, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for key, row in {**before, **after}.items():
         if key in before and key in after:
             yield key, before[key], after[key]
-        elif key not in (FRAME, WALL):  # one source not telling these is no change in the program
+        elif key not in (FRAME, WALL):  # A source that lacks these shows no change in the program.
             loose = (row.kind, row_names.identity(row.name)) if row.kind == "kernel" else key
-            leftovers[loose][key in after].append(row)
+            removed, added = leftovers[loose]
+            if key in after:
+                added.append(row)
+            else:
+                removed.append(row)
     for removed, added in leftovers.values():
         if len(removed) == len(added) == 1:
             yield added[0].key, removed[0], added[0]

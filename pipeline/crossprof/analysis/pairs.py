@@ -1,4 +1,4 @@
-"""Which samples are set against which, and whether the pair can be given verdicts."""
+"""Chooses which samples are set against which, and tells whether a pair can be given verdicts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ class Pair:
 
     @property
     def interleaved(self) -> bool:
-        """The two took turns on one board, so their runs pair up by round."""
+        """Tell whether the two took turns on one board, so that their runs pair up by round."""
         a, b = self.baseline, self.candidate
         return a.experiment is not None and (a.experiment, a.board) == (b.experiment, b.board)
 
     @property
     def same_board(self) -> bool:
-        """As far as anyone can tell: a file names its GPU at best."""
+        """Tell whether the two ran on one board, as far as is known. A file names its GPU at best."""
         a, b = self.baseline, self.candidate
         if a.experiment and b.experiment:
             return self.interleaved or (a.machine is not None and a.machine == b.machine)
@@ -33,17 +33,20 @@ class Pair:
 
     @property
     def form(self) -> Form:
-        """What both sides can tell, which is all that is compared."""
+        """Return what both sides can tell, which is all that is compared."""
         return shared([self.baseline.form, self.candidate.form])
 
     @property
     def comparable(self) -> bool:
-        """A kernel replayed for its metrics does not take the time that it takes in a trace."""
+        """Tell whether both sides are traces or both are kernel metrics.
+
+        A kernel that is replayed for its metrics does not take the time that it takes in a trace.
+        """
         return self.baseline.counters == self.candidate.counters
 
 
 def within(samples: Sequence[Sample]) -> list[Pair]:
-    """One experiment: every build against its baseline, or else the first of its group that worked."""
+    """Pair each build of one experiment with its baseline, or else the first of its group that worked."""
     groups = defaultdict(list)
     for sample in sorted(samples, key=lambda sample: sample.build != sample.planned_baseline):
         if sample.usable:
@@ -56,7 +59,7 @@ def within(samples: Sequence[Sample]) -> list[Pair]:
 
 
 def between(baselines: Sequence[Sample], candidates: Sequence[Sample]) -> list[Pair]:
-    """Each candidate against its nearest match: the same board, then build, then place in a matrix."""
+    """Pair each candidate with its nearest match: the same board, then build, then place in a matrix."""
 
     def likeness(pair: Pair) -> tuple[bool, ...]:
         a, b = pair.baseline, pair.candidate

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from crossprof.analysis.samples import Sample
 
-if TYPE_CHECKING:  # files are summarised without loading pydantic
+if TYPE_CHECKING:  # Files are summarised without loading pydantic.
     from crossprof.analysis.change import Change
     from crossprof.analysis.comparison import Comparison
 
 
 @dataclass(frozen=True)
 class Place:
-    """A build in a ranking. A baseline has no change."""
+    """A place is one build in a ranking. A baseline's place has no change."""
 
     sample: Sample
     baseline: Sample
@@ -26,7 +26,7 @@ class Place:
 
     @property
     def contrast(self) -> Hashable:
-        """Equal for places whose ratios measure the same thing. It is None for a build against itself."""
+        """Return a key that is equal for ratios of the same two builds, or None for identical builds."""
         sides = self.sample.identity, self.baseline.identity
         return None if sides[0] == sides[1] else sides
 
@@ -37,23 +37,26 @@ class Place:
 
 @dataclass(frozen=True)
 class Ranking:
-    name: str  # of the total that decides
-    places: Sequence[Place]  # by ratio
+    name: str  # The total of this name decides the order.
+    places: Sequence[Place]  # The lowest ratio comes first.
 
     @property
     def ranks(self) -> list[int]:
-        """Identical builds share a rank, since only noise puts one ahead of another."""
+        """Return each place's rank. Identical builds share one, since only noise sets them apart."""
         first: dict[Hashable, int] = {}
         return [first.setdefault(place.contrast, rank) for rank, place in enumerate(self.places, 1)]
 
     @property
     def own_baselines(self) -> bool:
-        """Each build has a baseline of its own, so the first gained most and need not be the fastest."""
+        """Tell whether each build has its own baseline.
+
+        The first build then gained most, and need not be the fastest.
+        """
         return len({place.baseline for place in self.places}) > 1
 
     @property
     def leader(self) -> Sample | None:
-        """The first build, if the runs set it apart from all the others."""
+        """Return the first build, if the runs set it apart from all the others."""
         first, *rest = self.places
         if self.ranks.count(1) > 1 or (first.change and first.verdict != "faster"):
             return None
@@ -61,7 +64,7 @@ class Ranking:
 
 
 def rankings(comparisons: Sequence[Comparison]) -> list[Ranking]:
-    """One for each baseline with several candidates, and one for a board's lone candidates in a matrix."""
+    """Rank the candidates of each baseline that has several, and a board's lone candidates in a matrix."""
     by_baseline, lone = defaultdict(list), defaultdict(list)
     for each in comparisons:
         by_baseline[each.baseline].append(each)
@@ -95,7 +98,10 @@ def _candidates(comparisons: Sequence[Comparison], lead: Change) -> Iterator[Pla
 
 
 def _is_ahead(first: Place, other: Place) -> bool:
-    """A verdict sets a build apart from the baseline. Two candidates need intervals that do not meet."""
+    """Tell whether the runs set the first place apart from another.
+
+    A verdict sets a build apart from the baseline. Two candidates need intervals that do not meet.
+    """
     if first.change is None:
         return other.verdict == "slower"
     if other.change is None:

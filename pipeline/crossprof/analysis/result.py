@@ -1,4 +1,4 @@
-"""All that a report shows."""
+"""A result is all that a report shows of some samples."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from crossprof.analysis.ranking import Ranking, rankings
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Finding, Status
 
-if TYPE_CHECKING:  # files are summarised without loading pydantic
+if TYPE_CHECKING:  # Files are summarised without loading pydantic.
     from crossprof.analysis.comparison import Comparison
     from crossprof.model.manifest import Manifest
 
@@ -21,7 +21,7 @@ class Result:
     findings: Sequence[Finding] = ()
     status: Status = Status.OK
     comparisons: Sequence[Comparison] = ()
-    since: Sequence[Comparison] = ()  # against earlier experiments, without verdicts
+    since: Sequence[Comparison] = ()  # These are against earlier experiments, and have no verdicts.
     gated: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""C++ kernel names: what stays when a signature changes, and short forms that can be told apart."""
+"""Matches C++ kernel names across changes of signature, and shortens them so that they still differ."""
 
 import re
 from collections import defaultdict
@@ -15,10 +15,12 @@ _VERSIONED = re.compile(
 )
 _NAMESPACE = re.compile(r"(?:\b\w+|\(anonymous namespace\)|<unnamed>)::")
 _DOTS = "..."
+_BRACKET_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_ANGLE_DEPTH = {"<": 1, ">": -1}
 
 
 def stem(name: str) -> str:
-    """A kernel's name without its parameters, return type and versioned namespaces."""
+    """Return a kernel's name without its parameters, return type and versioned namespaces."""
     start, end, angles, brackets = 0, len(name), 0, 0
     for index, character in enumerate(name):
         outermost = not (angles or brackets)
@@ -27,22 +29,26 @@ def stem(name: str) -> str:
             break
         if character == " " and outermost:
             start = index + 1
-        brackets += (character in "([{") - (character in ")]}")
-        angles += 0 if brackets else (character == "<") - (character == ">")
-    if end == len(name):  # not a signature, so a space is a part of the name
+        brackets += _BRACKET_DEPTH.get(character, 0)
+        if not brackets:  # Inside brackets, these characters are operators.
+            angles += _ANGLE_DEPTH.get(character, 0)
+    if end == len(name):  # This is no signature, so a space is a part of the name.
         return _VERSIONED.sub("", name.removeprefix("void "))
     return _VERSIONED.sub("", name[start:end])
 
 
 def identity(name: str) -> str:
-    """The stem, without the ways in which tools differ over `<4, false>`: `<(int)4, (bool)0>`, `<int=4>`."""
+    """Return the stem, spelled alike whichever tool wrote it.
+
+    Tools write `<4, false>` as `<(int)4, (bool)0>` or `<int=4, bool=0>`.
+    """
     text = stem(name).replace("<unnamed>", "(anonymous namespace)")
     text = re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", text))
     return re.sub(r"\([\w ]+\)(?=-?\d)|\b[\w ]+=| ", "", text)
 
 
 def spellings(key: Key) -> set[str]:
-    """What a user might call a row: its whole name, or a kernel's without the trimmings."""
+    """Return what a user might call a row: its whole name, or a kernel's in a shorter form."""
     kind, name = key
     if kind != "kernel":
         return {name}
@@ -54,7 +60,7 @@ def matches(key: Key, pattern: str) -> bool:
 
 
 def labels(keys: Iterable[Key], width: int) -> dict[Key, str]:
-    """A label of at most `width` characters for each row, different from the others of its kind."""
+    """Give each row a label of at most `width` characters that differs from the others of its kind."""
     found = {key: _fit(stem(key[1]) if key[0] == "kernel" else key[1], width) for key in keys}
     for group in _alike(found):
         found |= _differences(group, width)
@@ -65,7 +71,7 @@ def labels(keys: Iterable[Key], width: int) -> dict[Key, str]:
 
 
 def label(key: Key) -> str:
-    """For a row named on its own, in a sentence."""
+    """Return the label of a row that is named on its own, in a sentence."""
     return labels([key], 60)[key]
 
 
@@ -85,7 +91,7 @@ def _cut(name: str, width: int) -> str:
 
 
 def _differences(group: list[Key], width: int) -> dict[Key, str]:
-    """Each name's start, and then the place where it parts from the name most like it."""
+    """Label each row with its name's start, and the place where it parts from the name most like it."""
     whole = {key: key[1].removeprefix("void ") for key in group}
     plain = {key: _NAMESPACE.sub("", name) for key, name in whole.items()}
     names = plain if len(set(plain.values())) == len(group) else whole

@@ -1,4 +1,4 @@
-"""A row's statistics over the runs of one build."""
+"""Summarises each row over the runs of one build."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,18 +15,21 @@ BUSY: Key = ("total", GPU_BUSY)
 FRAME: Key = ("total", FRAME_TIME)
 WALL: Key = ("total", WALL_TIME)
 TOTALS = (BUSY, FRAME, WALL)
-_NEVER_ZERO = (FRAME, WALL)  # a run that lacks one of these did not tell it
+_NEVER_ZERO = (FRAME, WALL)  # A run that lacks one of these did not measure it.
 
 
 @dataclass(frozen=True)
 class Metric:
-    value: float | None  # None where the GPU has no such counter
+    value: float | None  # It is None where the GPU has no such counter.
     unit: str | None
 
 
 @dataclass(frozen=True)
 class Row:
-    """`count`, `total_ns` and `gpu_ns` are means per run. The median and p95 are medians over the runs."""
+    """A row holds the statistics of one kernel, copy, range, call or total.
+
+    `count`, `total_ns` and `gpu_ns` are means per run. The median and p95 are medians over the runs.
+    """
 
     kind: Kind
     name: str
@@ -42,8 +45,8 @@ class Row:
     registers: int | None
     shared_bytes: int | None
     metrics: Mapping[str, Metric]
-    counts: Mapping[int, int]  # by round, where above zero
-    totals: Mapping[int, float]  # by round, where known. It is 0 in a run that lacks the row
+    counts: Mapping[int, int]  # It has the rounds in which the count is above zero.
+    totals: Mapping[int, float]  # It has the rounds whose time is known, with 0 where a run lacks the row.
 
     @property
     def key(self) -> Key:
@@ -54,7 +57,7 @@ class Row:
         return self.total_ns / self.count if self.total_ns is not None and self.count else None
 
     def values(self, per: "Row | None") -> dict[int, float]:
-        """One value for each run: the total time, perhaps divided by a row's count in that run."""
+        """Return each run's total time, divided by the count of the row `per` in that run if one is given."""
         if per is None:
             return dict(self.totals)
         return {
@@ -63,14 +66,14 @@ class Row:
 
 
 def summarise(table: pl.DataFrame) -> dict[Key, Row]:
-    """The rows of one build on one board: by kind, and the costliest first."""
+    """Return the rows of one build on one board, by kind and with the costliest first."""
     every_round = table["round"].unique().sort().to_list()
     sums = pl.col("count", "total_ns", "gpu_ns")
     never_zero = (pl.col("kind") == "total") & pl.col("name").is_in([name for _, name in _NEVER_ZERO])
     runs = len(every_round)
     telling = pl.when(never_zero.first()).then(runs).otherwise(pl.len())
     grouped = table.group_by("kind", "name").agg(
-        sums.mean() * telling / runs,  # a run without the row counts as 0, but unknown stays null
+        sums.mean() * telling / runs,  # A run without the row counts as 0, but unknown stays null.
         pl.col("median_ns", "p95_ns").median(),
         pl.col("min_ns").min(),
         pl.col("max_ns").max(),
@@ -96,8 +99,10 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
 
 
 def total_first(key: Key) -> int:
-    """For sorting: the totals, then the program's own rows, then API calls."""
-    return TOTALS.index(key) if key in TOTALS else len(TOTALS) + (key[0] == "api")
+    """Return a sort key that puts the totals first, then the program's own rows, and then API calls."""
+    if key in TOTALS:
+        return TOTALS.index(key)
+    return len(TOTALS) + 1 if key[0] == "api" else len(TOTALS)
 
 
 def _place(row: Row) -> tuple[int, float, str]:

@@ -1,4 +1,4 @@
-"""A sample: the runs of one build on one board, from files or from a stored experiment."""
+"""A sample holds the runs of one build on one board, from files or from a stored experiment."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from crossprof.analysis.forms import Form, narrowed
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
 from crossprof.model.table import GPU_KINDS
 
-if TYPE_CHECKING:  # files are summarised without loading pydantic
+if TYPE_CHECKING:  # Files are summarised without loading pydantic.
     from crossprof.model.manifest import Cell, Manifest, Run, VariantRecord
 
 
@@ -23,14 +23,14 @@ class Sample:
     label: str
     table: pl.DataFrame
     profiler: str | None = None
-    counters: bool = False  # kernels were replayed for metrics
-    device: str | None = None  # the GPU's name, which is all that a file tells of its board
+    counters: bool = False  # The runs hold kernel metrics, for which the kernels were replayed.
+    device: str | None = None  # The GPU's name is all that a file tells of its board.
     manifest: Manifest | None = None
     cell: Cell | None = None
     form: Form = field(default_factory=Form)
 
     def in_form(self, form: Form) -> Sample:
-        """The same runs, with only what a form that tells less would hold."""
+        """Return the same runs, with only what a form that tells less would hold."""
         if form == self.form:
             return self
         return replace(self, table=narrowed(self.table, self.form, form), form=form)
@@ -53,7 +53,7 @@ class Sample:
 
     @property
     def failed(self) -> bool:
-        """By the manifest, since --kind may have emptied the table."""
+        """Tell whether the manifest shows no result. The table is no guide, since --kind may empty it."""
         return self.cell is not None and (self.status != "ok" or not self.runs)
 
     @property
@@ -70,7 +70,7 @@ class Sample:
 
     @property
     def command(self) -> tuple[str, ...]:
-        """The program and its arguments. Files do not tell them."""
+        """Return the program and its arguments. Files do not tell them."""
         return (*self.manifest.program, *self.variant.args) if self.manifest and self.variant else ()
 
     @property
@@ -79,7 +79,7 @@ class Sample:
 
     @property
     def identity(self) -> Hashable:
-        """Equal for samples that are known to be the same code, run in the same way on the same data."""
+        """Return a key that is equal for the same code, run in the same way on the same data."""
         if not (self.cell and self.code_hash):
             return self
         env = frozenset((self.cell.env or {}).items())
@@ -87,13 +87,13 @@ class Sample:
 
     @cached_property
     def planned_baseline(self) -> str | None:
-        """The build that its experiment sets it against. For a baseline, that is its own."""
+        """Return the build that its experiment sets it against. A baseline names itself."""
         groups = self.manifest.groups() if self.manifest and self.cell else []
         return next((group[0] for group in groups if self.build in group), None)
 
     @property
     def group(self) -> tuple[str | None, ...]:
-        """Equal for the builds of one experiment that are compared with each other on one board."""
+        """Return a key that is equal for the builds which one experiment compares on one board."""
         return self.experiment, self.board, self.planned_baseline
 
     @cached_property
@@ -106,14 +106,14 @@ class Sample:
 
     @cached_property
     def runs(self) -> dict[int, Run]:
-        """What the manifest says of each run that was kept, by round."""
+        """Return what the manifest says of each run that was kept, by round."""
         rounds = self.manifest.rounds if self.manifest else ()
         kept = (round for round in rounds if round.board == self.board and not round.dropped)
         return {round.number: run for round in kept for run in round.runs if run.build == self.build}
 
     @cached_property
     def gpu_ns(self) -> float:
-        """The GPU rows' times added up. Unlike GPU busy time, it counts overlaps twice."""
+        """Add up the GPU rows' times. Unlike GPU busy time, this counts overlaps twice."""
         return sum(row.total_ns or 0 for row in self.rows.values() if row.kind in GPU_KINDS)
 
     @cached_property
@@ -121,27 +121,33 @@ class Sample:
         return sum(row.total_ns or 0 for row in self.rows.values() if row.kind == "api")
 
     def share(self, row: Row) -> float | None:
-        """Of GPU time for a GPU row, of API time for an API call, and of wall time for the rest."""
-        wall = self.rows[WALL].total_ns if WALL in self.rows else None
-        whole = self.gpu_ns if row.kind in GPU_KINDS else self._api_ns if row.kind == "api" else wall
+        """Return a GPU row's share of GPU time, an API call's of API time, or another row's of wall time."""
+        whole: float | None
+        if row.kind in GPU_KINDS:
+            whole = self.gpu_ns
+        elif row.kind == "api":
+            whole = self._api_ns
+        else:
+            whole = self.rows[WALL].total_ns if WALL in self.rows else None
         return row.total_ns / whole if whole and row.total_ns is not None else None
 
     def spread(self, row: Row) -> float | None:
-        """The relative standard deviation between runs."""
+        """Return the relative standard deviation between runs."""
         values = row.values(self.rows.get(FRAME)).values()
         return stdev(values) / fmean(values) if len(values) > 1 and any(values) else None
 
     def readings(self, condition: str) -> list[float]:
-        """One numeric field of the runs' conditions, where the board reported it."""
+        """Return one numeric field of the runs' conditions, where the board reported it."""
         values = (getattr(run.conditions, condition) for run in self.runs.values())
         return [value for value in values if value is not None]
 
     def mean(self, condition: str) -> float | None:
-        return fmean(values) if (values := self.readings(condition)) else None
+        values = self.readings(condition)
+        return fmean(values) if values else None
 
 
 def samples_of(manifest: Manifest, table: pl.DataFrame) -> list[Sample]:
-    """One for each cell, failed ones included: board by board, with the baseline first."""
+    """Return a sample for each cell, failed ones included, board by board and with the baseline first."""
     parts = table.partition_by("board", "build", as_dict=True)
     boards, builds = list(manifest.boards), list(manifest.builds)
     return [
@@ -160,7 +166,7 @@ def samples_of(manifest: Manifest, table: pl.DataFrame) -> list[Sample]:
 
 
 def measurement(manifest: Manifest, board: str, build: str) -> tuple[object, ...]:
-    """What two experiments must share for their times to mean the same."""
+    """Return what two experiments must share for their times to mean the same."""
     record = manifest.boards[board]
     program = (*manifest.program, *manifest.builds[build].args)
     return record.machine_id or record.host, record.profiler, record.counters, program, manifest.frame, build

@@ -1,4 +1,4 @@
-"""Is one set of times different from another? A run is the unit.
+"""Tests whether one set of times differs from another. Each run gives one time.
 
 The tests are on logarithms, or on the times themselves where some are 0.
 """
@@ -12,17 +12,17 @@ from typing import Literal
 
 Verdict = Literal["slower", "faster", "same", "inconclusive", "added", "removed"]
 ALPHA = 0.05
-UNGATED_SHARE = 0.1  # the most of ALPHA that goes to the rows that cannot fail the gate
+UNGATED_SHARE = 0.1  # The rows that cannot fail the gate get no more than this share of ALPHA.
 MOST_ROUNDS = 1000
 
 _MAD_TO_SIGMA = 1.4826
-_OUTLIER_SIGMAS = 6  # far out, because ten runs give only a rough idea of the spread
+_OUTLIER_SIGMAS = 6  # This is far out, because ten runs give only a rough idea of the spread.
 _OUTLIER_CHANGE = 0.10
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A log ratio, with its standard error and degrees of freedom."""
+    """An estimate is a log ratio, with its standard error and degrees of freedom."""
 
     mean: float
     error: float
@@ -30,7 +30,7 @@ class Estimate:
 
     @property
     def p(self) -> float:
-        from scipy.special import stdtr  # late, since single runs need no test
+        from scipy.special import stdtr  # SciPy is slow to load, and single runs need no test.
 
         return float(2 * stdtr(self.freedom, -abs(self.mean) / self.error))
 
@@ -41,12 +41,12 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval of the ratio, if it is bounded."""
-        margin = min(self.margin(ALPHA), 100)  # two wild runs would overflow
+        """Return the 95% interval of the ratio, if it is bounded."""
+        margin = min(self.margin(ALPHA), 100)  # Two wild runs would overflow without the cap.
         return exp(self.mean - margin), exp(self.mean + margin)
 
     def verdict(self, p_adjusted: float, threshold: float) -> Verdict:
-        """The threshold works both ways alike, so swapping the builds mirrors the verdict."""
+        """Give the verdict. The threshold works both ways alike, so swapping the builds mirrors it."""
         low, high = 1 / (1 + threshold), 1 + threshold
         if p_adjusted < ALPHA and not low <= self._ratio(self.mean) <= high:
             return "slower" if self.mean > 0 else "faster"
@@ -54,12 +54,12 @@ class Estimate:
         return "same" if interval and low <= interval[0] and interval[1] <= high else "inconclusive"
 
     def detectable(self, tests: float, threshold: float) -> float | None:
-        """The smallest lone change, as a fraction, that would have been given a verdict at ALPHA / tests."""
+        """Return the smallest lone change, as a fraction, that would get a verdict at ALPHA / tests."""
         smallest = self._ratio(self.margin(ALPHA / tests)) - 1
         return None if smallest == inf else max(smallest, threshold)
 
     def rounds_needed(self, runs: int, tests: float, threshold: float) -> int | None:
-        """How many runs as noisy as these `runs` would show the change seen, or else one of `threshold`.
+        """Return how many runs as noisy as these would show the change seen, or else one of `threshold`.
 
         It is None if MOST_ROUNDS would not.
         """
@@ -73,7 +73,7 @@ class Estimate:
         return needed if needed <= MOST_ROUNDS else None
 
     def _ratio(self, shift: float) -> float:
-        """The ratio that a difference on the test's own scale stands for."""
+        """Return the ratio that a difference on the test's own scale stands for."""
         return exp(min(shift, 100))
 
     def _shift(self, ratio: float) -> float:
@@ -82,15 +82,15 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference(Estimate):
-    """A difference between mean times, for a row that takes no time in some runs."""
+    """This estimate is a difference between mean times, for a row that takes no time in some runs."""
 
-    baseline: float  # its mean
-    baseline_variance: float  # of that mean
-    shared_variance: float  # the covariance of that mean and the difference
+    baseline: float  # This is the baseline's mean.
+    baseline_variance: float  # This is the variance of that mean.
+    shared_variance: float  # This is the covariance of that mean and the difference.
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Fieller's interval, which is unbounded if the baseline's mean may be 0."""
+        """Return Fieller's interval, which is unbounded if the baseline's mean may be 0."""
         t_squared = (self.margin(ALPHA) / self.error) ** 2
         a = self.baseline**2 - t_squared * self.baseline_variance
         if a <= 0:
@@ -108,19 +108,24 @@ class Difference(Estimate):
 
 
 def paired(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
-    """No spread is taken to be below `resolution`, so that equal values do not mean certainty."""
+    """Run the paired t-test, for builds that took turns.
+
+    No spread is taken to be below `resolution`, so that equal values do not mean certainty.
+    """
     return _paired(list(map(log, before)), list(map(log, after)), resolution)
 
 
 def welch(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
+    """Run Welch's t-test, for runs that do not pair up."""
     return _welch(list(map(log, before)), list(map(log, after)), resolution)
 
 
 def difference(
     before: Sequence[float], after: Sequence[float], resolution: float, *, in_pairs: bool
 ) -> Difference:
-    """The same tests on plain times. `resolution` is a fraction of the longest."""
-    test = (_paired if in_pairs else _welch)(before, after, resolution * max(*before, *after))
+    """Run the same tests on plain times. `resolution` is a fraction of the longest."""
+    t_test = _paired if in_pairs else _welch
+    test = t_test(before, after, resolution * max(*before, *after))
     variance = _variance_of_mean(before, 0)
     together = covariance(before, after) / len(before) if in_pairs else 0
     return Difference(test.mean, test.error, test.freedom, fmean(before), variance, together - variance)
@@ -144,7 +149,7 @@ def _variance_of_mean(values: Sequence[float], resolution: float) -> float:
 
 
 def weights(gated: Sequence[bool]) -> list[float]:
-    """Each test's weight in `holm`: 1 if it can fail the gate, and UNGATED_SHARE at most for all the rest."""
+    """Weigh each test for `holm`: 1 if it can fail the gate, and UNGATED_SHARE at most for all the rest."""
     counting, others = sum(gated), len(gated) - sum(gated)
     if not (counting and others):
         return [1.0] * len(gated)
@@ -167,7 +172,7 @@ def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> l
 
 
 def outliers(values: Mapping[int, float]) -> dict[int, float]:
-    """The rounds that lie far from the rest, each with its ratio to the median."""
+    """Return the rounds that lie far from the rest, each with its ratio to the median."""
     values = {round: value for round, value in values.items() if value}
     if len(values) < 5:
         return {}

@@ -1,4 +1,4 @@
-"""Each row's course over many experiments."""
+"""Follows each row's time over many experiments."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from crossprof.model.manifest import Cell, Manifest
 
 @dataclass(frozen=True)
 class Point:
-    """One build in one experiment. A nightly one has the baseline that ran beside it."""
+    """A point is one build in one experiment. A nightly one has the baseline that ran beside it."""
 
     manifest: Manifest
     cell: Cell
@@ -38,18 +38,18 @@ class Point:
 @dataclass(frozen=True)
 class Trend:
     key: Key
-    values: Series  # one for each point of the track; NaN where the row is missing
+    values: Series  # Each point of the track has one, which is NaN where the row is missing.
     latest_ns: float
     change_points: Sequence[ChangePoint]
 
 
 @dataclass(frozen=True)
 class Track:
-    """The experiments that measured one build alike on one board, oldest first."""
+    """A track holds the experiments that measured one build alike on one board, oldest first."""
 
     points: Sequence[Point]
-    rebased: Sequence[int]  # the points at which the baseline became another commit
-    trends: Sequence[Trend]  # of the newest point's rows
+    rebased: Sequence[int]  # At these points the baseline became another commit.
+    trends: Sequence[Trend]  # Each row of the newest point has one.
 
     @property
     def newest(self) -> Point:
@@ -57,7 +57,10 @@ class Track:
 
     @property
     def relative(self) -> bool:
-        """Values are ratios to the baseline, which cancels the room and the board. Otherwise, nanoseconds."""
+        """Tell whether the values are ratios to the baseline rather than nanoseconds.
+
+        A ratio cancels what the room and the board did to both builds.
+        """
         return self.newest.baseline is not None
 
 
@@ -71,7 +74,7 @@ class History:
 
 
 def tracks(manifests: Sequence[Manifest], digests: pl.DataFrame, patterns: Sequence[str] = ()) -> list[Track]:
-    """`digests` has a column `id`. The most recent track comes last."""
+    """Group the experiments into tracks, with the most recent last. `digests` has a column `id`."""
     times = _Times(digests)
     grouped: dict[object, dict[str, Point]] = defaultdict(dict)
     for manifest in manifests:
@@ -95,7 +98,7 @@ def _points(manifest: Manifest) -> Iterator[Point]:
 
 
 class _Times:
-    """The digests as arrays: each cell's row numbers, and the logarithms of their times per frame or run."""
+    """This holds the digests as arrays: each cell's row numbers, and its log times per frame or run."""
 
     def __init__(self, digests: pl.DataFrame) -> None:
         keys = digests.select("kind", "name").unique().with_row_index("row")
@@ -122,8 +125,8 @@ class _Times:
         return self._cells[manifest.id, cell.board, cell.build]
 
     def matrix(self, wanted: Sequence[int], cells: Sequence[tuple[Manifest, Cell]]) -> Series:
-        """A line for each wanted row. A kernel whose signature changed carries on its line."""
-        exact = np.full(len(self.keys), len(wanted))  # the spare last line takes the rows that are not wanted
+        """Return a line of log times for each wanted row. A kernel whose signature changed keeps its line."""
+        exact = np.full(len(self.keys), len(wanted))  # A spare last line takes the unwanted rows.
         exact[list(wanted)] = np.arange(len(wanted))
         uses = Counter(self.loose[row] for row in wanted)
         lines = {self.loose[row]: line for line, row in enumerate(wanted) if uses[self.loose[row]] == 1}
@@ -157,7 +160,7 @@ def _track(points: Sequence[Point], times: _Times, patterns: Sequence[str]) -> T
 
 
 def _change_points(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[ChangePoint]:
-    """Every ratio jumps when the baseline moves, so each baseline's stretch is searched on its own."""
+    """Search each baseline's stretch on its own, since every ratio jumps when the baseline moves."""
     for start, stop in pairwise([0, *rebased, len(line)]):
         if stop - start >= 2 * LASTING:
             known = start + np.flatnonzero(~np.isnan(line[start:stop]))

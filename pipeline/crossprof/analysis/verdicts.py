@@ -18,14 +18,17 @@ _FINEST_SPREAD = 1e-4  # Text reports round to about five digits.
 
 
 def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) -> list[Comparison]:
-    """Every test of every pair is corrected together, so the whole report has one chance of a false alarm."""
+    """Line up each pair and give its rows verdicts.
+
+    All the tests of all the pairs are corrected together, so the whole report has one chance of a false
+    alarm.
+    """
     comparisons = [line_up(pair, settings, per) for pair in pairs if pair.comparable]
-    estimates = {
-        change: estimate
-        for each in comparisons
-        for change in each.changes
-        if (estimate := _estimate(each, change))
-    }
+    estimates: dict[Change, Estimate] = {}
+    for comparison in comparisons:
+        for change in comparison.changes:
+            if estimate := _estimate(comparison, change):
+                estimates[change] = estimate
     weights = statistical_test.weights([change.gated for change in estimates])
     adjusted = statistical_test.holm([estimate.p for estimate in estimates.values()], weights)
     whole = sum(weights)
@@ -48,24 +51,26 @@ def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) ->
 
 
 def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
+    """Test one row, or return None if its two sides cannot be tested against each other."""
     before, after = change.before_values, change.after_values
     if not (change.before and change.after and comparison.same_board and comparison.same_profiler):
         return None
     if change.runs < 2 or change.uneven or not change.timed:
         return None
     if comparison.per and comparison.per_of(change.key) == "run" and recounted(comparison.changes):
-        return None  # these totals are per run, and the runs did different amounts of work
+        return None  # These totals are per run, and the runs did different amounts of work.
     shortest = min(ns for row in (change.before, change.after) for ns in row.totals.values() if ns)
     resolution = max(_FINEST_SPREAD, _TICK_NS / shortest)
     first, second = list(before.values()), list(after.values())
     in_pairs = comparison.interleaved and before.keys() == after.keys()
     if change.has_zeros:
         return statistical_test.difference(first, second, resolution, in_pairs=in_pairs)
-    return (statistical_test.paired if in_pairs else statistical_test.welch)(first, second, resolution)
+    test = statistical_test.paired if in_pairs else statistical_test.welch
+    return test(first, second, resolution)
 
 
 def _without_gains_from_lost_work(comparison: Comparison) -> Comparison:
-    """A program that fell back to the CPU did not get faster, however little its GPU now does."""
+    """Withdraw the GPU's gains if its work vanished. A program that fell back to the CPU is not faster."""
     if not comparison.work_vanished:
         return comparison
     changes = [

@@ -1,4 +1,4 @@
-"""`build`: build and verify, with or without a board."""
+"""The `build` command builds and verifies, with or without a board."""
 
 from collections.abc import Sequence
 from typing import Annotated

@@ -1,10 +1,10 @@
-"""`clean`: prune what crossprof made, here and on boards. Results are never removed."""
+"""The `clean` command prunes what crossprof made, here and on boards. It never removes results."""
 
 from typing import Annotated
 
 from crossprof.commands.options import Boards, ConfigFile, Option, StoreFolder
 from crossprof.model.events import Notify
-from crossprof.model.findings import Failure, Finding, Status, UsageError
+from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
 
 
@@ -25,23 +25,13 @@ def clean(
 
     from crossprof.model.config import load
     from crossprof.store import Store
-    from crossprof.workflows import clean as pruning
+    from crossprof.workflows.clean import prune
 
     if keep < 0:
         raise UsageError("bad-usage", "--keep cannot be negative.", "Give 0 or more.", stage="configure")
     project = load(config, required=False)
-    boards = {name: project.config.board(name) for name in board or project.config.boards}
-    done = {
-        "store": pruning.prune_store(Store(project.store_folder(store)), keep),
-        "docker": pruning.prune_engine(project, everything=images),
-    }
-    findings: list[Finding] = []
-    statuses = []
-    for name, settings in boards.items():
-        try:
-            done[f"board {name}"] = pruning.prune_board(settings, notify)
-        except Failure as failure:
-            findings += [finding.at(board=name) for finding in failure.findings]
-            statuses.append(failure.status)
-    summary = "\n".join(f"{place}: {what}" for place, what in done.items())
-    return Document(findings, Status.worst(statuses), views={"table": lambda: Text(summary)})
+    pruned = prune(
+        project, Store(project.store_folder(store)), notify, boards=board, keep=keep, images=images
+    )
+    summary = "\n".join(f"{place}: {what}" for place, what in pruned.done.items())
+    return Document(pruned.findings, pruned.status, views={"table": lambda: Text(summary)})

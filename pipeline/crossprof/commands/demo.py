@@ -1,4 +1,4 @@
-"""`demo`: `profile` of the example, on the virtual board or on a real one."""
+"""The `demo` command profiles the example, on the virtual board or on a real one."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`doctor`: everything that would stop or spoil a run, here and on the boards."""
+"""The `doctor` command lists everything that would stop or spoil a run, here and on the boards."""
 
 from typing import Annotated
 

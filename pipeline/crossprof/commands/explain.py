@@ -1,4 +1,4 @@
-"""`explain`: what went wrong, from a log."""
+"""The `explain` command tells from a log what went wrong."""
 
 from pathlib import Path
 from typing import Annotated

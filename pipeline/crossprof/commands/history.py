@@ -1,3 +1,5 @@
+"""The `history` command lists stored experiments and their trends."""
+
 from collections.abc import Sequence
 from typing import Annotated
 

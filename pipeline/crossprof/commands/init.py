@@ -1,4 +1,4 @@
-"""`init`: a first configuration, from the board and a first build of the project."""
+"""The `init` command writes a first configuration, from the board and a first build of the project."""
 
 from pathlib import Path
 from typing import Annotated

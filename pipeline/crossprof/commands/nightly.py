@@ -1,4 +1,4 @@
-"""`nightly`: the unattended run, which gates on a pinned baseline and always leaves its reports."""
+"""The `nightly` command runs unattended, gates on a pinned baseline and always leaves its reports."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""How a command's signature describes its command line, and the options that commands share.
+"""Describes a command line by a function's signature, and holds the options that commands share.
 
 A command is `def name(notify, ...) -> Document`, and the first line of its docstring is its help. A
 parameter is `Annotated[T, Option(...)]` or `Annotated[T, Argument(...)]`, where T is str, int, float,
@@ -19,7 +19,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Argument(Option):
-    """Positional. Invoke makes it a flag where it is optional or repeats."""
+    """An argument is positional. Invoke makes it a flag where it is optional or repeats."""
 
 
 ConfigFile = Annotated[Path | None, Option("The configuration file. Default: the nearest crossprof.toml.")]

@@ -20,7 +20,7 @@ def check_output(output: Path, inputs: Iterable[str | Path]) -> None:
 
 
 def _role(file: Path, inputs: Iterable[str | Path]) -> str | None:
-    """What the file is, if it is more than an earlier report."""
+    """Say what the file is, if it is more than an earlier report."""
     from crossprof.model.config import FILE_NAME
 
     if file.name == FILE_NAME:
@@ -44,6 +44,7 @@ def _is_stored(file: Path) -> bool:
 
 
 def _holds(folder: Path, file: Path) -> bool:
+    """Tell whether the file lies below the folder, or a link in the folder leads to it."""
     linked = (entry.exists() and entry.samefile(file) for entry in folder.iterdir())
     return file.is_relative_to(folder.resolve()) or any(linked)
 

@@ -1,4 +1,4 @@
-"""`profile`: the whole chain, for one or many builds on one or many boards."""
+"""The `profile` command builds, measures and compares one or many builds on one or many boards."""
 
 import shlex
 from collections.abc import Sequence
@@ -30,11 +30,11 @@ def profile(
     rounds: Rounds = None,
     profiler: Annotated[
         ProfilerName | None,
-        Option("auto, nsys or nvprof to time; ncu for a close look."),
+        Option("auto, nsys or nvprof to time; ncu for kernel metrics."),
     ] = None,
     profiler_arg: Annotated[Sequence[str], Option("Pass this argument on to the profiler. Repeatable.")] = (),
     kernel: Annotated[
-        Sequence[str], Option("The close look's kernel. Default: the hottest. Repeatable.")
+        Sequence[str], Option("The kernel to take metrics of. Default: the hottest. Repeatable.")
     ] = (),
     delay: Annotated[float | None, Option("Start the capture after this many seconds.")] = None,
     trigger: Annotated[str | None, Option("Start the capture at this NVTX range.")] = None,

@@ -1,4 +1,4 @@
-"""The commands, described once for both front ends."""
+"""Lists the commands, and describes each one once for both front ends."""
 
 import importlib
 import inspect
@@ -44,7 +44,7 @@ class Parameter:
         return "--" + self.name.replace("_", "-")
 
     def parse(self, given: Any) -> object:
-        """Both parsers hand over plain text, so that a bad value fails the same way in each."""
+        """Convert what was typed. Both front ends hand over text, so a bad value fails alike in each."""
         if given is None or given == []:
             if self.required:
                 raise self._refusal(f"{self.name.upper()} is missing.")
@@ -75,6 +75,7 @@ class Command:
 
 
 def load(name: str) -> Command:
+    """Import a command, and read its parameters from its signature."""
     module = importlib.import_module(f"crossprof.commands.{name}")
     function = getattr(module, name)
     _notify, *own = inspect.signature(function, eval_str=True).parameters.values()

@@ -1,3 +1,5 @@
+"""The `summarize` command shows the times in one profiler's file, folder or stored experiment."""
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 

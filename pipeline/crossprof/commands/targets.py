@@ -1,4 +1,4 @@
-"""`targets`: the modules and JetPack releases."""
+"""The `targets` command lists the modules and JetPack releases."""
 
 from crossprof.model import platforms
 from crossprof.model.events import Notify

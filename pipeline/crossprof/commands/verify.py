@@ -1,4 +1,4 @@
-"""`verify`: will these files run there?"""
+"""The `verify` command tells whether files will run on a board."""
 
 from collections.abc import Sequence
 from dataclasses import replace

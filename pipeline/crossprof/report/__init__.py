@@ -1,1 +1,1 @@
-"""Results as people and programs read them."""
+"""These modules show results to people and to programs. They read no store and no board."""

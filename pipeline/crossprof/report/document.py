@@ -1,4 +1,4 @@
-"""What a command hands to the front end."""
+"""A document is what a command hands to the front end."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -16,9 +16,10 @@ JSON_SCHEMA = 1
 
 @dataclass(frozen=True)
 class Document:
-    """A result. `fields` joins `schema` and `findings` in the JSON; each view renders another format.
+    """A document holds a command's findings and exit status, and its result in each format.
 
-    The front end prints the findings below the `table` view. Other views hold their own.
+    `fields` joins `schema` and `findings` in the JSON, and each view renders another format. The front end
+    prints the findings below the `table` view. The other views hold their own.
     """
 
     findings: Sequence[Finding] = ()

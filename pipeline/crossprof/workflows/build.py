@@ -1,4 +1,4 @@
-"""Builds and verifies as an experiment would, and stops there."""
+"""Builds and verifies as an experiment would, but deploys and runs nothing."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -69,6 +69,7 @@ class _Builder:
             self._failed(error, name, None)
 
     def _while_away(self, name: str, error: LinkLost) -> None:
+        """Build for an unreachable board against the last copy of its libraries, if there is one."""
         root = sysroot(self._project, name, None, None, self._notify)
         if root is None:
             raise error
@@ -102,6 +103,7 @@ class _Builder:
     def _record(
         self, artifact: Artifact, verification: Verification, variant: Variant, board: str | None, name: str
     ) -> None:
+        """Add a build to the result, after checking that it has the program that is to be run."""
         built = VerifiedBuild(name, board, artifact.folder, verification)
 
         concerns = verification.concerns(gpu=self._project.config.app.gpu)

@@ -1,6 +1,8 @@
 """Removes what experiments leave behind and can make again, for `clean`."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -15,13 +17,40 @@ from crossprof.docker_engine import Engine
 from crossprof.experiment.cache_limits import build_keys
 from crossprof.model import config
 from crossprof.model.events import Notify
-from crossprof.model.findings import BuildError
+from crossprof.model.findings import BuildError, Failure, Finding, Status
 from crossprof.resources import cache_folder
 from crossprof.store import Store
 
 
+@dataclass
+class Pruned:
+    done: dict[str, str] = field(default_factory=dict)  # It says what was done in each place.
+    findings: list[Finding] = field(default_factory=list)
+    status: Status = Status.OK
+
+
+def prune(
+    project: config.Project, store: Store, notify: Notify, *, boards: Sequence[str], keep: int, images: bool
+) -> Pruned:
+    """Prune the store, Docker and the boards. A board that fails does not stop the others."""
+    chosen = {name: project.config.board(name) for name in boards or project.config.boards}
+    pruned = Pruned()
+    pruned.done["store"] = prune_store(store, keep)
+    pruned.done["docker"] = prune_engine(project, everything=images)
+    for name, settings in chosen.items():
+        try:
+            pruned.done[f"board {name}"] = prune_board(settings, notify)
+        except Failure as failure:
+            pruned.findings += [finding.at(board=name) for finding in failure.findings]
+            pruned.status = Status.worst([pruned.status, failure.status])
+    return pruned
+
+
 def prune_store(store: Store, keep: int) -> str:
-    """An unfinished experiment keeps all that it has, since it may be running, or be resumed."""
+    """Remove the raw reports and binaries of all but the newest `keep` experiments.
+
+    An unfinished experiment keeps all that it has, since it may be running, or be resumed.
+    """
     newest_first = store.experiments()[::-1]
     keys, freed = set(), 0
     for age, experiment in enumerate(newest_first):
@@ -33,6 +62,7 @@ def prune_store(store: Store, keep: int) -> str:
 
 
 def prune_engine(project: config.Project, *, everything: bool) -> str:
+    """Remove the project's volumes, or with `everything` all volumes, images and downloads."""
     downloads = f", and {decimal(_empty_cache())} of downloads" if everything else ""
     try:
         engine = Engine.connect()
@@ -44,15 +74,15 @@ def prune_engine(project: config.Project, *, everything: bool) -> str:
 
 
 def prune_board(settings: config.Board, notify: Notify) -> str:
-    """Under the lock, so that nobody's running experiment loses its files."""
+    """Remove the uploads. The board's lock is held, so that no running experiment loses its files."""
     with closing(connect(settings.host, notify)) as link:
         board, _ = survey(link, settings)
-        hold = Lease(link, board, settings, notify)
+        lease = Lease(link, board, settings, notify)
         try:
-            hold.take("clean")
-            return f"freed {decimal(workdir.prune(link, hold.workdir, hold.folder))}"
+            lease.take("clean")
+            return f"freed {decimal(workdir.prune(link, lease.workdir, lease.folder))}"
         finally:
-            hold.release()
+            lease.release()
 
 
 def _empty_cache() -> int:

@@ -41,7 +41,7 @@ def compare_sources(
 
 
 def _told_apart(sources: Sequence[Source]) -> list[Source]:
-    """Builds and files go by their own names, unless it takes more to tell the sources apart."""
+    """Give each sample a label of its own. A build or a file keeps its name where that is enough."""
     experiments = {each.samples[0].experiment for each in sources}
     names = Counter(each.samples[0].label for each in sources)
     seen: Counter[tuple[str, str | None]] = Counter()
@@ -65,7 +65,7 @@ def _pairs(sources: Sequence[Source]) -> list[Pair]:
         return between(baselines, [sample for samples in others for sample in samples])
     if len({sample.build for sample in baselines}) > 1:
         return within(baselines)
-    if len(baselines) > 1:  # one build on several boards
+    if len(baselines) > 1:  # This is one build on several boards.
         return between(baselines[:1], baselines[1:])
     raise UsageError(
         "nothing-to-compare",
@@ -76,7 +76,7 @@ def _pairs(sources: Sequence[Source]) -> list[Pair]:
 
 
 def _settings(config: Path | None, samples: Sequence[Sample]) -> Compare:
-    """The configuration's [compare] if it has one, or else what the last experiment was judged by."""
+    """Return the configuration's [compare] if it has one, or else what the last experiment was judged by."""
     configured = load(config, required=False).config
     stored = [sample.manifest.compare for sample in samples if sample.manifest]
     return stored[-1] if stored and "compare" not in configured.model_fields_set else configured.compare

@@ -70,7 +70,10 @@ def _has_nvcc() -> bool:
 
 
 def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """If the example failed for want of a driver, that is the one error. The rest would blame the program."""
+    """Make a missing driver the one error, if the example failed for want of it.
+
+    The other findings would blame the program.
+    """
     if not {"no-cuda-driver", "program-failed"} <= {each.code for each in findings}:
         return tuple(findings)
     return tuple(
@@ -100,7 +103,7 @@ def _on_virtual_board(
 
 
 def _example() -> Path:
-    """A copy, since a build takes the whole repository that its source happens to be installed in."""
+    """Copy the example to the cache, since a build takes the whole repository that its source is in."""
     folder = cache_folder() / "demo"
     shutil.copytree(EXAMPLES / "image-pipeline", folder, dirs_exist_ok=True)
     return folder

@@ -1,4 +1,4 @@
-"""The virtual board: a container that answers over SSH as an Orin Nano does, but has no GPU."""
+"""Runs the virtual board, a container that answers over SSH as an Orin Nano does but has no GPU."""
 
 import io
 import json
@@ -27,8 +27,8 @@ _SECONDS = 120
 @dataclass(frozen=True)
 class VirtualBoard:
     host: str
-    ssh_config: Path  # for `ssh -F`
-    machine: str  # aarch64, unless the engine has no way to run such programs
+    ssh_config: Path  # `ssh -F` takes this file.
+    machine: str  # It is aarch64, unless the engine has no way to run such programs.
     container: Container
     findings: tuple[Finding, ...]
 
@@ -37,7 +37,7 @@ class VirtualBoard:
 def virtual_board(
     notify: Notify, *, base: str = DEBIAN, extend: Callable[[Recipe], Recipe] = lambda recipe: recipe
 ) -> Iterator[VirtualBoard]:
-    """A running board, on loopback only, that goes away with us. `extend` may add to its image."""
+    """Run a board that listens on loopback only and ends with the block. `extend` may add to its image."""
     engine = Engine.connect()
     privileges = emulation_privileges(engine, base, notify)
     machine = engine.machine if privileges is None else "aarch64"
@@ -80,9 +80,9 @@ def _recipe(machine: str, base: str) -> Recipe:
 
 
 def emulation_privileges(engine: Engine, base: str, notify: Notify) -> dict[str, object] | None:
-    """What a container needs in order to run aarch64 programs, least first. None if nothing is enough.
+    """Return the least that a container needs to run aarch64 programs, or None if nothing is enough.
 
-    It gets no capability: only leave to make a user namespace, and to mount inside that.
+    It gets no capability. It is only allowed to make a user namespace, and to mount inside that.
     """
     if engine.machine == "aarch64":
         return {}
@@ -97,6 +97,7 @@ def emulation_privileges(engine: Engine, base: str, notify: Notify) -> dict[str,
 
 
 def _boot(container: Container) -> str:
+    """Start the board's SSH server, and return its host key and the user's private key."""
     keys, said = io.BytesIO(), list[str]()
     if container.run(["/usr/local/sbin/boot"], stdout=keys, on_line=said.append, timeout=_SECONDS):
         raise BoardError(

@@ -1,1 +1,1 @@
-"""These modules write what only a terminal shows: progress, findings and short tables."""
+"""These modules show what has no report in other formats: progress, findings and short tables."""

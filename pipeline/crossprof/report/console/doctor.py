@@ -105,7 +105,7 @@ def _board_rows(diagnosis: BoardDiagnosis) -> list[tuple[str, str]]:
 
 
 def _view(sections: dict[str, list[tuple[str, str]]], demo: str | None, *, healthy: bool) -> RenderableType:
-    """Lines are never wrapped, so that paths can be copied."""
+    """Lay the sections out. Lines are never wrapped, so that paths can be copied."""
     lines = []
     for title, rows in sections.items():
         lines.append(Segment(f"{printable(title)}\n", Style(bold=True)))

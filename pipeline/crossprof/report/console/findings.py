@@ -1,4 +1,4 @@
-"""Findings on a terminal."""
+"""Prints findings on a terminal."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ _INDENT = "  "
 
 
 def render(findings: Iterable[Finding]) -> RenderableType:
-    """Errors come last, nearest the prompt. What holds for several builds is said once."""
+    """Lay findings out with the errors last, nearest the prompt. What builds share is said once."""
     builds: dict[Finding, list[str]] = {}
     for finding in findings:
         builds.setdefault(replace(finding, build=None), []).append(finding.build or "")
@@ -28,7 +28,10 @@ def render(findings: Iterable[Finding]) -> RenderableType:
 
 
 def without_repeated_fixes(findings: Sequence[Finding]) -> list[Finding]:
-    """A failed build's fix begins with that of its cause, for scripts. A reader needs it once."""
+    """Drop the start of a failed build's fix where it repeats the fix of its cause.
+
+    The repeat is there for scripts, and a reader needs it only once.
+    """
     shown = list(findings)
     for index, (failed, cause) in enumerate(pairwise(findings)):
         if failed.code == "build-failed" and failed.fix and cause.fix:
@@ -52,13 +55,13 @@ class _Findings:
 
 
 def _plain(text: str) -> str:
-    """A program's output is quoted in findings, and must not drive the terminal."""
+    """Remove escape sequences. Findings quote a program's output, which must not drive the terminal."""
     printable = text.encode(errors="replace").decode()
     return Text.from_ansi(printable).plain.replace("\x1b", "")
 
 
 def _wrap(line: str, width: int) -> str:
-    """An indented line is quoted output or a command to copy, so it stays whole."""
+    """Wrap a line, unless it is indented. An indented line is quoted output or a command to copy."""
     if line.startswith(" "):
         return _INDENT + line
     return textwrap.fill(

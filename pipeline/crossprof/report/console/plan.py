@@ -1,4 +1,4 @@
-"""An experiment's plan, for --dry-run."""
+"""Shows an experiment's plan, for --dry-run."""
 
 import shlex
 from collections.abc import Collection, Sequence
@@ -13,14 +13,16 @@ from crossprof.report.document import Document
 
 
 def plan_document(plan: Manifest, stored: Collection[str]) -> Document:
-    """`stored` names the builds whose binaries come from the store."""
+    """Describe the plan. `stored` names the builds whose binaries come from the store."""
     results = [cell.model_dump(include={"board", "build", "status"}) for cell in plan.cells]
     fields = {"id": None, "results": results, "rows": [], "comparison": [], "rounds": plan.planned_rounds}
     return Document(plan.findings, fields=fields, views={"table": lambda: _view(plan, stored)})
 
 
 def _view(plan: Manifest, stored: Collection[str]) -> RenderableType:
-    headings = ["build", "source", "changes", *(["baseline"] if len(plan.groups()) > 1 else [])]
+    headings = ["build", "source", "changes"]
+    if len(plan.groups()) > 1:
+        headings.append("baseline")
     table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, variant in plan.builds.items():
         source = "stored binary" if name in stored else (variant.ref or "")[:12] or "working tree"

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar per board on a terminal, and plain lines in a log."""
+"""Shows progress on standard error, as a bar for each board on a terminal and as plain lines in a log."""
 
 import getpass
 import sys
@@ -20,7 +20,7 @@ _LOG_INTERVAL_S = 10
 
 @dataclass
 class _Work:
-    """A stretch of countable work. Its pace since it began gives the time left."""
+    """This is a stretch of countable work. Its pace since it began gives the time left."""
 
     first: Progress
     latest: Progress
@@ -38,14 +38,15 @@ class _Work:
     def __str__(self) -> str:
         done = self.latest.done or 0
         text = f"{self.fraction:.0%}"
-        if self.fraction < 1 and (advance := done - (self.first.done or 0)):
+        advance = done - (self.first.done or 0)
+        if self.fraction < 1 and advance:
             left = (time.monotonic() - self.began) / advance * ((self.latest.total or 0) - done)
             text += f", {timedelta(seconds=round(left))} left"
         return text
 
 
 class ProgressDisplay:
-    """The front end's `Notify`. Boards report from threads of their own."""
+    """This is the front end's `Notify`. It locks, because boards report from threads of their own."""
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
@@ -61,7 +62,7 @@ class ProgressDisplay:
             self._hide_bars()
 
     def __call__(self, event: Progress | Question) -> str | None:
-        with self._lock, suppress(OSError, EOFError):  # a closed terminal must not stop the clean-up
+        with self._lock, suppress(OSError, EOFError):  # A closed terminal must not stop the clean-up.
             if isinstance(event, Question):
                 return self._ask(event)
             if event.total:

@@ -1,4 +1,4 @@
-"""Standard output and standard error, made safe from a closed pipe, a full disk and a closed terminal."""
+"""Guards standard output and standard error against a closed pipe, a full disk and a closed terminal."""
 
 import errno
 import os
@@ -9,13 +9,13 @@ from typing import Any, TextIO
 
 
 class GuardedStream:
-    """A text stream that keeps its first error instead of raising it, and discards all that follows.
+    """This text stream keeps its first error instead of raising it, and discards all that follows.
 
-    Rich, Click and Python's own shutdown each turn a failed write into an exit status of their own.
+    Rich, Click and Python's own shutdown would each turn a failed write into an exit status of their own.
     """
 
     def __init__(self, stream: TextIO | None) -> None:
-        """Python gives None for a stream that was closed when it started."""
+        """Wrap a stream. Python gives None for one that was closed when it started."""
         self._closed_at_start = stream is None
         self._stream = stream or open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115
         self._error: OSError | None = None
@@ -24,7 +24,7 @@ class GuardedStream:
         return getattr(self._stream, name)
 
     def take_error(self) -> OSError | None:
-        """Why output was lost, told once. A reader that closes its pipe, as `head` does, has lost nothing."""
+        """Return why output was lost, once. A reader that closes its pipe, as `head` does, lost nothing."""
         error, self._error = self._error, None
         return None if isinstance(error, BrokenPipeError) else error
 

@@ -1,4 +1,4 @@
-"""The modules and JetPack releases on a terminal."""
+"""Shows the modules and JetPack releases, on a terminal and as JSON."""
 
 from collections.abc import Sequence
 

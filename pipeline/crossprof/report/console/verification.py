@@ -1,4 +1,4 @@
-"""The verifier's answer on a terminal."""
+"""Shows the verifier's answer for some files or builds, on a terminal and as JSON."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace

@@ -1,21 +1,19 @@
-"""The comparison table, which leads with the answer, and the tables that sum up a batch."""
+"""Words a comparison as a table that leads with the answer."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from crossprof.analysis import row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
-from crossprof.analysis.ranking import Ranking
 from crossprof.analysis.rows import FRAME, WALL, Row
-from crossprof.analysis.samples import Sample
 from crossprof.analysis.statistical_test import MOST_ROUNDS
 from crossprof.report.content import figures
 from crossprof.report.content.sections import Line, Section, Table
 
 _MOST_ROWS = 20
-_WIDEST = 100  # an interval that reaches this factor beyond its ratio says nothing
-_LARGEST_TOLD = 10  # nor does a smallest visible change of this factor
+_WIDEST = 100  # An interval that reaches this factor beyond its ratio says nothing.
+_LARGEST_TOLD = 10  # A smallest visible change of this factor says nothing either.
 _LAUNCH_SETTINGS = {
     "grid": "grid",
     "block": "block",
@@ -25,14 +23,17 @@ _LAUNCH_SETTINGS = {
 
 
 def section(comparison: Comparison, *, first: int | None = None) -> Section:
-    """It shows the changes that stand out, or else the `first` so many."""
+    """Show the changes that stand out, or else the `first` so many."""
     if first:
         shown = comparison.distinct[:first]
     else:
         shown = list(filter(stands_out, comparison.distinct))[: len(comparison.totals) + _MOST_ROWS]
     rest = set(comparison.distinct) - set(shown)
     tested = any(change.estimate for change in comparison.changes)
-    columns = ("baseline", "candidate", "ratio", *["95% interval"] * tested, "verdict")
+    columns = ["baseline", "candidate", "ratio"]
+    if tested:
+        columns.append("95% interval")
+    columns.append("verdict")
     lines = [_line(comparison, change, tested=tested) for change in shown]
     table = Table(
         f"Per {unit(comparison)}",
@@ -60,7 +61,7 @@ def unit(comparison: Comparison) -> str:
 
 
 def leading(comparison: Comparison) -> list[Change]:
-    """The totals that are in the comparison's unit, or failing those, the row that changed most."""
+    """Return the totals that are in the comparison's unit, or failing those, the row that changed most."""
     timed = [change for change in comparison.changes if change.ratio]
     alike = [change for change in timed if not comparison.per or comparison.per_of(change.key) != "run"]
     return [change for change in alike if change.key[0] == "total"] or alike[:1]
@@ -96,53 +97,8 @@ def interval(change: Change) -> str:
     return "-".join(map(figures.ratio, ends)) if ends and ends[1] < _WIDEST * change.ratio else "very wide"
 
 
-def ranking(ranked: Ranking) -> Section:
-    lines = [
-        Line(
-            f"{rank}. {place.sample.label}",
-            [figures.duration(place.ns), figures.ratio(place.ratio), place.verdict or "baseline"],
-            tone=place.verdict,
-        )
-        for rank, place in sorted(zip(ranked.ranks, ranked.places, strict=True), key=lambda each: each[0])
-    ]
-    first, leader = ranked.places[0], ranked.leader
-    where = f" on {first.sample.board}" if first.sample.board else ""
-    if ranked.own_baselines:
-        by, against = f"change in {ranked.name}", "the build's own baseline"
-        lead = f"{leader.label} gains most" if leader else "no build clearly gains most"
-    else:
-        by, against = ranked.name, first.baseline.label
-        lead = f"{leader.label} leads" if leader else "no build is clearly ahead"
-    remarks = [f"Each ratio and verdict is against {against}. Close neighbours may be in either order."]
-    if len(set(ranked.ranks)) == 1:
-        lead = "the builds are identical" + (" to their baselines" if ranked.own_baselines else "")
-    elif len(set(ranked.ranks)) < len(lines):
-        remarks.append("Identical builds share a rank.")
-    table = Table("Build", (ranked.name, "ratio", "verdict"), lines)
-    return Section(f"Ranking by {by}{where}: {lead}", remarks, [table])
-
-
-def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) -> Section | None:
-    """Every build's headline time on every board."""
-    lead = next((comparison.headline for comparison in comparisons if comparison.headline), None)
-    boards = list(dict.fromkeys(sample.board for sample in samples))
-    if lead is None or len(boards) < 2 or not all(comparison.interleaved for comparison in comparisons):
-        return None
-    cells = {(each.label, each.board): figures.UNKNOWN if each.usable else each.status for each in samples}
-    for comparison in comparisons:
-        if change := comparison.change(lead.key):
-            a, b = comparison.baseline, comparison.candidate
-            cells[a.label, a.board] = figures.duration(change.baseline_ns)
-            cells[b.label, b.board] = figures.duration(change.candidate_ns)
-    builds = dict.fromkeys(sample.label for sample in samples)
-    lines = [
-        Line(build, [cells.get((build, board), figures.UNKNOWN) for board in boards]) for build in builds
-    ]
-    table = Table("Build", [str(board) for board in boards], lines)
-    return Section(f"Boards side by side: {lead.key[1]}", ["Verdicts hold only within one board."], [table])
-
-
 def stands_out(change: Change) -> bool:
+    """Tell whether a change earns a line in a short report."""
     kind = change.key[0]
     if kind == "total" or change.verdict in ("slower", "faster"):
         return True
@@ -161,12 +117,16 @@ def _tally(rest: Collection[Change]) -> str | None:
 
 def _line(comparison: Comparison, change: Change, *, tested: bool) -> Line:
     times = map(figures.duration, (change.baseline_ns, change.candidate_ns))
-    cells = [*times, figures.ratio(change.ratio), *[interval(change)] * tested, change.verdict]
+    cells = [*times, figures.ratio(change.ratio)]
+    if tested:
+        cells.append(interval(change))
+    cells.append(change.verdict)
     return Line(change.key, cells, list(_notes(comparison, change)), change.verdict)
 
 
 def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
-    if change.key != FRAME and (per := comparison.per_of(change.key)) != (comparison.per or "run"):
+    per = comparison.per_of(change.key)
+    if change.key != FRAME and per != (comparison.per or "run"):
         yield f"per {per}"
     if change.before and change.after and change.key[0] != "total":
         yield from _what_else(comparison, change.before, change.after, change.threshold)
@@ -185,7 +145,8 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
 
 def _absences(change: Change) -> Iterator[str]:
     for side, values in (("baseline", change.before_values), ("candidate", change.after_values)):
-        if 0 < (zeros := list(values.values()).count(0)) < len(values):
+        zeros = list(values.values()).count(0)
+        if 0 < zeros < len(values):
             yield f"0 in {zeros} of the {side}'s {len(values)} runs"
 
 
@@ -206,6 +167,7 @@ def _why_inconclusive(change: Change) -> Iterator[str]:
 
 
 def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float) -> Iterator[str]:
+    """Describe what changed besides the time: the count, the launch settings and the GPU time launched."""
     framed = comparison.change(FRAME) is not None
     frames = [
         (s.rows[FRAME].count or 1) if framed else 1 for s in (comparison.baseline, comparison.candidate)
@@ -215,7 +177,9 @@ def _what_else(comparison: Comparison, before: Row, after: Row, threshold: float
     )
     if was != now:
         noun = "launches" if before.kind in ("kernel", "graph") else "count"
-        yield f"{noun}{' per frame' * framed} {was} -> {now}"
+        if framed:
+            noun += " per frame"
+        yield f"{noun} {was} -> {now}"
         if comparison.per != PER_CALL and before.mean_ns and after.mean_ns:
             each = after.mean_ns / before.mean_ns
             times = f"{figures.duration(before.mean_ns)} -> {figures.duration(after.mean_ns)}"

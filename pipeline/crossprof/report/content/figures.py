@@ -1,4 +1,4 @@
-"""Numbers as people read them. All in ASCII, which every terminal and log can take."""
+"""Writes numbers as people read them. All is in ASCII, which every terminal and log can take."""
 
 from math import floor, log10
 
@@ -6,7 +6,7 @@ UNKNOWN = "-"
 
 
 def digits(value: float, significant: int = 3) -> str:
-    """Rounded, with its trailing zeros and without an exponent."""
+    """Round a number, keeping its trailing zeros and using no exponent."""
     if not value:
         return "0"
     rounded = float(f"{value:.{significant}g}")
@@ -41,7 +41,7 @@ def ratio(value: float | None) -> str:
 
 
 def change(value: float | None) -> str:
-    """A ratio in few characters: `+4.2%`, or `1/36` and `36x` once percentages stop being helpful."""
+    """Write a ratio in few characters: `+4.2%`, or `1/36` and `36x` once percentages stop being helpful."""
     if value is None:
         return UNKNOWN
     if value >= 2:
@@ -50,7 +50,7 @@ def change(value: float | None) -> str:
 
 
 def size(value: float) -> str:
-    """How far a ratio is from 1, in either direction: `4.2%` or `35.8x`.
+    """Write how far a ratio is from 1, in either direction: `4.2%` or `35.8x`.
 
     "25% faster" can be read in two ways, so gains turn to factors early.
     """

@@ -1,4 +1,4 @@
-"""Stored experiments and their trends, as sections and as records."""
+"""Words stored experiments and their trends as sections."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
@@ -17,7 +17,7 @@ _MOST_TRACKS = 6
 _MOST_ROWS = 12
 _MOST_CHANGES = 3
 _SPARK_WIDTH = 24
-_LEAST_SPAN = log(1.1)  # so that a quiet row looks flat
+_LEAST_SPAN = log(1.1)  # The bars span at least this much, so that a quiet row looks flat.
 
 
 def sections(manifests: Sequence[Manifest], tracks: Sequence[Track]) -> list[Section]:
@@ -65,9 +65,8 @@ def remarks(track: Track) -> Iterator[str]:
     first, last = (
         f"{point.manifest.created.astimezone(UTC):%Y-%m-%d}" for point in (track.points[0], track.newest)
     )
-    yield (
-        f"{figures.plural(len(track.points), 'experiment')}, {first}" + f" to {last}" * (first != last) + "."
-    )
+    dates = first if first == last else f"{first} to {last}"
+    yield f"{figures.plural(len(track.points), 'experiment')}, {dates}."
     if len(track.rebased) > _MOST_CHANGES:
         yield f"The baseline changed {len(track.rebased)} times. Pin it to a tag or a commit to see trends."
     for index in track.rebased[-_MOST_CHANGES:]:
@@ -80,7 +79,8 @@ def value(track: Track, number: float) -> str:
     return figures.ratio(known) if track.relative else figures.duration(known)
 
 
-def told(track: Track, change: ChangePoint) -> str:
+def described(track: Track, change: ChangePoint) -> str:
+    """Say how large a step or a drift is, and between which commits or experiments it came."""
     first, last = track.points[change.start], track.points[change.end]
     if not (first.commit and last.commit):
         where = f"between {first.manifest.id} and {last.manifest.id}"
@@ -92,7 +92,9 @@ def told(track: Track, change: ChangePoint) -> str:
 
 
 def tone(trend: Trend) -> str | None:
-    return ("slower" if trend.change_points[-1].ratio > 1 else "faster") if trend.change_points else None
+    if not trend.change_points:
+        return None
+    return "slower" if trend.change_points[-1].ratio > 1 else "faster"
 
 
 def _track_section(track: Track) -> Section:
@@ -100,7 +102,7 @@ def _track_section(track: Track) -> Section:
         Line(
             trend.key,
             [value(track, trend.values[0]), value(track, trend.values[-1]), _spark(trend.values)],
-            [told(track, change) for change in trend.change_points[-_MOST_CHANGES:]],
+            [described(track, change) for change in trend.change_points[-_MOST_CHANGES:]],
             tone(trend),
         )
         for trend in track.trends[:_MOST_ROWS]
@@ -116,6 +118,7 @@ def _track_section(track: Track) -> Section:
 
 
 def _spark(values: Series) -> str:
+    """Draw the values as a line of bars, on a logarithmic scale."""
     bins = [part[~np.isnan(part)] for part in np.array_split(np.log(values), min(len(values), _SPARK_WIDTH))]
     levels = [float(part.mean()) if len(part) else None for part in bins]
     known = [level for level in levels if level is not None] or [0]
@@ -127,17 +130,22 @@ def _spark(values: Series) -> str:
 
 def _commit(cell: Cell | None) -> str:
     built = cell.built if cell else None
-    return built.commit[:8] + "+" * built.dirty if built and built.commit else figures.UNKNOWN
+    if not (built and built.commit):
+        return figures.UNKNOWN
+    return f"{built.commit[:8]}+" if built.dirty else built.commit[:8]
 
 
 def _status(manifest: Manifest) -> str:
     failed = [cell.status for cell in manifest.cells if cell.status not in ("ok", "pending")]
-    return failed[0] if failed else "ok" if manifest.finished else "unfinished"
+    if failed:
+        return failed[0]
+    return "ok" if manifest.finished else "unfinished"
 
 
 def _what(manifest: Manifest) -> str:
     builds, boards = len(manifest.builds), len(manifest.boards)
     what = manifest.label or ("repeat" if manifest.confirms else manifest.command)
-    what += f", {builds} builds" * (builds > 1 and manifest.command != "nightly")
+    if builds > 1 and manifest.command != "nightly":
+        what += f", {builds} builds"
     what += f" on {next(iter(manifest.boards))}" if boards == 1 else f" on {boards} boards"
     return what if len(what) <= 29 else what[:26] + "..."

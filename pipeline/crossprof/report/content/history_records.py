@@ -53,7 +53,7 @@ def tracks(found: Sequence[Track]) -> list[Record]:
 
 
 def points(found: Sequence[Track]) -> Iterator[Record]:
-    """One for each row in each experiment."""
+    """Yield a record for each row in each experiment."""
     for track in found:
         fields = [{**_track_fields(track), **_point_fields(point)} for point in track.points]
         for trend in track.trends:

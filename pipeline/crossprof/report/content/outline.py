@@ -1,4 +1,4 @@
-"""Which sections each kind of result shows, and in what order."""
+"""Chooses which sections each kind of result shows, and in what order."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from crossprof.report.content.sections import Line, Section, Table
 from crossprof.report.content.summary import side_by_side, summary, title
 
 _MOST_ROWS = 20
-_MOST_ROWS_BESIDE = 8  # under a comparison, which must not scroll out of sight
+_MOST_ROWS_BESIDE = 8  # A comparison above the table must not scroll out of sight.
 
 
 def summaries(
@@ -20,10 +20,10 @@ def summaries(
 
 
 def overview(result: Result) -> Iterator[Section]:
-    """What sums up a batch: its rankings and its boards."""
+    """Yield the sections that sum up a batch: its rankings and its boards."""
     usable = [sample for sample in result.samples if sample.usable]
     if result.comparisons:
-        from crossprof.report.content.comparison import across_boards, ranking
+        from crossprof.report.content.batch import across_boards, ranking
 
         yield from map(ranking, result.rankings)
         if boards := across_boards(result.samples, result.comparisons):
@@ -61,7 +61,7 @@ def of_comparison(result: Result) -> list[Section]:
 
 
 def of_experiment(result: Result) -> list[Section]:
-    """A build's own table shows where no comparison speaks for it, and for a lone candidate."""
+    """Outline an experiment. A build's own table shows if it is uncompared, or the only candidate."""
     from crossprof.report.content.comparison import section
 
     comparisons = result.comparisons

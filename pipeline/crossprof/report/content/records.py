@@ -1,4 +1,4 @@
-"""Results for programs: the records of the JSON documents, and CSV of the same."""
+"""Turns results into records, for JSON and CSV."""
 
 from __future__ import annotations
 
@@ -88,5 +88,5 @@ def ranking(result: Result) -> list[Record]:
 
 
 def _tidy(value: float | None) -> float | None:
-    """Counts and nanoseconds are whole numbers unless a mean made them otherwise."""
+    """Return a count or a time as a whole number, unless a mean gave it a fraction."""
     return int(value) if value is not None and float(value).is_integer() else value

@@ -1,4 +1,4 @@
-"""What a report says, apart from its looks. The terminal, Markdown and HTML all draw these."""
+"""Sections hold what a report says, apart from its looks. The terminal, Markdown and HTML all draw them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ BARS = "▁▂▃▄▅▆▇█"
 
 @dataclass(frozen=True)
 class Line:
-    name: Key | str  # a row of the table, or anything else
+    name: Key | str  # It is a measured row's key, or any other text.
     cells: Sequence[str]
     notes: Sequence[str] = ()
-    tone: str | None = None  # a verdict, which colours the line
+    tone: str | None = None  # This verdict colours the line.
 
     @property
     def note(self) -> str:
@@ -24,12 +24,12 @@ class Line:
 
 @dataclass(frozen=True)
 class Table:
-    heading: str  # of the column of names
+    heading: str  # It stands over the column of names.
     columns: Sequence[str]
     lines: Sequence[Line]
     footer: str | None = None
-    mixed: bool = False  # the heading does not tell the rows' kind, so their labels do
-    folded: Sequence[Key] = ()  # rows that are not shown, from which the labels must differ too
+    mixed: bool = False  # The heading does not tell the rows' kind, so their labels do.
+    folded: Sequence[Key] = ()  # These rows are not shown, but the labels must differ from theirs too.
 
     @property
     def left_aligned(self) -> list[bool]:
@@ -40,6 +40,7 @@ class Table:
         return {*self.folded, *(line.name for line in self.lines if isinstance(line.name, tuple))}
 
     def labels(self, width: int) -> list[str]:
+        """Return a label of at most `width` characters for each line."""
         keys = self.keys
         tagged = {key for key in keys if self.mixed and key[0] not in ("total", "kernel", key[1])}
         short = labels(keys - tagged, width)
@@ -55,7 +56,7 @@ class Section:
     remarks: Sequence[str] = ()
     tables: Sequence[Table] = ()
     tone: str | None = None
-    answer: str | None = None  # to the question that the title stands for
+    answer: str | None = None  # It answers the question that the title stands for.
 
     @property
     def headline(self) -> str:
@@ -72,5 +73,5 @@ def without_repeated_frame(lines: Sequence[Line]) -> list[Line]:
 
 
 def printable(text: str) -> str:
-    """A program chooses its own names, and they must not drive a terminal or break a line."""
+    """Escape control characters. A program's own names must not drive a terminal or break a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

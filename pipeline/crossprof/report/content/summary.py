@@ -1,4 +1,4 @@
-"""The result table of one build on one board."""
+"""Words the times of one build on one board as tables."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _OTHER_METRICS = 12
 
 
 def summary(sample: Sample, since: Comparison | None = None, *, limit: int | None = 20) -> Section:
-    """`limit` is the most rows of each table. With a limit, API calls show only if there is nothing else."""
+    """Show a sample's rows, at most `limit` in each table.
+
+    With a limit, API calls show only if there is nothing else.
+    """
     changes = {change.key: change.ratio for change in since.changes} if since else None
     only_calls = all(row.kind in ("api", "total") for row in sample.rows.values())
     tables = []
@@ -50,7 +53,7 @@ def title(sample: Sample) -> str:
 
 
 def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
-    """The same build on several boards."""
+    """Show the same build on several boards."""
     framed = all(FRAME in sample.rows for sample in samples)
     keys = dict.fromkeys(key for sample in samples for key in sample.rows if key[0] != "api")
 
@@ -137,8 +140,10 @@ def _kernel_metrics(rows: Sequence[Row], rest: Sequence[Row]) -> Table:
         for row in rows
     ]
     notes = [[limit] if limit else _other_metrics(row) for row, limit in zip(rows, limiters, strict=True)]
-    legend = "Throughput is a share of the GPU's peak; n/a is unavailable. " * any(limiters)
-    return _table("Kernels", rows, cells, notes, rest, f"{legend}--format json has every metric.")
+    legend = "--format json has every metric."
+    if any(limiters):
+        legend = f"Throughput is a share of the GPU's peak; n/a is unavailable. {legend}"
+    return _table("Kernels", rows, cells, notes, rest, legend)
 
 
 def _table(
@@ -149,7 +154,7 @@ def _table(
     rest: Sequence[Row],
     legend: str | None = None,
 ) -> Table:
-    """A column that the source says nothing about is left out."""
+    """Make a table, leaving out each column that the source says nothing about."""
     columns = [column for column in cells[0] if any(each[column] != figures.UNKNOWN for each in cells)]
     lines = [
         Line(row.key, [each[column] for column in columns], note)
@@ -173,8 +178,9 @@ def _other_metrics(row: Row) -> list[str]:
     others = [
         f"{name} {_metric(metric)}" for name, metric in row.metrics.items() if name not in _METRIC_HEADINGS
     ]
-    more = [f"and {len(others) - _OTHER_METRICS} more"] * (len(others) > _OTHER_METRICS)
-    return others[:_OTHER_METRICS] + more
+    if len(others) <= _OTHER_METRICS:
+        return others
+    return [*others[:_OTHER_METRICS], f"and {len(others) - _OTHER_METRICS} more"]
 
 
 def _folded(rest: Sequence[Row]) -> str | None:

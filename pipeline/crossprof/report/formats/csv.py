@@ -11,7 +11,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def render(report: Report) -> str:
-    """Each metric gets a column, and no text can be taken for a formula."""
+    """Write one line for each record, with a column for each metric."""
     flat = [dict(_cells(record)) for record in report.records()]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\r\n")
@@ -28,6 +28,7 @@ def _cells(record: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
 
 
 def _inert(value: object) -> object:
+    """Put a quote before text that a spreadsheet would take for a formula."""
     risky = isinstance(value, str) and (
         value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
     )

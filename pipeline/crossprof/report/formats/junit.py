@@ -1,4 +1,4 @@
-"""A result as JUnit XML, which CI systems show as tests."""
+"""Writes a result as JUnit XML, which CI systems show as tests."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -15,7 +15,10 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 
 
 def render(report: Report) -> str:
-    """A slower row fails, an inconclusive one is skipped, and whatever kept a build untested is an error."""
+    """Write a test case for each build and each gated row.
+
+    A slower row fails, an inconclusive one is skipped, and whatever kept a build untested is an error.
+    """
     result = report.subject
     assert isinstance(result, Result)
     root = Element("testsuites", name="crossprof")

@@ -1,4 +1,4 @@
-"""Sections as Markdown, for a pull request."""
+"""Writes a report's sections as Markdown, for a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,10 +29,16 @@ def _table(table: Table) -> Iterator[str]:
         return f"| {' | '.join(cells)} |"
 
     noted = any(line.note for line in table.lines)
-    yield row(map(_text, [table.heading, *table.columns, *["notes"] * noted]))
-    yield row(":--" if left else "--:" for left in [True, *table.left_aligned, *[True] * noted])
+    headings, left_aligned = [table.heading, *table.columns], [True, *table.left_aligned]
+    if noted:
+        headings.append("notes")
+        left_aligned.append(True)
+    yield row(map(_text, headings))
+    yield row(":--" if left else "--:" for left in left_aligned)
     for line, label in zip(table.lines, table.labels(_NAME_WIDTH), strict=True):
-        cells = [_text(cell) for cell in (*line.cells, *[line.note] * noted)]
+        cells = [_text(cell) for cell in line.cells]
+        if noted:
+            cells.append(_text(line.note))
         bold = [
             f"**{cell}**" if cell == line.tone and cell in ("slower", "faster") else cell for cell in cells
         ]
@@ -57,9 +63,11 @@ def _text(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence, padding = _fence(text, 1), " " * ("`" in text)
+    fence = _fence(text, 1)
+    padding = " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
 def _fence(text: str, least: int) -> str:
+    """Return a run of backticks that is longer than any in the text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

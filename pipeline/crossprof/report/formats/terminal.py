@@ -1,4 +1,4 @@
-"""Sections on a terminal."""
+"""Draws a report's sections on a terminal."""
 
 import textwrap
 from collections import Counter
@@ -17,9 +17,9 @@ _COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added
 _PLAIN_BARS = str.maketrans(BARS, "_.-:=+*#")
 _GAP = "  "
 _INDENT = "    "
-_WIDEST = 120  # beyond it, the eye loses the line between a name and its numbers
+_WIDEST = 120  # In a wider table, the eye loses the line between a name and its numbers.
 _NARROWEST_NAME = 11
-_SHORTEST_CUT = 36  # less of a name says too little
+_SHORTEST_CUT = 36  # Less of a name says too little.
 
 
 def render(report: Report) -> "Page":
@@ -69,7 +69,7 @@ def _widths(table: Table) -> list[int]:
 
 
 def _room(table: Table, width: int) -> int:
-    """What the figures leave for the names."""
+    """Return the width that the figures leave for the names."""
     return max(width - sum(size + len(_GAP) for size in _widths(table)), _NARROWEST_NAME)
 
 
@@ -79,7 +79,7 @@ def _name_width(table: Table, labels: Sequence[str], width: int) -> int:
 
 
 def _labels(table: Table, width: int) -> list[str]:
-    """The heading and the names. Template arguments are cut to fit, unless they tell kernels apart."""
+    """Return the heading and the names. Template arguments are cut to fit, unless they tell kernels apart."""
     short, long = table.labels(max(_room(table, width), _SHORTEST_CUT)), table.labels(width)
     functions = Counter(function_name(name) for kind, name in table.keys if kind == "kernel")
     lone = {key for key in table.keys if key[0] == "kernel" and functions[function_name(key[1])] == 1}
@@ -91,7 +91,7 @@ def _labels(table: Table, width: int) -> list[str]:
 
 
 def _notes(notes: Sequence[str], width: int) -> Iterator[Text]:
-    """Lines break between notes where they can."""
+    """Wrap a row's notes, breaking lines between notes where that is possible."""
     lines: list[str] = []
     for note in notes:
         if lines and len(f"{_INDENT}{lines[-1]}; {note}") <= width:
@@ -102,7 +102,7 @@ def _notes(notes: Sequence[str], width: int) -> Iterator[Text]:
 
 
 def _draw(table: Table, names: Sequence[str], width: int, room: int) -> Iterator[Text]:
-    """A name too long for its column takes a line of its own, which a table of rich's cannot do."""
+    """Draw a table. A name too long for its column takes a line of its own, which Rich's tables cannot do."""
     (heading, *labels), widths = names, _widths(table)
 
     def line(label: str, cells: Sequence[str], style: str, cell_style: str) -> Iterator[Text]:

@@ -41,7 +41,7 @@ def check_board(board: config.Board, settings: config.Config, notify: Notify) ->
 
 
 def fitness(link: Link, facts: BoardFacts, board: config.Board, settings: config.Config) -> list[Finding]:
-    """The problems of a board that has just been probed."""
+    """Return the problems of a board that has just been probed."""
     diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check():
         _examine(diagnosis, link, facts, board, settings)
@@ -107,7 +107,10 @@ def _check_sudo(
 
 
 def _check_groups(diagnosis: Diagnosis, link: Link, found: MachineFacts, *, needs_root: bool) -> None:
-    """A Jetson's GPU belongs to the group video and, by users' reports from JetPack 6 on, also to render."""
+    """Check that the user may open the GPU.
+
+    A Jetson's GPU belongs to the group video and, by users' reports from JetPack 6 on, also to render.
+    """
     script = "getent group render >/dev/null && echo render; [ -w /dev/nvmap ] && echo open"
     said = link.run(script).stdout.split()
     missing = []
@@ -134,7 +137,7 @@ def _check_workdir(diagnosis: Diagnosis, link: Link, found: MachineFacts) -> Non
             diagnosis.fail(BoardError("disk-full", message, fix))
         else:
             diagnosis.warn("low-disk", message, fix)
-    # It is claimed just as a run would claim it, and whatever that made is taken away again.
+    # The folder is claimed just as a run would claim it, and whatever that made is taken away again.
     folder = PurePosixPath(found.workdir)
     script = f"""
         folder={quote(found.workdir)} mark={workdir.MARK}
@@ -152,6 +155,7 @@ def _check_workdir(diagnosis: Diagnosis, link: Link, found: MachineFacts) -> Non
 def _check_conditions(
     diagnosis: BoardDiagnosis, link: Link, found: MachineFacts, board: config.Board
 ) -> None:
+    """Check the board's tools and lock, and whether it is in use or hot."""
     script = f"""
         PATH=$PATH:/usr/sbin:/sbin
         {telemetry.script()}

@@ -35,7 +35,7 @@ def check_machine(config_file: Path | None) -> MachineDiagnosis:
     except BuildError as error:
         if not settings.build.prebuilt and settings.build.toolchain != "host":
             diagnosis.fail(error)
-    if not diagnosis.ssh and not settings.boards:  # A board's own diagnosis says so otherwise.
+    if not diagnosis.ssh and not settings.boards:  # With boards, their own checks say so.
         diagnosis.warn(
             "no-ssh",
             "There is no ssh on the PATH.",

@@ -84,7 +84,7 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
         fix = "Set `run` under [app]. `crossprof build` lists the files that are shipped."
         findings.append(Finding("no-program", "warning", "crossprof cannot tell which program to run.", fix))
     # The file is right whatever the board or the project lacks, so neither is a failure of this command's.
-    warnings = [replace(it, severity="warning") if it.severity == "error" else it for it in findings]
+    warnings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
     return Written(path, text, name, list(dict.fromkeys(warnings)))
 
 
@@ -149,7 +149,7 @@ def _app_lines(first: _FirstBuild) -> list[str]:
 
 
 def _ros_lines(root: Path, link: Link) -> list[str]:
-    """A ROS node loads its middleware by the variables that setup.bash would set."""
+    """Set the variables that setup.bash would, since a ROS node loads its middleware by them."""
     if not any(root.glob("**/package.xml")):
         return []
     releases = link.run("ls -d /opt/ros/*/lib").stdout.splitlines()
@@ -198,6 +198,7 @@ def _board_name(host: str, otherwise: str) -> str:
 
 
 def _others(choices: Sequence[str]) -> str:
+    """Return a comment that lists the choices after the first."""
     listed = [_toml(choice) for choice in choices[1:_MOST_LISTED]]
     if len(choices) > _MOST_LISTED:
         listed.append("...")
@@ -205,5 +206,5 @@ def _others(choices: Sequence[str]) -> str:
 
 
 def _toml(text: str) -> str:
-    """JSON's strings are TOML's, but for one control character. They are safe in a comment too."""
+    """Quote text for TOML, or for a comment. JSON's strings are TOML's, but for one control character."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,6 +1,7 @@
-"""What `init` needs to know about a project: where its build starts, and which product is its program."""
+"""Finds where a project's build starts, and which of its products is the program."""
 
 import re
+import stat
 from pathlib import Path
 
 from crossprof.build.source.snapshot import Snapshot
@@ -22,13 +23,17 @@ def source_folders(root: Path) -> list[Path]:
     """
     for depth in ("", "*/", "*/*/"):
         found = {path.parent for name in TOP_FILES for path in root.glob(depth + name)}
-        own = [it for it in found if not re.search(r"(^|/)\.[^/]", it.relative_to(root).as_posix())]
-        sources = sorted(it for it in own if it == root or not (it / "CMakeCache.txt").exists())
+        sources = sorted(folder for folder in found if folder == root or _may_hold_sources(folder, root))
         if sources and not (sources[0] / "package.xml").exists():
             return sources
         if sources:
             break
     return [root] if any(root.glob("**/package.xml")) else []
+
+
+def _may_hold_sources(folder: Path, root: Path) -> bool:
+    hidden = any(part.startswith(".") for part in folder.relative_to(root).parts)
+    return not hidden and not (folder / "CMakeCache.txt").exists()
 
 
 def programs(shipped: Path, project_names: set[str]) -> list[str]:
@@ -44,13 +49,14 @@ def programs(shipped: Path, project_names: set[str]) -> list[str]:
         )
 
     files = [path for path in walk([shipped]) if not path.is_symlink() and not named_as_library(path)]
-    found = [path for path in files if head(path) == elf.MAGIC and path.stat().st_mode & 0o100]
+    found = [path for path in files if head(path) == elf.MAGIC and path.stat().st_mode & stat.S_IXUSR]
     return [path.relative_to(shipped).as_posix() for path in sorted(found, key=rank)]
 
 
 def project_names(sources: Snapshot) -> set[str]:
     """Return what the project is called, by its folder and by its top build file."""
-    tops = [path for name in TOP_FILES if (path := str(sources.source / name)) in sources.versions]
+    candidates = [str(sources.source / name) for name in TOP_FILES]
+    tops = [path for path in candidates if path in sources.versions]
     text = b"".join(content for _, content in sources.contents(tops)).decode(errors="replace")
     declared = re.findall(r"""(?im)^\s*project\s*\(\s*["']?([\w.+-]+)""", text)
     return {name.lower() for name in ((sources.root / sources.source).name, *declared[:1])}

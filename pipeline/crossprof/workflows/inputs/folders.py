@@ -1,4 +1,4 @@
-"""A folder of profilers' files as runs. A run that was saved in several files or forms is still one run."""
+"""Reads a folder of profilers' files as runs. A run that was saved in several files is still one run."""
 
 import filecmp
 import re
@@ -33,7 +33,7 @@ _NSYS_REPORT = re.compile(
 class _File:
     path: Path
     reading: Reading
-    unframed: UsageError | None = None  # it was read whole, because it lacks what marks the frames
+    unframed: UsageError | None = None  # If this is set, the file lacks the frame marker and was read whole.
 
     @property
     def form(self) -> Form:
@@ -50,12 +50,13 @@ def form_of(reading: Reading) -> Form:
 def read_folder(
     folder: Path, *, kinds: Collection[Kind] | None, frame: str | None = None, skip: int = 0
 ) -> tuple[list[Reading], list[Finding]]:
-    """One reading for each run. The GPU's rows are always read, since they tell runs apart."""
+    """Return one reading for each run. The GPU's rows are always read, since they tell runs apart."""
     kinds = kinds and {*kinds, *GPU_KINDS}
     runs, failures = [], []
     for paths in _by_name(folder):
         run, errors = _read_run(paths, kinds, frame, skip)
-        runs += [run] if run else []
+        if run:
+            runs.append(run)
         failures += errors
     _check_alike(folder, [file.reading for run in runs for file in run])
     runs = _join_parts(_join_duplicates(runs))
@@ -74,7 +75,7 @@ def read_folder(
 
 
 def _by_name(folder: Path) -> list[list[Path]]:
-    """The files, grouped by the name of their run. A report that has an export is not read again."""
+    """Group the files by the name of their run. A report that has an export is not read again."""
     files = {path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
     names = defaultdict(list)
     for path in sorted(files, key=lambda path: (len(path.name), path.name)):
@@ -88,7 +89,8 @@ def _by_name(folder: Path) -> list[list[Path]]:
             stage="read",
             path=folder,
         )
-    return [names[name] for name in sorted(names, key=lambda name: (len(name), name))]  # run9 before run10
+    # Shorter names come first, which puts run9 before run10.
+    return [names[name] for name in sorted(names, key=lambda name: (len(name), name))]
 
 
 def _run_name(path: Path) -> str:
@@ -98,14 +100,14 @@ def _run_name(path: Path) -> str:
 def _read_run(
     paths: Sequence[Path], kinds: Collection[Kind] | None, frame: str | None, skip: int
 ) -> tuple[_Run, list[UsageError]]:
-    """The files that can be read, and the failures that leave the run with less than it should have."""
+    """Return the files that can be read, and the failures that leave the run incomplete."""
     run, errors = [], []
     for path in paths:
         try:
             run.append(_File(path, read(path, kinds=kinds, frame=frame, skip=skip)))
         except UsageError as error:
             errors.append(error)
-            if frame and not skip:  # another of the run's reports may hold the frames
+            if frame and not skip:  # Another of the run's reports may hold the frames.
                 with suppress(UsageError):
                     run.append(_File(path, read(path, kinds=kinds), errors[-1]))
                     errors.pop()
@@ -116,9 +118,10 @@ def _read_run(
 
 
 def _check_alike(folder: Path, readings: Collection[Reading]) -> None:
-    tools = {reading.profiler + " metrics" * reading.counters for reading in readings}
+    tools = {f"{each.profiler} metrics" if each.counters else each.profiler for each in readings}
     devices = {reading.device for reading in readings if reading.device}
-    if mixed := next((sorted(kinds) for kinds in (tools, devices) if len(kinds) > 1), None):
+    mixed = sorted(tools if len(tools) > 1 else devices)
+    if len(mixed) > 1:
         raise UsageError(
             "mixed-runs",
             f"{folder} mixes runs from {' and '.join(mixed)}.",
@@ -133,7 +136,7 @@ def _has_kernels(run: _Run) -> bool:
 
 
 def _kernel_times(run: _Run) -> Hashable:
-    """Every kernel's count and time. Names are left out, since forms spell them differently."""
+    """Return every kernel's count and time. Names are left out, since forms spell them differently."""
     tables = (file.reading.table.filter(kind="kernel").drop_nulls("total_ns") for file in run)
     return next((tuple(sorted(each.select("total_ns", "count").rows())) for each in tables if len(each)), ())
 
@@ -161,7 +164,7 @@ def _join_duplicates(runs: Sequence[_Run]) -> list[_Run]:
 
 
 def _is_copy(run: _Run, original: _Run) -> bool:
-    """It is a link, or has the same bytes under a name such as `run1 (copy)`."""
+    """Tell whether the run's file is a link, or has the same bytes under a name such as `run1 (copy)`."""
     path, other = run[0].path, original[0].path
     named_after = re.search(rf"(?<!\d){re.escape(_run_name(other))}(?!\d)", path.name)
     return path.samefile(other) or bool(named_after and filecmp.cmp(path, other, shallow=False))
@@ -190,7 +193,7 @@ def _join_parts(runs: Sequence[_Run]) -> list[_Run]:
 
 
 def _combined(run: _Run) -> Reading:
-    """Each kind of row comes from the fullest of the run's files that can hold it."""
+    """Merge a run's files. Each kind of row comes from the fullest file that can hold it."""
     if len(run) == 1:
         return run[0].reading
     first, *rest = sorted(
@@ -198,7 +201,8 @@ def _combined(run: _Run) -> Reading:
     )
     whole = first.reading
     for file in rest:
-        if not (new := file.form.kinds - whole.holds):
+        new = file.form.kinds - whole.holds
+        if not new:
             continue
         rows = file.reading.table.filter(pl.col("kind").is_in(new | {"total"}))
         table = pl.concat([whole.table, rows]).unique(["kind", "name"], keep="first", maintain_order=True)
@@ -219,7 +223,7 @@ def _combined(run: _Run) -> Reading:
 def _remarks(folder: Path, runs: Sequence[_Run]) -> Iterator[Finding]:
     if several := [run for run in runs if len(run) > 1]:
         names = ", ".join(file.path.name for file in several[0])
-        others = f" So do the files of {len(several) - 1} more." if several[1:] else ""
+        others = f" So do the files of {len(several) - 1} more." if len(several) > 1 else ""
         message = f"These files count as one run: {names}.{others}"
         yield Finding("one-run", "note", message, None, "read", path=str(folder))
     for first, *twins in _grouped(runs, _kernel_times).values():

@@ -13,7 +13,7 @@ _LATEST = re.compile(r"latest(~\d+)?")
 @dataclass(frozen=True)
 class Match:
     experiment: Experiment
-    choice: str  # the rest of the text: `:BUILD`, `@BOARD`, both or neither
+    choice: str  # This is the rest of the text: `:BUILD`, `@BOARD`, both or neither.
 
     @property
     def exists(self) -> bool:
@@ -30,12 +30,18 @@ class Lookup:
 
     @cached_property
     def labelled(self) -> dict[str, Experiment]:
-        """The newest experiment for each label. Damaged ones are not this listing's concern."""
+        """Map each label to its newest experiment.
+
+        It lists a store of its own, so that damaged experiments which nobody asked for are not reported.
+        """
         oldest_first = Store(self.store.folder).experiments()
         return {each.heading.label: each for each in oldest_first if each.heading.label}
 
     def find(self, text: str) -> tuple[Match, list[Finding]]:
-        """An id or `latest` comes first, and then the longest label, which may itself hold `:` or `@`."""
+        """Return the experiment that the text names, and a warning for each other that it could name.
+
+        An id or `latest` comes first, and then the longest label, which may itself hold `:` or `@`.
+        """
         cuts = [*(found.start() for found in re.finditer("[:@]", text)), len(text)]
         names = [(text[:cut], text[cut:]) for cut in reversed(cuts)]
         matches = [Match(self.labelled[name], rest) for name, rest in names if name in self.labelled]
@@ -64,7 +70,7 @@ class Lookup:
 
 
 def is_reserved(label: str) -> bool:
-    """Whether the label, as a source, means one of the newest experiments instead."""
+    """Tell whether the label, given as a source, would mean one of the newest experiments instead."""
     return bool(_LATEST.fullmatch(label))
 
 

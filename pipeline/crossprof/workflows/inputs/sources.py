@@ -1,4 +1,4 @@
-"""A SOURCE on the command line: a profiler's file, a folder of them, or `ID[:BUILD][@BOARD]`."""
+"""Loads a SOURCE of the command line: a profiler's file, a folder of them, or `ID[:BUILD][@BOARD]`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from crossprof.profilers.read import read
 from crossprof.profilers.reading import Reading
 from crossprof.workflows.inputs.folders import form_of, read_folder
 
-if TYPE_CHECKING:  # files are summarised without loading pydantic
+if TYPE_CHECKING:  # Files are summarised without loading pydantic.
     from crossprof.store import Experiment
     from crossprof.workflows.inputs.lookup import Lookup
 
@@ -28,7 +28,7 @@ _NO_RUN = ("unknown-format", "unreadable-file")
 
 @dataclass(frozen=True)
 class Source:
-    name: str  # as typed, but without the build and the board
+    name: str  # It is as the user typed it, but without the build and the board.
     samples: Sequence[Sample]
     findings: Sequence[Finding]
 
@@ -53,7 +53,10 @@ class Loader:
             )
 
     def load(self, text: str) -> Source:
-        """A path comes before a label of the same name, with a warning, unless it holds no run."""
+        """Load a source.
+
+        A path comes before a label of the same name, with a warning, unless it holds no run.
+        """
         path = Path(text)
         if not os.path.exists(text):  # noqa: PTH110 - unlike Path's, it takes names too long for a file
             return self._named(text)
@@ -96,7 +99,7 @@ class Loader:
         return replace(source, findings=[*self._lookup.store.findings, *doubts, *source.findings])
 
     def _also_named(self, text: str) -> Experiment | None:
-        """The experiment that a path's text would name by a label or as `latest`."""
+        """Return the experiment that a path's text would name by a label or as `latest`."""
         from crossprof.workflows.inputs.lookup import is_reserved
 
         try:
@@ -126,7 +129,9 @@ class Loader:
                 f"Builds: {', '.join(manifest.builds)}. Boards: {', '.join(manifest.boards)}.",
                 stage="read",
             )
-        return Source(text.removesuffix(choice), list(map(self._wanted, samples)), list(_remembered(samples)))
+        return Source(
+            text.removesuffix(choice), list(map(self._wanted, samples)), list(_stored_findings(samples))
+        )
 
     def _files(self, text: str, path: Path) -> Source:
         if path.is_dir():
@@ -152,7 +157,7 @@ class Loader:
         return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
     def _has_ranges(self, path: Path, reading: Reading) -> bool:
-        if self.kinds and "nvtx" not in self.kinds:  # they were not read
+        if self.kinds and "nvtx" not in self.kinds:  # The ranges were not read.
             reading = read_folder(path, kinds=["nvtx"])[0][0] if path.is_dir() else read(path, kinds=["nvtx"])
         return "nvtx" in reading.table["kind"]
 
@@ -173,8 +178,8 @@ def _no_gpu_work(name: str, *, ranges: bool) -> Finding:
     )
 
 
-def _remembered(samples: Sequence[Sample]) -> Iterator[Finding]:
-    """What the experiment had to say about these builds. Its errors are history, so they only warn."""
+def _stored_findings(samples: Sequence[Sample]) -> Iterator[Finding]:
+    """Yield what the experiment had to say about these builds. Its errors are past, so they only warn."""
     manifest = samples[0].manifest
     assert manifest
     for finding in manifest.findings:

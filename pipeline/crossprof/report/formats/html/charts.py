@@ -1,12 +1,12 @@
-"""The geometry of the HTML reports' plots. Positions are percentages, and the templates draw them."""
+"""Works out the geometry of the plots. Positions are percentages, and the templates draw them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, exp, floor, log, log10
 
 _FAR_TICKS = (1, 2, 1 / 2, 10, 1 / 10, 100, 1 / 100, 5, 1 / 5, 3, 1 / 3)
-_RATIO_TICKS = (*_FAR_TICKS, 1.5, 0.7, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95)  # in order of preference
-_TICK_ROOM = 13  # percent
+_RATIO_TICKS = (*_FAR_TICKS, 1.5, 0.7, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95)  # Earlier ones are preferred.
+_TICK_ROOM = 13  # Ticks are at least this many percent apart.
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,10 @@ class Scale:
 
     @classmethod
     def around(cls, values: Iterable[float], *, least: float = 0.1) -> "Scale":
-        """It spans at least the fraction `least` of its middle, so that noise does not look like an event."""
+        """Make a scale that holds the values.
+
+        It spans at least the fraction `least` of its middle, so that noise does not look like an event.
+        """
         every = list(values) or [1]
         middle = (max(every) + min(every)) / 2
         half = max((max(every) - min(every)) * 0.58, abs(middle) * least / 2) or 1
@@ -40,7 +43,8 @@ class Scale:
     def ticks(self) -> list[float]:
         if not self.logarithmic:
             rough = (self.high - self.low) / 4.5
-            step = min(each for size in (1, 2, 5, 10) if (each := size * 10 ** floor(log10(rough))) >= rough)
+            steps = [size * 10 ** floor(log10(rough)) for size in (1, 2, 5, 10)]
+            step = min(each for each in steps if each >= rough)
             return [step * n for n in range(ceil(self.low / step), floor(self.high / step) + 1)]
         ticks: list[float] = []
         for tick in _RATIO_TICKS:
@@ -67,7 +71,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Band:
-    """A stretch of the x axis, or a line across it if it has no length."""
+    """A band is a stretch of the x axis, or a line across it if it has no length."""
 
     start: float
     end: float
@@ -80,8 +84,8 @@ class Chart:
     title: str
     curves: Sequence[Curve]
     x: Scale
-    ends: tuple[str, str]  # the labels of the x axis
-    show: Callable[[float], str]  # labels the y axis
+    ends: tuple[str, str]  # These label the x axis.
+    show: Callable[[float], str]  # This labels the y axis.
     bands: Sequence[Band] = ()
     notes: Sequence[str] = ()
 

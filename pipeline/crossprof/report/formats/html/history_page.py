@@ -47,12 +47,13 @@ def _trends(track: Track) -> Iterator[Chart]:
                 change.start,
                 change.end,
                 "slower" if change.ratio > 1 else "faster",
-                history.told(track, change),
+                history.described(track, change),
             )
             for change in trend.change_points
         ]
+        kind, label = trend.key[0], labels[trend.key]
         yield Chart(
-            labels[trend.key] + f" ({trend.key[0]})" * (trend.key[0] not in ("total", "kernel")),
+            label if kind in ("total", "kernel") else f"{label} ({kind})",
             [Curve(1, dots)],
             Scale(-0.5, len(points) - 0.5),
             (ends[0], ends[1]),

@@ -9,7 +9,7 @@ from crossprof.report.formats.html.page import MOST_ROWS
 
 
 def provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
-    """Titled lists of facts. Hosts and machine ids stay out, since reports are passed around."""
+    """Yield titled lists of facts. Hosts and machine ids stay out, since reports are passed around."""
     yield (
         "Experiment",
         {
@@ -47,7 +47,9 @@ def provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
         )
         facts["arguments"] = shlex.join(variant.args)
         if built:
-            facts["commit"] = built.commit and built.commit + ", with uncommitted changes" * built.dirty
+            facts["commit"] = built.commit
+            if built.commit and built.dirty:
+                facts["commit"] = f"{built.commit}, with uncommitted changes"
             facts |= {"toolchain": built.toolchain, "image": built.image, **built.compilers}
             facts["flags"] = " ".join(built.flags)
         hashes = list({**(built.files if built else {}), **cell.inputs}.items())

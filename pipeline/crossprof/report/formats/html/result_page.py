@@ -46,16 +46,19 @@ def result_page(result: Result) -> str:
 
 
 def _headline(result: Result) -> str:
+    if not result.samples:
+        return "Nothing was measured"
     if len(result.comparisons) == 1:
         return comparison.section(result.comparisons[0]).headline
     if len(result.samples) == 1:
         return summary.title(result.samples[0])
     builds = figures.plural(len({sample.label for sample in result.samples}), "build")
     boards = dict.fromkeys(sample.board for sample in result.samples if sample.board)
-    return builds + f" on {', '.join(boards)}" * bool(boards) if result.samples else "Nothing was measured"
+    return f"{builds} on {', '.join(boards)}" if boards else builds
 
 
 def _comparison(compared: Comparison) -> dict[str, Any]:
+    """Return what the template needs to draw one comparison."""
     section = comparison.section(compared, first=MOST_ROWS)
     (table,) = section.tables
     changes = compared.distinct[:MOST_ROWS]
@@ -81,7 +84,7 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
 
 
 def _course(samples: Sequence[Sample], colours: dict[str, int]) -> list[Chart]:
-    """One board's runs in the order that they ran, with the dropped ones hollow."""
+    """Chart one board's runs in the order that they ran, with the dropped ones hollow."""
     runs = [
         (sample, round, run)
         for sample in samples
@@ -104,10 +107,11 @@ def _course(samples: Sequence[Sample], colours: dict[str, int]) -> list[Chart]:
         curves = [Curve(colours[sample.label], each) for sample, each in dots.items()]
         return Chart(title, curves, Scale(-0.5, len(runs) - 0.5), (first, last), show)
 
+    framed = any(FRAME in sample.rows for sample in samples)
     charts = []
     for key in (FRAME, BUSY, WALL):
         times = {s: s.rows[key].values(s.rows.get(FRAME)) for s in samples if key in s.rows}
-        title = key[1] + " per frame" * (key != FRAME and any(FRAME in sample.rows for sample in samples))
+        title = f"{key[1]} per frame" if framed and key != FRAME else key[1]
         charts.append(chart(title, figures.duration, [times.get(s, {}).get(r.number) for s, r, _ in runs]))
     for field, (title, unit) in _CONDITIONS.items():
         readings = [getattr(run.conditions, field) for _, _, run in runs]
