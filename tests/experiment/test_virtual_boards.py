@@ -84,8 +84,9 @@ def test_six_builds_one_broken_on_two_boards_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.full)])
-def test_it_works_when_installed_outside_the_checkout(tmp_path, origin):
+def test_it_works_when_installed_outside_the_checkout(tmp_path, origin, monkeypatch):
     """The wheel's test borrows this environment's dependencies. The slow one installs them all anew."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     python, pip = tmp_path / "venv/bin/python", ["-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     if origin == "wheel":

@@ -1,11 +1,11 @@
 import pytest
 
 from support.boards import stand_in
-from support.lab import Lab, statuses
+from support.lab import Lab, constants, statuses
 
 pytestmark = pytest.mark.docker
 
-NO_HEADROOM = "from crossprof.board.deploy import upload; upload.HEADROOM_BYTES = 0"
+NO_HEADROOM = constants("crossprof.board.deploy.upload", HEADROOM_BYTES=0)
 DISKS = {
     "/small": "size=8m,exec,mode=777",
     "/noexec": "noexec,mode=777",

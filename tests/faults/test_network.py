@@ -4,7 +4,7 @@ import random
 import pytest
 
 from support.boards import stand_in
-from support.lab import IMPATIENT, Lab, eventually, statuses
+from support.lab import Lab, constants, eventually, impatient, statuses
 
 pytestmark = pytest.mark.docker
 
@@ -36,7 +36,7 @@ def test_an_upload_that_is_cut_goes_on_where_it_stopped(lab):
     (lab.path / "model").write_bytes(data)
     lab.configure(app={"files": ["model"]}).program("sha256sum <model >/tmp/sum; launch fast")
     lab.board.network.round_trip = 0.1
-    pieces = "from crossprof.board.deploy import upload; upload.PIECE_BYTES = 2**20"
+    pieces = constants("crossprof.board.deploy.upload", PIECE_BYTES=2**20)
     with lab.start("profile", patch=pieces) as running:
         running.until(lambda: lab.board.sh("find /home/nvidia -name '*.part' -size +2M"))
         lab.board.network.cut()
@@ -63,7 +63,7 @@ def test_a_download_that_is_cut_is_fetched_again(lab):
 @pytest.mark.parametrize("fault", ["cut", "stall"])
 def test_a_board_that_we_never_reach_again_frees_itself_and_resume_finishes(lab, fault):
     lab.program(PAUSE_IN_ROUND_2).configure(board={"lock_clocks": True})
-    with lab.start("profile", patch=IMPATIENT) as running:
+    with lab.start("profile", patch=impatient()) as running:
         running.until(lab.paused)
         lab.board.network.cut(for_good=True) if fault == "cut" else lab.board.network.stall()
         assert lab.left_as_found()
@@ -78,7 +78,7 @@ def test_a_board_that_we_never_reach_again_frees_itself_and_resume_finishes(lab,
 @pytest.mark.full
 def test_a_board_that_let_go_and_is_back_is_taken_again(lab):
     lab.program(PAUSE_IN_ROUND_2)
-    with lab.start("profile", patch=f"{IMPATIENT}; lease.RECONNECT_S = 100") as running:
+    with lab.start("profile", patch=impatient(reconnect_s=100)) as running:
         running.until(lab.paused)
         lab.board.network.cut(for_good=True)
         eventually(lambda: not lab.traces())

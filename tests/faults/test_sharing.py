@@ -1,6 +1,6 @@
 import pytest
 
-from support.lab import Lab
+from support.lab import Lab, pause_after
 
 pytestmark = pytest.mark.docker
 
@@ -35,9 +35,8 @@ def test_two_users_who_start_at_once_never_overlap(lab, colleague):
 
 
 def test_building_holds_no_lock(lab, colleague):
-    pause = "import time, crossprof.experiment.build_stage as b; b.verify = lambda *a, **k: time.sleep(999)"
-    with lab.start("profile", patch=pause) as running:
-        running.until_it_says("build ")
+    with lab.start("profile", patch=pause_after("crossprof.experiment.build_stage", "verify")) as running:
+        running.until_it_says("paused")
         assert colleague.configure(board={"wait": 0}).profile().status == 0
 
 
