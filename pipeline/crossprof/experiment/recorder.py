@@ -70,6 +70,19 @@ class Recorder:
                 )
             )
 
+    def withdraw(self, code: str, build: str) -> list[Finding]:
+        """Remove a build's findings of this code and return them, so that a better one can replace them."""
+        wanted = (code, self.board, build)
+        removed = [each for each in self.manifest.findings if (each.code, each.board, each.build) == wanted]
+
+        def change(old: Manifest) -> Manifest:
+            kept = tuple(each for each in old.findings if each not in removed)
+            return old.model_copy(update={"findings": kept})
+
+        if removed:
+            self.experiment.update(change)
+        return removed
+
     def set(self, build: str | None, **fields: object) -> None:
         """Change one pending cell of this board or, with no build named, all of them."""
         self._change(lambda cell: cell.status == "pending" and build in (None, cell.build), **fields)

@@ -91,6 +91,21 @@ def step_failed(step: Step, result: JobResult, shell_command: str) -> list[Findi
     return [Finding(f"{step}-failed", "error", message, fix, stage=stage), *known]
 
 
+def no_driver(warning: Finding, result: JobResult, shell_command: str) -> list[Finding]:
+    """Make the verifier's warning of a missing driver the error, since no CUDA program can run without one.
+
+    The runtime's complaint of an insufficient driver is left out, because it has the same cause.
+    """
+    message = f"{warning.message} The program {_how_it_ended(result)}.{_last_lines(result)}"
+    fix = f"{warning.fix} {_repeat(shell_command)}"
+    others = [
+        finding.at(stage="capture")
+        for finding in _confirmed(known_failures.explain(result.output), result)
+        if finding.code != "cuda-runtime-mismatch"
+    ]
+    return [replace(warning, severity="error", message=message, fix=fix), *others]
+
+
 def capture_failed(
     error: CaptureError, known: Sequence[Finding], profiler: Profiler, result: JobResult, shell_command: str
 ) -> list[Finding]:

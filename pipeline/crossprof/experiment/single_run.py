@@ -148,6 +148,8 @@ class ProgramRunner:
         alone = self._run_unprofiled("alone", self._program, limit, as_root=profiler.needs_root)
         if not _ended_well(alone, settings):
             shell_command = self._shell_command(self._program, as_root=profiler.needs_root)
+            if warnings := self._recorder.withdraw("no-cuda-driver", self._build):
+                return CellFailure("run-failed", run_errors.no_driver(warnings[0], alone, shell_command))
             return CellFailure("run-failed", run_errors.step_failed("program", alone, shell_command))
         shell_command = self._shell_command(
             self.command_line(profiler, settings), as_root=profiler.needs_root
