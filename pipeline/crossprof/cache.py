@@ -42,6 +42,14 @@ def salted_digest(*parts: object) -> str:
     return hmac.new(_salt().encode(), _encoded(parts), "sha256").hexdigest()[:_KEY_LENGTH]
 
 
+def stable_hash(text: str, length: int) -> str:
+    """Return the start of a text's SHA-256.
+
+    Stored machine ids and file names are made by this, so unlike `digest` it must never change.
+    """
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
 def file_hash(path: Path) -> str:
     """Return the SHA-256 of a file, as `sha256sum` prints it."""
     with path.open("rb") as stream:
@@ -175,5 +183,5 @@ def remove(path: Path) -> None:
         if path.is_symlink() or not path.is_dir():
             path.unlink()
         else:
-            doomed = path.rename(path.with_name(f".removed.{secrets.token_hex(4)}"))
-            shutil.rmtree(doomed, ignore_errors=True)
+            renamed = path.rename(path.with_name(f".removed.{secrets.token_hex(4)}"))
+            shutil.rmtree(renamed, ignore_errors=True)

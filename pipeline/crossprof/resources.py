@@ -1,4 +1,4 @@
-"""Where the shipped data folders and the user's download cache are."""
+"""Says where the shipped data folders and the user's cache are."""
 
 import os
 from pathlib import Path
@@ -13,5 +13,5 @@ EXAMPLES = _DATA / "examples"
 
 
 def cache_folder() -> Path:
-    """Holds what is shared between projects and can always be made again."""
+    """Return the user's cache, which holds what projects share and what can always be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossprof"

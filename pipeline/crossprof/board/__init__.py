@@ -1,1 +1,1 @@
-"""Everything that happens on a board."""
+"""These packages do everything that happens on a board: they connect, probe, deploy and run jobs."""

@@ -1,8 +1,10 @@
-"""crossprof's folder on a board. It bears a mark, and nothing without the mark is written to or removed.
+"""Makes, checks and empties crossprof's work folder on a board.
+
+The folder bears a mark, and no folder without the mark is written to or removed.
 
 store/      uploads and the outputs of `prepare`, as store.sh describes
 deployed/   each project's builds, as last laid out
-holds/      the job script and its jobs, while a board is held
+holds/      the job script and its jobs, while a board is leased
 home/ tmp/  HOME and TMPDIR for programs and profilers
 
 The first release may share the folder. It keeps its own caches in blobs/ and prepared/, which we never read.
@@ -19,7 +21,7 @@ _FIX = "Set the board's `workdir` to a writable folder with room, on a disk that
 
 
 def claim_script(workdir: PurePosixPath) -> str:
-    """Shell lines that make and enter the folder, or fail with the reason."""
+    """Return the shell lines that make and enter the work folder, or fail with the reason."""
     if set(str(workdir)) & set("%:;\n"):
         message = f"The work folder {workdir} has a % : or ; in it, which profilers and the loader misread."
         raise BoardError("bad-workdir", message, _FIX, stage="deploy")
@@ -34,7 +36,10 @@ def claim_script(workdir: PurePosixPath) -> str:
 
 
 def checked(done: Completed, workdir: PurePosixPath, stage: Stage = "deploy") -> Completed:
-    """A failure of our own plumbing on a board is all but always the work folder's."""
+    """Return a finished script, or raise if it failed.
+
+    The error blames the work folder, which is nearly always why one of crossprof's own scripts fails.
+    """
     if done.status:
         code = "disk-full" if "No space left" in done.stderr else "bad-workdir"
         reason = "; ".join(done.stderr.strip().splitlines()[-3:]) or f"status {done.status}"
@@ -43,7 +48,7 @@ def checked(done: Completed, workdir: PurePosixPath, stage: Stage = "deploy") ->
 
 
 def prune(link: Link, workdir: PurePosixPath, lease_folder: PurePosixPath) -> int:
-    """Remove all but the present hold, and return the bytes freed."""
+    """Empty the work folder of all but the present lease's folder, and return the bytes freed."""
     script = f"""
         cd {quote(str(workdir))} && [ -e {MARK} ] || exit
         set -- store blobs deployed prepared home

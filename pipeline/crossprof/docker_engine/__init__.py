@@ -1,4 +1,7 @@
-"""The container engine. Data moves as streams and lives in volumes, so the engine need not see our disk."""
+"""These modules drive the container engine.
+
+Data moves as streams and lives in volumes, so the engine need not see our disk.
+"""
 
 from crossprof.docker_engine.client import LABEL, NETWORK_VARIABLE, Engine, Image, Refused, owned_by_root
 from crossprof.docker_engine.container import Container, OnLine

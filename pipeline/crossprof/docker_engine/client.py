@@ -1,4 +1,4 @@
-"""The engine's containers, images and volumes."""
+"""Makes and removes the engine's containers, images and volumes."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from crossprof.docker_engine.container import Container, OnLine, ignore
 from crossprof.docker_engine.stream import stream_of
 from crossprof.model.findings import BuildError
 
-LABEL = "crossprof"  # on every container, volume and image that we make
+LABEL = "crossprof"  # Every container, volume and image that we make has this label.
 NETWORK_VARIABLE = "CROSSPROF_DOCKER_NETWORK"
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -42,13 +42,15 @@ class Refused(BuildError):
 
 @dataclass(frozen=True)
 class Image:
+    """An image that the engine has."""
+
     id: str
     machine: str
     labels: Mapping[str, str]
 
 
 def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A filter for archives that the engine unpacks. A rootless engine cannot store a uid above 65536."""
+    """Make root the owner of an archive's member. A rootless engine cannot unpack a uid above 65536."""
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return member
@@ -59,6 +61,8 @@ def _proxies() -> dict[str, str]:
 
 
 class Engine:
+    """A connection to Docker, or to an engine with the same API."""
+
     def __init__(self, api: docker.APIClient, endpoint: str, machine: str) -> None:
         self._api = api
         self.endpoint = endpoint
@@ -83,14 +87,19 @@ class Engine:
         hostname: str | None = None,
         host_config: Mapping[str, object] | None = None,
     ) -> Iterator[Container]:
-        """A container that is removed whatever happens to us.
+        """Start a container that is removed whatever happens to this process.
 
         `volumes` maps names to mount points ("/path" or "/path:ro"), and makes those that are missing.
         `ports` are published on loopback. `host_config` adds fields in the engine's own terms.
         """
         for name in volumes or {}:
             self.volume(name)
-        mode = "bridge" if ports else os.environ.get(NETWORK_VARIABLE, "default") if network else "none"
+        if ports:
+            mode = "bridge"
+        elif network:
+            mode = os.environ.get(NETWORK_VARIABLE, "default")
+        else:
+            mode = "none"
         with translated(self.endpoint):
             self._remove_abandoned()
             config = self._api.create_host_config(
@@ -136,19 +145,22 @@ class Engine:
         network: bool = False,
         timeout: float | None = None,
     ) -> int:
-        """One command in a container of its own."""
+        """Run one command in a container of its own, and return its exit status."""
         with self.container(image, volumes=volumes, env=env, network=network) as container:
             return container.run(command, stdin=stdin, stdout=stdout, on_line=on_line, timeout=timeout)
 
     def _remove_abandoned(self) -> None:
-        """A container has no lifeline for the instant between its creation and its start."""
+        """Remove our containers that were created but never started.
+
+        A container has no lifeline for the instant between the two.
+        """
         for found in self._api.containers(all=True, filters={"label": LABEL, "status": "created"}):
             if found["Created"] < time.time() - _ABANDONED_SECONDS:
                 with suppress(APIError):
                     self._api.remove_container(found["Id"], v=True)
 
     def image(self, name: str) -> Image | None:
-        """The image of this name or id, if the engine has it. Asks no registry."""
+        """Return the image of this name or id, if the engine has it. No registry is asked."""
         with translated(self.endpoint):
             try:
                 found = self._api.inspect_image(name)  # type: ignore[no-untyped-call]
@@ -208,7 +220,10 @@ class Engine:
         return self._make(tag, records, on_line)
 
     def _make(self, name: str, records: Callable[[], Iterable[Any]], on_line: OnLine) -> Image:
-        """These calls succeed over HTTP, and report failure inside their stream."""
+        """Follow a call that makes an image, and return the image.
+
+        These calls succeed over HTTP, and report failure inside their stream.
+        """
         output: deque[str] = deque(maxlen=40)
         with translated(self.endpoint):
             try:
@@ -230,7 +245,7 @@ class Engine:
         return self._make(tag, lambda: [self._api.commit(container.id, name, version)], ignore)
 
     def remove_image(self, name: str) -> bool:
-        """False if it is gone already, or in use."""
+        """Remove an image. Return False if it is gone already, or in use."""
         return self._removed(self._api.remove_image, name)
 
     def volume(self, name: str, labels: Mapping[str, str] | None = None) -> None:
@@ -239,17 +254,17 @@ class Engine:
             self._api.create_volume(name, labels={LABEL: "", **(labels or {})})
 
     def volumes(self) -> dict[str, Mapping[str, str]]:
-        """Our volumes' names, with their labels."""
+        """Return our volumes' names, with their labels."""
         with translated(self.endpoint):
             found = self._api.volumes(filters={"label": LABEL})["Volumes"] or ()
         return {volume["Name"]: volume["Labels"] for volume in found}
 
     def remove_volume(self, name: str) -> bool:
-        """False if it is gone already, or in use."""
+        """Remove a volume. Return False if it is gone already, or in use."""
         return self._removed(self._api.remove_volume, name)
 
     def clean(self, *, labels: Mapping[str, str] | None = None, images: bool = False) -> list[str]:
-        """Remove our volumes that have these labels, and our images if asked. Returns their names.
+        """Remove our volumes that have these labels, and our images if asked. Return their names.
 
         Whatever a running crossprof is using stays.
         """

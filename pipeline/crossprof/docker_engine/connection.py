@@ -23,6 +23,8 @@ _HELPER_SECONDS = 60  # A credential helper may be asking for a passphrase.
 
 
 class _Client(docker.APIClient):
+    """The SDK's client, with time limits on all calls and no logins in builds."""
+
     def _set_auth_headers(self, headers: dict[str, Any]) -> None:
         """Send no logins with a build, which always starts from an image that the engine has.
 
@@ -39,7 +41,10 @@ class _Client(docker.APIClient):
 
 
 def connect(timeout: int) -> tuple[docker.APIClient, str]:
-    """A client of the engine that `docker` would use, and its address. It must answer within `timeout`."""
+    """Return a client of the engine that `docker` would use, and its address.
+
+    The engine must answer within `timeout`.
+    """
     _check_configuration()
     with translated("its current context"):
         context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
@@ -56,7 +61,7 @@ def connect(timeout: int) -> tuple[docker.APIClient, str]:
 
 
 def _check_configuration() -> None:
-    """The SDK makes no client if a saved login is malformed, and does not say that this is why."""
+    """Refuse a malformed saved login. The SDK would make no client, and would not say that this is why."""
     try:
         auth.load_config()
     except (DockerException, ValueError) as error:
@@ -73,7 +78,7 @@ class HelperFailed(Exception):
 
 
 def login(image: str) -> dict[str, str]:
-    """Docker's login for the image's registry, which is empty if it has none."""
+    """Return Docker's login for the image's registry, which is empty if it has none."""
     logins = auth.load_config()
     registry, _ = auth.resolve_repository_name(image)
     answers: queue.SimpleQueue[dict[str, str] | None] = queue.SimpleQueue()
@@ -94,7 +99,7 @@ def login(image: str) -> dict[str, str]:
 
 @contextmanager
 def translated(endpoint: str) -> Iterator[None]:
-    """Turns the SDK's errors into ours."""
+    """Turn the SDK's errors into ours."""
     try:
         yield
     except APIError as error:
@@ -130,7 +135,7 @@ def _no_engine(endpoint: str, error: Exception) -> BuildError:
 
 
 def _root(error: BaseException) -> BaseException:
-    """The system's own error, from under the SDK's three layers of wrapping."""
+    """Return the system's own error, from under the SDK's three layers of wrapping."""
     while not getattr(error, "errno", None) and (inner := error.__cause__ or error.__context__):
         if not isinstance(inner, OSError | HTTPError):
             break

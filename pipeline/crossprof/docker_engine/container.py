@@ -21,7 +21,7 @@ _REMOVAL_SECONDS = 60
 
 
 def ignore(line: str) -> None:
-    pass
+    """Drop a line of output."""
 
 
 class _Lines:
@@ -82,7 +82,8 @@ class Container:
             deadline.start()
             with closing(_Lines(on_line)) as out, closing(_Lines(on_line)) as err:
                 for channel, data in self._frames(stream):
-                    ((stdout or out) if channel == STDOUT else err).write(data)
+                    sink = (stdout or out) if channel == STDOUT else err
+                    sink.write(data)
         finally:
             deadline.cancel()
             stream.close()
@@ -91,24 +92,31 @@ class Container:
         return self._exit_status(process)
 
     def port(self, inner: int) -> int:
-        """Where on loopback a published port is."""
+        """Return the port on loopback at which one of the container's is published."""
         with translated(self._endpoint):
             return int(self._api.port(self.id, inner)[0]["HostPort"])
 
     def remove(self) -> None:
-        """Failing here must not hide why we are leaving, and the lifeline removes the container anyway."""
+        """Remove the container, and raise nothing.
+
+        An error here would hide why we are leaving, and the lifeline removes the container anyway.
+        """
         with suppress(DockerException, OSError):
             try:
                 self._api.remove_container(self.id, force=True, v=True)
-            except APIError:  # the engine's own removal came first
+            except APIError:  # The engine's own removal came first.
                 self._api.wait(self.id, condition="removed", timeout=_REMOVAL_SECONDS)
 
     def _frames(self, stream: Stream) -> Iterator[tuple[int, bytes]]:
-        """Only errors in reading are the engine's. Those in storing the output are not translated."""
+        """Yield the output, translating errors in reading it.
+
+        Errors in storing it are not the engine's, so they are left as they are.
+        """
         with translated(self._endpoint):
             yield from stream.frames()
 
     def _feed(self, stdin: IO[bytes] | None, stream: Stream, failures: list[Exception]) -> None:
+        """Send the command its input. This runs in a thread, so errors go to `failures`."""
         if stdin is None:
             return
         try:
@@ -116,13 +124,14 @@ class Container:
                 try:
                     stream.send(chunk)
                 except OSError:
-                    return  # the command has ended, and its status tells the rest
+                    return  # The command has ended, and its status tells the rest.
         except Exception as error:
             failures.append(error)
         with suppress(OSError):
             stream.shutdown(socket.SHUT_WR)
 
     def _expire(self, timeout: float, stream: Stream, failures: list[Exception]) -> None:
+        """End a command that has run out of time."""
         message = f"A command in the container was stopped after {timeout:g} s."
         failures.append(BuildError("timed-out", message, "Raise `timeout` under [build].", stage="build"))
         self.remove()
@@ -134,6 +143,6 @@ class Container:
             try:
                 while (state := self._api.exec_inspect(process))["Running"]:
                     time.sleep(0.01)
-            except NotFound:  # somebody removed the container, which kills what runs in it
+            except NotFound:  # Somebody removed the container, which kills what runs in it.
                 return 137
         return int(state["ExitCode"])

@@ -1,4 +1,4 @@
-"""The two-way connection to a command in a container, which the engine makes out of an HTTP request."""
+"""Wraps the two-way connection to a command in a container, which the engine makes of an HTTP request."""
 
 import select
 import socket
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 class Stream:
-    """One thread may send while another reads. Neither has a time limit."""
+    """A connection on which one thread may send while another reads. Neither has a time limit."""
 
     def __init__(self, attached: Any) -> None:
         self._response = attached._response
@@ -28,7 +28,7 @@ class Stream:
         self._buffer = self._response.raw._fp.fp
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        """Each piece of output with its channel, until the command ends."""
+        """Yield each piece of output with its channel, until the command ends."""
         # The engine resets the connection when a command ends without reading all of its input. If it ends
         # without TLS's goodbye, OpenSSL answers with an alert, which breaks on our half-closed socket.
         with suppress(ConnectionResetError, BrokenPipeError):
@@ -48,12 +48,15 @@ class Stream:
         self._response.close()
 
     def _read(self, size: int) -> bytes:
-        """Exactly this many bytes, unless the stream ends first."""
+        """Read exactly this many bytes, unless the stream ends first."""
         return bytes(self._buffer.read(size))
 
 
 class _TlsStream(Stream):
-    """OpenSSL lets only one thread at a time use a connection, so neither may block while it does."""
+    """A stream over TLS.
+
+    OpenSSL lets only one thread at a time use a connection, so neither thread may block while it does.
+    """
 
     def __init__(self, attached: Any) -> None:
         super().__init__(attached)
@@ -66,7 +69,7 @@ class _TlsStream(Stream):
             rest = rest[self._when_ready(self._socket.send, rest) :]
 
     def shutdown(self, how: int) -> None:
-        """SSLSocket's own method would stop decrypting the output, so this shuts the TCP socket under it."""
+        """Shut the TCP socket under the TLS one. SSLSocket's own method would stop decrypting the output."""
         socket.socket.shutdown(self._socket, how)
 
     def _read(self, size: int) -> bytes:
@@ -87,5 +90,5 @@ class _TlsStream(Stream):
 
 
 def stream_of(attached: Any) -> Stream:
-    """Wraps what the SDK's `exec_start` and `attach_socket` return."""
+    """Wrap what the SDK's `exec_start` and `attach_socket` return."""
     return _TlsStream(attached) if isinstance(attached, ssl.SSLSocket) else Stream(attached)

@@ -1,4 +1,4 @@
-"""One board's share of an experiment: hold it, deploy, prepare, warm up, and run the rounds."""
+"""Runs one board's share of an experiment: it leases the board, deploys, prepares, and runs the rounds."""
 
 import tempfile
 import threading
@@ -93,6 +93,7 @@ class BoardSession:
         return self._recorder.manifest.rounds_left(self._recorder.board, self._recorder.pending_builds())
 
     def _set_up(self, lease: Lease, scratch: Path) -> None:
+        """Deploy the pending builds, and run `prepare` for them."""
         plan, board, recorder = self._plan, self._board, self._recorder
         builds = {build: self._layouts[build] for build in recorder.pending_builds()}
         deploy(lease, layouts.project_folder(plan.project, board), list(builds.values()), recorder.notify)
@@ -104,7 +105,10 @@ class BoardSession:
             self._prepare(lease, self._config.app.prepare)
 
     def _prepare(self, lease: Lease, step: Prepare) -> None:
-        """Outputs that had to be made again may differ from those that earlier rounds ran with."""
+        """Give each build the outputs of `prepare`.
+
+        If they had to be made again and differ, the earlier rounds ran with other inputs, and are replaced.
+        """
         facts, recorder = self._board.facts, self._recorder
         preparer = Preparer(lease, step, [str(self._plan.project.folder), facts.machine_id, facts.state])
         for cell in recorder.pending():
@@ -115,6 +119,7 @@ class BoardSession:
                     recorder.set(cell.build, inputs={**cell.inputs, **hashes})
 
     def _profile_settings(self, scratch: Path) -> Profile:
+        """Return the settings with their kernels chosen, and record each build's command line."""
         settings = self._config.profile
         if self._board.tracer:
             kernels = self._hottest_kernels(self._board.tracer, scratch)
@@ -124,7 +129,11 @@ class BoardSession:
         return settings
 
     def _hottest_kernels(self, tracer: Profiler, scratch: Path) -> tuple[str, ...]:
-        """A close look that names no kernels takes the hottest of each build's trace, once for all rounds."""
+        """Trace each build, and return the hottest kernels of all.
+
+        This serves kernel metrics that name no kernels. The choice is stored, so that all rounds measure the
+        same ones.
+        """
         recorder = self._recorder
         if chosen := next((cell.kernels for cell in recorder.pending() if cell.kernels), None):
             return chosen
@@ -139,7 +148,7 @@ class BoardSession:
         return tuple(kernels)
 
     def _rounds(self, settings: Profile) -> None:
-        """Go on until every build that still works has had its rounds, each together with all the others."""
+        """Warm up, and run rounds until all that are planned are done or the stopping rule ends them."""
         recorder, planned = self._recorder, self._recorder.manifest.planned_rounds
         if not self._runners:
             return
@@ -165,6 +174,7 @@ class BoardSession:
                 self._runners[build].warm_up(self._board.profiler, settings)
 
     def _round(self, number: int, settings: Profile) -> None:
+        """Run every working build once, and store the round."""
         recorder, experiment = self._recorder, self._recorder.experiment
         runs, tables = [], []
         for build in self._in_order(number):
@@ -181,15 +191,17 @@ class BoardSession:
 
     @contextmanager
     def _failing_only(self, build: str) -> Iterator[None]:
+        """Record a failure in the block against this one build, so that the others go on."""
         try:
             yield
         except CellFailure as failure:
-            if self._cancelled.is_set():  # it was we who ended the run
+            if self._cancelled.is_set():  # The run failed because `cancel` ended it.
                 raise LeaseLost from failure
             self._recorder.fail(build, failure)
             del self._runners[build]
 
     def _finish_cells(self) -> None:
+        """Drop the rounds that lack a build, report any throttling, and mark the pending cells as ok."""
         recorder = self._recorder
         if builds := recorder.pending_builds():
             whole = recorder.manifest.whole_rounds(recorder.board, builds)

@@ -22,7 +22,7 @@ from crossprof.verify import verify
 
 
 class BuildStage:
-    """One build serves all the boards of a platform, and is verified against each."""
+    """Builds a plan's cells. One build serves all the boards of a platform, and is verified against each."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -58,7 +58,8 @@ class BuildStage:
         return ready
 
     def _artifact(self, cell: Cell, board: ConnectedBoard, recorder: Recorder) -> Artifact:
-        if cell.built:  # a `prebuilt` folder, the binary last measured, or a resumed experiment
+        """Return a cell's build, compiling it unless the store or an earlier board has it."""
+        if cell.built:  # It is a `prebuilt` folder, the binary last measured, or from before a resumption.
             return layouts.stored_build(self._plan.store, cell)
         key = board.facts.platform, cell.build
         if key not in self._built:
@@ -94,7 +95,7 @@ class BuildStage:
         return artifact
 
     def _check_same_toolchain(self, cell: Cell, now: BuildRecord) -> None:
-        """A resumed experiment must compile its last builds as it did its first."""
+        """Refuse a resumed experiment that would compile its last builds otherwise than its first."""
         for other in self._plan.manifest.cells:
             if other.board == cell.board and other.built and not self._plan.builds[other.build].stored:
                 before = other.built
@@ -114,17 +115,21 @@ class BuildStage:
         libraries: BoardLibraries,
         recorder: Recorder,
     ) -> None:
+        """Record what the verifier finds, and fail the cell if its build cannot run on this board."""
         paths = [artifact.folder]
-        verdict = verify(paths, board.facts.platform, libraries=libraries, allow=self._config.build.allow)
+        verification = verify(
+            paths, board.facts.platform, libraries=libraries, allow=self._config.build.allow
+        )
         findings = [
             replace(each, path=each.path and each.path.removeprefix(f"{artifact.folder}/"))
-            for each in verdict.concerns(gpu=self._config.app.gpu)
+            for each in verification.concerns(gpu=self._config.app.gpu)
         ]
-        if not verdict.ok:
+        if not verification.ok:
             raise CellFailure("will-not-run", findings)
         recorder.add(findings, cell.build)
 
     def _layout(self, cell: Cell, artifact: Artifact, board: ConnectedBoard, recorder: Recorder) -> Layout:
+        """Return the cell's layout on the board, and record the hashes of its data."""
         plan = self._plan
         layout = layouts.contents(self._config.app, plan.store, cell, artifact, plan.data_files)
         inputs = {
@@ -139,6 +144,7 @@ class BuildStage:
 
 
 def _identical_builds(recorder: Recorder) -> list[Finding]:
+    """Warn of builds that have the same code, arguments, environment and files."""
     same_code: Mapping[object, list[str]] = defaultdict(list)
     for cell in recorder.pending():
         if cell.built and cell.built.code_hash:

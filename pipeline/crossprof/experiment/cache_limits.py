@@ -47,8 +47,7 @@ def _needed_builds(store: Store) -> set[str]:
         measured = [cell for cell in manifest.cells if cell.status == "ok" and cell.built]
         latest = [cell for cell in measured if cell.board not in boards_seen]
         boards_seen |= {cell.board for cell in measured}
-        resumable = not manifest.finished or any(cell.status == "board-failed" for cell in manifest.cells)
-        keys |= build_keys(manifest.cells if resumable else latest)
+        keys |= build_keys(manifest.cells if manifest.resumable else latest)
     return keys
 
 

@@ -1,4 +1,4 @@
-"""A board that has answered, with its profiler chosen and its sudo tried, before anything is built."""
+"""Probes a board, chooses its profiler and tries its sudo, before anything is built."""
 
 from dataclasses import dataclass, field
 
@@ -16,22 +16,26 @@ from crossprof.profilers.capture.recording import Profiler
 
 @dataclass(frozen=True)
 class ConnectedBoard:
+    """A board that has answered: its settings, its facts, and the link and profiler to use with it."""
+
     name: str
     settings: config.Board
     link: Link
     facts: BoardFacts
     profiler: Profiler
-    tracer: Profiler | None  # finds the hottest kernels, for a close look that names none
-    root: bool  # The hold needs root, for the profiler or to lock the clocks.
+    tracer: Profiler | None  # It finds the hottest kernels, if kernel metrics are wanted and none is named.
+    root: bool  # The lease needs root, for the profiler or to lock the clocks.
     password: str | None = field(repr=False)
     findings: tuple[Finding, ...]
 
     @property
     def root_jobs(self) -> bool:
+        """Whether a profiler must run the program as root."""
         return self.profiler.needs_root or bool(self.tracer and self.tracer.needs_root)
 
     @property
     def record(self) -> BoardRecord:
+        """What the manifest keeps about this board."""
         platform = self.facts.platform
         return BoardRecord(
             host=self.settings.host,
@@ -51,6 +55,10 @@ class ConnectedBoard:
 def connect_board(
     name: str, link: Link, settings: config.Board, profile: config.Profile, notify: Notify
 ) -> ConnectedBoard:
+    """Make a board ready to be leased.
+
+    If root is needed only to lock the clocks, a refusal by sudo is just a warning.
+    """
     facts = probe(link, settings)
     profiler, advice = choose(facts, profile)
     notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))

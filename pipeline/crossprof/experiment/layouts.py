@@ -23,7 +23,10 @@ _PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 
 
 def project_folder(project: Project, board: ConnectedBoard) -> PurePosixPath:
-    """Apart from other projects', and from other boards' where a lab shares its home folders."""
+    """Return the project's folder on a board.
+
+    It is apart from other projects', and from other boards' where a lab shares its home folders.
+    """
     name = cache.digest(socket.gethostname(), str(project.folder), board.facts.machine_id)
     return PurePosixPath(board.facts.workdir) / "deployed" / name
 
@@ -46,7 +49,7 @@ def contents(app: App, store: Store, cell: Cell, built: Artifact, data: Mapping[
     files = {**_files(built), **tracked, **data}
     links = {name: str(path.readlink()) for name, path in own.items() if name not in files}
     for command in filter(None, [app.run, app.check, app.prepare.run if app.prepare else None]):
-        if (name := str(PurePosixPath(command[0]))) in files:  # a script may have lost its mode on the way
+        if (name := str(PurePosixPath(command[0]))) in files:  # A script may have lost its mode.
             files[name] = replace(files[name], executable=True)
     layout = Layout(PurePosixPath("/"), files, links, app.cwd, {})
     if app.prepare:
@@ -66,7 +69,7 @@ def on_board(
     facts = board.facts
     env = {
         "PATH": _PATH,
-        "HOME": f"{facts.workdir}/home",  # so that root leaves nothing in the user's
+        "HOME": f"{facts.workdir}/home",  # Root must leave nothing in the user's own home.
         "TMPDIR": f"{facts.workdir}/tmp",
         "PYTHONUSERBASE": f"{facts.home}/.local",
         "LC_ALL": "C",
@@ -87,7 +90,9 @@ def _tracked_files(store: Store, cell: Cell) -> dict[str, ShippedFile]:
 
 
 def _files(artifact: Artifact) -> dict[str, ShippedFile]:
-    """They carry the recorded hashes, so that the board checks them against what the manifest says."""
+    """Return an artifact's files with their recorded hashes, so that the board checks them against the
+    manifest.
+    """
     files = {}
     for name, sha256 in artifact.record.files.items():
         status = (artifact.folder / name).stat()

@@ -20,7 +20,7 @@ class CellFailure(Exception):
 
 
 class Recorder:
-    """The record of one board's part in an experiment."""
+    """Records one board's part in an experiment."""
 
     def __init__(self, experiment: Experiment, board: str, notify: Notify) -> None:
         self.experiment = experiment
@@ -34,6 +34,7 @@ class Recorder:
         return self.experiment.manifest
 
     def pending(self) -> list[Cell]:
+        """Return this board's cells that are still to be measured."""
         return [cell for cell in self.manifest.cells if cell.board == self.board and cell.status == "pending"]
 
     def pending_builds(self) -> list[str]:
@@ -43,6 +44,7 @@ class Recorder:
         return [each for each in self.manifest.rounds if each.board == self.board]
 
     def notify(self, event: Progress | Question) -> str | None:
+        """Pass an event on with this board's name, and log progress that is new."""
         if isinstance(event, Progress):
             event = replace(event, board=self.board)
             if (line := f"{event.stage} {self.board}: {event.message}\n") != self._last_logged:
@@ -51,17 +53,19 @@ class Recorder:
         return self._notify(event)
 
     def log(self, name: str, text: str) -> None:
+        """Append to one of the experiment's logs."""
         path = self.experiment.log(name)
         with writing(path), path.open("a", encoding="utf-8", errors="replace") as log:
             log.write(text)
 
     def describe(self, record: BoardRecord) -> None:
+        """Record what the probe found out about this board."""
         self.experiment.update(
             lambda old: old.model_copy(update={"boards": {**old.boards, self.board: record}})
         )
 
     def add(self, findings: Iterable[Finding], build: str | None = None) -> None:
-        """What every run would say is said once."""
+        """Record findings. One that is already there is skipped, since every run may report the same."""
         placed = [finding.at(board=self.board, build=build) for finding in findings]
         if not set(placed) <= set(self.manifest.findings):
             self.experiment.update(
@@ -121,6 +125,7 @@ class Recorder:
             )
 
     def fail(self, build: str | None, failure: CellFailure) -> None:
+        """Mark one pending cell as failed or, with no build named, all of this board's."""
         if build is None:
             self.undo_reopening()
         self.add(failure.findings, build)

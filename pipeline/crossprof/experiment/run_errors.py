@@ -1,4 +1,4 @@
-"""Words for a run that went wrong: who is at fault, what it last said, and how to see it again."""
+"""Explains a run that went wrong: what is at fault, what it last printed, and how to repeat it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from crossprof.profilers.capture.recording import Profiler
 _LAST_LINES = 12
 _LINE_WIDTH = 300
 _FULL_BYTES = 2_000_000
-# Linux's numbers, since the board's are not this machine's.
+# These are Linux's numbers, which may differ from those of this machine.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV", 13: "SIGPIPE", 15: "SIGTERM"}
 _KILLED = 128 + 9
 
@@ -22,12 +22,13 @@ Step = Literal["program", "check", "prepare"]
 
 
 def false_start(result: JobResult) -> bool:
-    """Whether the profiler gave up before it had measured anything, so that another try hides nothing."""
+    """Say whether the profiler gave up before it had measured anything, so that another try hides nothing."""
     said = known_failures.explain(result.output) if result.status else ()
     return any(finding.code == "profiler-did-not-start" for finding in said)
 
 
 def bad_ending(result: JobResult, app: App, settings: Profile, ended_well: bool) -> CaptureError | None:
+    """Return the error for a profiled run that hung, timed out or failed, or None if it ended well."""
     if result.ending == "hung":
         message = (
             f"The profiler was still busy {settings.report_timeout:g} s after the program, and was killed."
@@ -45,6 +46,7 @@ def bad_ending(result: JobResult, app: App, settings: Profile, ended_well: bool)
 
 
 def no_gpu_work(settings: Profile) -> CaptureError:
+    """Return the error for a capture with no GPU work, with the likeliest reason under these settings."""
     if settings.kernels:
         reason = f"No launch matched {', '.join(settings.kernels)}."
         fix = "Take the names from a plain `profile`."
@@ -64,9 +66,10 @@ def no_gpu_work(settings: Profile) -> CaptureError:
 
 
 def full_disk(result: JobResult, workdir: PurePosixPath) -> Finding | None:
-    """Judge by the disk, since cameras and inotify also say "No space left on device".
+    """Return an error if a disk filled up during the run.
 
-    A writer may have removed its unfinished file, so those words count where they name a report's folder.
+    The free space decides, since cameras and inotify also say "No space left on device". But a writer may
+    have removed its unfinished file, so those words count where they name a report's folder.
     """
     places = [f"{workdir}/holds/", f"{workdir}/tmp/"]
     complaints = [line for line in result.output.splitlines() if "No space left on device" in line]
@@ -78,7 +81,7 @@ def full_disk(result: JobResult, workdir: PurePosixPath) -> Finding | None:
 
 
 def step_failed(step: Step, result: JobResult, shell_command: str) -> list[Finding]:
-    """The user's own command failed, with no profiler involved."""
+    """Explain the failure of the user's own command, in which no profiler was involved."""
     subject = "The program is at fault: without the profiler, it" if step == "program" else f"`{step}`"
     fix = _repeat(shell_command)
     if result.ending != "exited":
@@ -109,13 +112,16 @@ def no_driver(warning: Finding, result: JobResult, shell_command: str) -> list[F
 def capture_failed(
     error: CaptureError, known: Sequence[Finding], profiler: Profiler, result: JobResult, shell_command: str
 ) -> list[Finding]:
-    """The program runs alone, so the profiler is at fault, unless there was nothing for it to see."""
+    """Explain a failed capture of a program that runs well alone.
+
+    The profiler is at fault, unless there was nothing for it to see.
+    """
     found = error.finding
     causes = [each.at(stage="capture") for each in _confirmed(known, result) if each.code != found.code]
-    verdict = "The program runs well without the profiler"
+    blame = "The program runs well without the profiler"
     if found.code != "no-gpu-work" or any(each.severity == "error" for each in causes):
-        verdict += f", so the fault is with {profiler.tool} or its settings"
-    message = f"{found.message} {verdict}.{_last_lines(result)}"
+        blame += f", so the fault is with {profiler.tool} or its settings"
+    message = f"{found.message} {blame}.{_last_lines(result)}"
     fix = f"{found.fix or ''} {_repeat(shell_command)}".lstrip()
     return [
         replace(found, message=message, fix=fix, path=None).at(stage="capture"),
@@ -125,7 +131,7 @@ def capture_failed(
 
 
 def disturbances(result: JobResult, board: Board) -> list[Finding]:
-    """What may have spoilt a run's timings without failing it."""
+    """Warn of what may have spoilt a run's timings without failing it."""
     findings = []
     if users := result.text("gpu-users").splitlines():
         message = f"Something else was using the GPU: {'; '.join(users)}."
@@ -138,7 +144,7 @@ def disturbances(result: JobResult, board: Board) -> list[Finding]:
 
 
 def _confirmed(known: Iterable[Finding], result: JobResult) -> list[Finding]:
-    """Leave out the catalogue's guess at a full work disk if that disk has room."""
+    """Leave out a known failure's guess at a full work disk if that disk has room."""
     return [each for each in known if each.code != "disk-full" or result.free_bytes <= _FULL_BYTES]
 
 
@@ -153,7 +159,10 @@ def _how_it_ended(result: JobResult) -> str:
 
 
 def _last_lines(result: JobResult) -> str:
-    """A progress bar counts as the one line that a terminal would be left showing."""
+    """Quote the end of the output.
+
+    A progress bar counts as the one line that a terminal would be left showing.
+    """
     lines = [line.rstrip().rpartition("\r")[2] for line in result.output.split("\n") if line.strip()]
     quoted = "".join(f"\n  {line[:_LINE_WIDTH]}" for line in lines[-_LAST_LINES:])
     return f" The last output:{quoted}" if quoted else ""

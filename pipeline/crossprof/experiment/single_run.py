@@ -1,4 +1,4 @@
-"""Runs one build's commands on a held board, and judges what comes back."""
+"""Runs one build's commands on a leased board, and checks what comes back."""
 
 import shlex
 import shutil
@@ -28,10 +28,12 @@ from crossprof.profilers.reading import Reading
 from crossprof.store.files import move_in
 
 _PLANNED_STOPS = {128 + signal.SIGINT, 128 + signal.SIGTERM}
-_RETRIES = 4  # on a busy board, nsys can lose a race with its own launcher
+_RETRIES = 4  # On a busy board, nsys can lose a race with its own launcher.
 
 
 class ProgramRunner:
+    """Runs one build's program under a profiler, and its `prepare` and `check`."""
+
     def __init__(
         self,
         build: str,
@@ -52,12 +54,12 @@ class ProgramRunner:
         self._program = layout.resolve([*recorder.manifest.program, *recorder.manifest.builds[build].args])
 
     def prepare(self, preparer: Preparer, step: Prepare) -> dict[str, str]:
-        """Put the step's outputs in this build's folder, from the cache if possible. Returns their hashes."""
+        """Put the step's outputs in this build's folder, from the cache if possible. Return their hashes."""
 
         def run() -> None:
             self._recorder.notify(Progress("prepare", shlex.join(step.run)))
             result = self._run_unprofiled("prepare", step.run, step.timeout)
-            if result.status or result.ending != "exited":
+            if not result.succeeded:
                 findings = run_errors.step_failed("prepare", result, self._shell_command(step.run))
                 raise CellFailure("run-failed", findings)
 
@@ -67,15 +69,15 @@ class ProgramRunner:
             raise CellFailure("run-failed", error.findings) from error
 
     def warm_up(self, profiler: Profiler, settings: Profile) -> None:
-        """A run like the others, but its report is neither exported nor kept."""
+        """Make a run like the others, but neither export nor keep its report."""
         recording = profiler.unexported(profiler.recording(self._program, settings))
         result = self._capture(profiler, settings, recording)
         with self._checked_run(profiler, settings, result):
-            if not any(result.out.iterdir()):  # reading says why
+            if not any(result.out.iterdir()):  # There is no report, and reading raises the reason.
                 self._read(profiler, settings, result.out)
 
     def measure(self, profiler: Profiler, settings: Profile, raw: Path) -> tuple[Run, Reading]:
-        """One profiled run, checked. The profiler's own reports are left in `raw`, good or bad."""
+        """Make one profiled run, and check it. The profiler's own reports are left in `raw`, good or bad."""
         started = datetime.now(UTC)
         result = self._capture(profiler, settings, profiler.recording(self._program, settings))
         conditions = telemetry.conditions(
@@ -87,12 +89,13 @@ class ProgramRunner:
             return run, self._read(profiler, settings, raw)
 
     def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
-        """As a person would repeat it, with the report in the program's own folder."""
+        """Return the profiler's command as a person would repeat it, writing into the program's folder."""
         return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
 
     def _capture(
         self, profiler: Profiler, settings: Profile, recording: Recording, retries: int = _RETRIES
     ) -> JobResult:
+        """Run the program under the profiler, and try again if the profiler did not start."""
         board_settings, out = self._board.settings, str(self._lease.next_out)
         limit, window = recording.stop_after or self._app.timeout, None
         if recording.cue:
@@ -119,7 +122,7 @@ class ProgramRunner:
 
     @contextmanager
     def _checked_run(self, profiler: Profiler, settings: Profile, result: JobResult) -> Iterator[None]:
-        """Around the reading of a run: it must have ended well before, and must pass `check` after."""
+        """Surround the reading of a run. The run must have ended well before, and must pass `check` after."""
         try:
             if problem := run_errors.bad_ending(result, self._app, settings, _ended_well(result, settings)):
                 raise problem
@@ -137,14 +140,19 @@ class ProgramRunner:
     def _diagnose(
         self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: JobResult
     ) -> CellFailure:
-        """Run the program alone, to learn which of the two is at fault."""
+        """Find the cause of a failed capture.
+
+        Running the program alone tells whether it or the profiler is at fault.
+        """
         said = known_failures.explain(profiled.output)
         if full := run_errors.full_disk(profiled, self._lease.workdir):
             return CellFailure("board-failed", [full])
         self._recorder.notify(
             Progress("capture", f"{self._build}: the capture failed; trying the program alone")
         )
-        limit = (settings.delay or 0) + settings.duration if settings.duration else self._app.timeout
+        limit = self._app.timeout
+        if settings.duration:
+            limit = (settings.delay or 0) + settings.duration
         alone = self._run_unprofiled("alone", self._program, limit, as_root=profiler.needs_root)
         if not _ended_well(alone, settings):
             shell_command = self._shell_command(self._program, as_root=profiler.needs_root)
@@ -161,7 +169,7 @@ class ProgramRunner:
     def _check(self) -> None:
         if check := self._app.check:
             result = self._run_unprofiled("check", check, self._app.timeout)
-            if result.status or result.ending != "exited":
+            if not result.succeeded:
                 raise CellFailure(
                     "check-failed", run_errors.step_failed("check", result, self._shell_command(check))
                 )
@@ -174,6 +182,7 @@ class ProgramRunner:
         )
 
     def _run(self, name: str, job: Job) -> JobResult:
+        """Run a job on the board, and log its output."""
         folder = self._scratch / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
@@ -184,19 +193,26 @@ class ProgramRunner:
         return result
 
     def _without_secrets(self, output: str) -> str:
-        """Programs print their settings, and what they print is quoted in logs and reports."""
+        """Replace the secrets of `env` by their names.
+
+        Programs print their settings, and what they print is quoted in logs and reports.
+        """
         for name, value in self._layout.env.items():
             if looks_secret(name, value):
                 output = output.replace(value, f"${name}")
         return output
 
     def _shell_command(self, command: Sequence[str], *, as_root: bool = False) -> str:
+        """Return the line that repeats a command in a shell on the board."""
         sudo = ["sudo"] if as_root and self._board.facts.sudo != "root" else []
         return shlex.join([*sudo, *self._layout.launch(self._layout.resolve(command))])
 
 
 def _ended_well(result: JobResult, settings: Profile) -> bool:
-    """Only `duration` lets the job stop a program. After a trigger, the profiler may be told to end it."""
+    """Say whether a run ended as planned.
+
+    Only `duration` lets the job stop a program, and after a trigger the profiler may be told to end it.
+    """
     if result.ending == "exited":
         may_be_ended = bool(settings.duration or settings.trigger)
         return result.status == 0 or (may_be_ended and result.status in _PLANNED_STOPS)

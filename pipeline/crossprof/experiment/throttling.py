@@ -14,6 +14,7 @@ _FIX = "Improve the board's cooling or its power supply, or choose a lower power
 
 
 def reason_to_drop(runs: Sequence[Run], board: Board, compare: Compare) -> str | None:
+    """Return why a round of these runs must be dropped, or None if it counts."""
     causes = _causes(runs, compare)
     return f"throttled: {causes}" if causes and board.drop_throttled else None
 

@@ -1,4 +1,4 @@
-"""crossprof.toml: its keys, their defaults, and how a mistake in it is told."""
+"""Defines the keys of crossprof.toml and their defaults, loads the file, and explains mistakes in it."""
 
 import difflib
 import tomllib
@@ -24,8 +24,13 @@ STORE_NAME = ".crossprof"
 
 
 def _as_text(value: object) -> object:
-    """TOML users write `TILE = 32` and `jetpack = 6.2`; compilers and tables want text."""
-    return str(int(value) if isinstance(value, bool) else value) if isinstance(value, int | float) else value
+    """Turn a number or a boolean into text.
+
+    TOML users write `TILE = 32` and `jetpack = 6.2`, but compilers and tables want text.
+    """
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(value) if isinstance(value, int | float) else value
 
 
 def _as_keyword(value: object) -> object:
@@ -56,12 +61,16 @@ ProfilerChoice = Annotated[ProfilerName, BeforeValidator(_as_keyword)]
 
 
 class ConfigTable(BaseModel):
+    """A table of the file. It is frozen, and refuses an unknown key with a suggestion."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _suggest(cls, given: object) -> object:
-        for key in given if isinstance(given, Mapping) else ():
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
                 hint = (
@@ -71,12 +80,13 @@ class ConfigTable(BaseModel):
         return given
 
     def override(self, **flags: object) -> Self:
-        """A checked copy, with the flags that were given in place of the file's values."""
+        """Return a checked copy, with the flags that were given in place of the file's values."""
         given = {key: value for key, value in flags.items() if value not in (None, (), [])}
         return self.checked({**self.model_dump(exclude_unset=True), **given}, "the command line")
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], origin: str | Path) -> Self:
+        """Validate these values. A mistake raises a UsageError that names their origin."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -112,6 +122,8 @@ def _as_prepare(value: object) -> object:
 
 
 class App(ConfigTable):
+    """[app] says what to run, and which files it needs."""
+
     run: Command | None = None
     cwd: Deployed = "."
     env: dict[Name, Text] = {}
@@ -143,6 +155,8 @@ class Variant(ConfigTable):
 
 
 class Build(ConfigTable):
+    """[build] says how the program is built."""
+
     source: Text = "."
     target: Text | None = None
     command: Command | None = None
@@ -162,6 +176,8 @@ class Build(ConfigTable):
 
 
 class Board(ConfigTable):
+    """[boards.NAME] says how to reach a board and how to treat it."""
+
     host: Annotated[Text, Field(min_length=1)]
     module: Annotated[str | None, BeforeValidator(_as_keyword)] = None
     jetpack: Text | None = None
@@ -175,7 +191,7 @@ class Board(ConfigTable):
 
 
 class Matrix(ConfigTable):
-    """Every combination of these becomes a build."""
+    """[matrix] lists values, and every combination of them becomes a build."""
 
     defines: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = {}
     flags: tuple[tuple[Text, ...], ...] = ()
@@ -184,6 +200,8 @@ class Matrix(ConfigTable):
 
 
 class Profile(ConfigTable):
+    """[profile] says what is captured, and how often."""
+
     profiler: ProfilerChoice = "auto"
     args: tuple[Text, ...] = ()
     root: bool | None = None
@@ -197,17 +215,23 @@ class Profile(ConfigTable):
 
 
 class Compare(ConfigTable):
+    """[compare] says how large a change must be to count."""
+
     threshold: Percent = 3
     thresholds: dict[Text, Percent] = {}
     ignore: tuple[Text, ...] = ()
 
 
 class Nightly(ConfigTable):
+    """[nightly] holds the settings of `nightly`."""
+
     baseline: Text | None = None
     rounds: Rounds = 20
 
 
 class Config(ConfigTable):
+    """The whole of crossprof.toml."""
+
     app: App = App()
     build: Build = Build()
     boards: dict[Text, Board] = {}
@@ -228,10 +252,11 @@ class Config(ConfigTable):
         return self.boards[name]
 
     def environment(self, board: str, variant: Variant | None = None) -> dict[str, str]:
-        """What the user adds to the program's environment on a board. A build's own values come last."""
+        """Return what the user adds to the program's environment on a board. A build's own values win."""
         return {**self.app.env, **self.board(board).env, **(variant.env if variant else {})}
 
     def library_path(self, board: str, variant: Variant | None = None) -> list[str]:
+        """Return the folders of the user's LD_LIBRARY_PATH on a board."""
         folders = self.environment(board, variant).get("LD_LIBRARY_PATH", "").split(":")
         return [folder for folder in folders if folder]
 
@@ -252,7 +277,7 @@ class Project(BaseModel):
 
 
 def find(start: Path) -> Path | None:
-    """The configuration in this folder or the nearest one above it."""
+    """Return the configuration file in this folder, or in the nearest one above it."""
     candidates = (folder / FILE_NAME for folder in (start, *start.parents))
     return next((path for path in candidates if path.is_file()), None)
 

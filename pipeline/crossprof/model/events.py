@@ -1,4 +1,4 @@
-"""The one callback through which the parts report progress and ask questions."""
+"""Defines the one callback through which all parts report progress and ask questions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,4 +29,4 @@ Notify = Callable[[Progress | Question], str | None]
 
 
 def silent(event: Progress | Question) -> None:
-    """The callback for callers with nothing to show and nobody to ask."""
+    """Show nothing and answer nothing, for callers that have no user."""

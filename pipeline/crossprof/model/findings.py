@@ -1,4 +1,4 @@
-"""What crossprof has to say about a job, and the failures that end one."""
+"""Defines findings, which are what crossprof has to say, and the failures and exit statuses of commands."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ class Status(IntEnum):
 
     @classmethod
     def worst(cls, statuses: Iterable["Status"]) -> "Status":
+        """Return the status that wins among these."""
         return min(statuses, key=list(cls).index, default=cls.OK)
 
 

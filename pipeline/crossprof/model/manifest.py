@@ -1,4 +1,4 @@
-"""What an experiment records about itself. These records are the stored format: add, never rename.
+"""Defines what an experiment records about itself. This is the stored format, so add, but never rename.
 
 A reader ignores the keys that it does not know. A manifest whose meaning depends on a new key must therefore
 carry a higher format number, which `Manifest.oldest_format` decides.
@@ -39,6 +39,8 @@ EXIT_STATUS: dict[CellStatus, Status] = {
 
 
 class Record(BaseModel):
+    """A stored record. It is frozen, and ignores the keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True, serialize_by_alias=True)
 
 
@@ -90,7 +92,7 @@ class BoardRecord(Record):
     cuda: str | None = None
     profiler: str | None = None
     profiler_version: str | None = None
-    counters: bool = False  # kernels were replayed for metrics, so their durations are not a trace's
+    counters: bool = False  # Kernel metrics were measured, so the durations are not a trace's.
     state: str | None = None  # a hash of its packages and libraries
 
 
@@ -151,12 +153,14 @@ class Cell(Record):
     built: BuildRecord | None = None
     command: tuple[str, ...] = ()  # the profiler's whole command line
     inputs: dict[str, str] = {}  # data files and the outputs of `prepare`: path to SHA-256
-    kernels: tuple[str, ...] = ()  # those that a close look chose as the hottest
+    kernels: tuple[str, ...] = ()  # the hottest, if they were chosen for kernel metrics
     tracked: str | None = None  # names its `tracked` files in the store's cache of builds
     env: dict[str, str] | None = None  # the user's variables: name to salted hash. None if not recorded
 
 
 class Manifest(Record):
+    """An experiment's manifest.json: what was planned, what was run, and what was found."""
+
     format: int = 1
     id: str
     created: datetime
@@ -187,8 +191,13 @@ class Manifest(Record):
         """The settings by which this experiment was judged."""
         return Compare.model_construct(**self.compare_record.model_dump())
 
+    @property
+    def resumable(self) -> bool:
+        """Whether the experiment was interrupted or lost a board, so that `--resume` has work to do."""
+        return not self.finished or any(cell.status == "board-failed" for cell in self.cells)
+
     def groups(self) -> list[list[str]]:
-        """The builds that are compared with each other. Each group starts with its baseline."""
+        """Return the builds that are compared with each other. Each group starts with its baseline."""
         if not self.baselines:
             return [list(self.builds)]
         groups = {name: [name] for name in self.builds if name not in self.baselines}
@@ -197,20 +206,24 @@ class Manifest(Record):
         return list(groups.values())
 
     def whole_rounds(self, board: str, builds: Collection[str]) -> list[Round]:
-        """The board's rounds in which all these builds ran. Only those pair their runs."""
+        """Return the board's rounds in which all these builds ran. Only those pair their runs."""
         rounds = (each for each in self.rounds if each.board == board and not each.replaced)
         return [each for each in rounds if {run.build for run in each.runs}.issuperset(builds)]
 
     def rounds_left(self, board: str, builds: Collection[str]) -> int:
+        """Return how many of the planned rounds these builds still have to run together."""
         return max(0, self.planned_rounds - len(self.whole_rounds(board, builds))) if builds else 0
 
     def oldest_format(self) -> int:
-        """The lowest format whose readers understand this. Format 1 sets every build against the first."""
+        """Return the lowest format whose readers understand this manifest.
+
+        Format 1 sets every build against the first.
+        """
         return 1 if len(self.groups()) == 1 else 2
 
 
 def differing_env(first: Manifest, first_cell: Cell, second: Manifest, second_cell: Cell) -> list[str]:
-    """The names of the variables that are known to differ between two cells.
+    """Return the names of the variables that are known to differ between two cells.
 
     Values can be compared only under one salt. An experiment inherits the salt of the last in its store.
     """

@@ -1,4 +1,7 @@
-"""What a program is built for: a Jetson module on a JetPack release, or a plain machine with a GPU."""
+"""Says what a program is built for: a Jetson module on a JetPack release, or a plain machine with a GPU.
+
+The facts about releases and modules are in configs/jetpack.toml and configs/modules.toml.
+"""
 
 import difflib
 import re
@@ -17,7 +20,7 @@ Version = tuple[int, ...]
 
 
 def version(text: str) -> Version:
-    """The numbers in a version, for comparing: 2.9 comes before 2.27, and 6.2.0 equals 6.2."""
+    """Return the numbers in a version, for comparing: 2.9 comes before 2.27, and 6.2.0 equals 6.2."""
     numbers = [int(number) for number in re.findall(r"\d+", text)]
     while len(numbers) > 2 and numbers[-1] == 0:
         numbers.pop()
@@ -26,15 +29,17 @@ def version(text: str) -> Version:
 
 @dataclass(frozen=True)
 class Release:
+    """One release of JetPack."""
+
     jetpack: str
     l4t: str
     ubuntu: str
     cuda: str
-    tensorrt: str  # this and the next two are the numbers in the libraries' SONAMEs
+    tensorrt: str  # This and the next two are the numbers in the libraries' SONAMEs.
     cudnn: str
     cublas: str
     target_dir: str
-    toolchains: tuple[str, ...]  # the default comes first
+    toolchains: tuple[str, ...]  # The default comes first.
     profilers: tuple[str, ...]
     nsys: str | None = None
     ncu: str | None = None
@@ -61,6 +66,8 @@ class Release:
 
 @dataclass(frozen=True)
 class Module:
+    """One Jetson module."""
+
     name: str
     title: str
     soc: str
@@ -73,6 +80,8 @@ class Module:
 
 @dataclass(frozen=True)
 class Platform:
+    """What a build must suit. `module` and `release` are None for a machine that is no Jetson."""
+
     machine: str
     sm: int
     cuda: str  # the toolkit to build with
@@ -109,6 +118,7 @@ def _table(name: str) -> dict[str, Any]:
 
 @cache
 def _by_l4t() -> dict[Version, Release]:
+    """Return the releases by their versions of L4T. A release inherits the facts of its series."""
     found: dict[Version, Release] = {}
     for series in _table("jetpack")["series"]:
         for row in series["releases"]:
@@ -120,12 +130,14 @@ def _by_l4t() -> dict[Version, Release]:
 
 
 def releases() -> list[Release]:
-    """Oldest first."""
+    """Return all known releases, oldest first."""
     return list(dict.fromkeys(_by_l4t().values()))
 
 
 @cache
 def modules() -> Mapping[str, Module]:
+    """Return all known modules by name."""
+
     def supported(span: Mapping[str, Any]) -> tuple[str, ...]:
         first, end = version(span["from"]), version(span.get("before", "999"))
         names = (release.jetpack for release in releases())
@@ -147,20 +159,23 @@ def modules() -> Mapping[str, Module]:
 
 
 def spans(jetpacks: Collection[str]) -> str:
-    """Some releases in few words: "5.1 to 6.2.2, 7.2 to 7.2.1"."""
+    """Name some releases in few words, such as "5.1 to 6.2.2, 7.2 to 7.2.1"."""
     names = (release.jetpack for release in releases())
-    runs = (list(run) for inside, run in groupby(names, jetpacks.__contains__) if inside)
-    return ", ".join(" to ".join(dict.fromkeys([run[0], run[-1]])) for run in runs)
+    runs = (list(run) for inside, run in groupby(names, lambda name: name in jetpacks) if inside)
+    return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
 
 
 def newest_ptx(driver_cuda: str) -> Version | None:
-    """The newest PTX that a driver can compile, where the tables know."""
+    """Return the newest PTX that a driver can compile, where the tables know."""
     isa = _table("jetpack")["ptx"].get(driver_cuda)
     return version(isa) if isa else None
 
 
 def _neighbour(known: Mapping[Version, Release], wanted: Version) -> Release | None:
-    """The closest release of the same major: one of the same minor first, then an earlier one."""
+    """Return the closest release of the same major version.
+
+    One of the same minor is preferred, and then an earlier one.
+    """
     family = sorted(number for number in known if number[0] == wanted[0])
     family = [number for number in family if number[:2] == wanted[:2]] or family
     earlier = [number for number in family if number <= wanted]
@@ -168,6 +183,8 @@ def _neighbour(known: Mapping[Version, Release], wanted: Version) -> Release | N
 
 
 def _module_named(typed: str) -> Module:
+    """Find the module that a user typed, whatever the case, order and separators of its words."""
+
     def words(name: str) -> list[str]:
         return sorted(set(re.findall(r"[a-z0-9]+", name.lower())) - {"nvidia", "jetson"})
 
@@ -185,6 +202,7 @@ def _module_named(typed: str) -> Module:
 
 
 def _release_named(typed: str) -> Release:
+    """Find the release that a user typed, or a neighbour that can stand in for it."""
     known = {version(release.jetpack): release for release in releases()}
     spelled = re.fullmatch(r"[a-z _-]*(?:4t[ _r-]*)?(\d+(?:\.\d+)*)(?:[+-]b\d+)?", typed.strip().lower())
     number = version(spelled[1]) if spelled else (0,)
@@ -217,7 +235,7 @@ def _unsupported(module: Module, release: Release) -> Finding | None:
 
 
 def jetson(module: str, jetpack: str) -> Platform:
-    """The platform that a user named. Its `findings` say whether the release was a guess."""
+    """Return the platform that a user named. Its `findings` say whether the release was a guess."""
     pair = _module_named(module), _release_named(jetpack)
     if unsupported := _unsupported(*pair):
         raise UsageError(unsupported.code, unsupported.message, unsupported.fix, stage="configure")
@@ -259,7 +277,10 @@ def _module_on_board(compatible: Sequence[str], release: Release) -> tuple[Modul
 def identify(
     *, compatible: Sequence[str], l4t: str | None, module: str | None = None, jetpack: str | None = None
 ) -> tuple[Platform, list[Finding]]:
-    """A Jetson's platform, from its device tree and L4T version. `module` and `jetpack` overrule them."""
+    """Return a Jetson's platform, from its device tree and L4T version.
+
+    `module` and `jetpack` overrule them.
+    """
     release = _release_named(jetpack) if jetpack else _release_on_board(l4t)
     found, findings = (_module_named(module), []) if module else _module_on_board(compatible, release)
     # The board's owner may know better than the tables, and a release that the board reports is a fact.
@@ -270,7 +291,10 @@ def identify(
 
 
 def gpu_machine(*, machine: str, sm: int, driver_cuda: str, cuda: str | None) -> Platform:
-    """A Linux machine that is no Jetson. Builds match its toolkit, if it has one that its driver can run."""
+    """Return the platform of a Linux machine that is no Jetson.
+
+    Builds match its toolkit, if it has one that its driver can run.
+    """
     driver = version(driver_cuda)[:2]
     toolkit = version(cuda)[:2] if cuda and version(cuda)[0] <= driver[0] else driver
     target_dir = "sbsa-linux" if machine == "aarch64" else f"{machine}-linux"

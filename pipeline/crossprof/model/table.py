@@ -1,4 +1,7 @@
-"""The one table: a row per run, kind and name. Every reader yields it and every report derives from it."""
+"""Defines the one table, with a row per run, kind and name.
+
+Every reader yields it, and every report derives from it.
+"""
 
 import signal
 from collections.abc import Iterable, Mapping
@@ -75,6 +78,6 @@ def run_table(rows: pl.DataFrame | Iterable[Mapping[str, Any]]) -> pl.DataFrame:
 
 
 def label_run(run: pl.DataFrame, *, board: str | None, build: str, round: int) -> pl.DataFrame:
-    """Say whose run a table is."""
+    """Add the board, the build and the round to the table of one run."""
     labelled = run.with_columns(board=pl.lit(board), build=pl.lit(build), round=pl.lit(round))
     return labelled.select(SCHEMA.names()).cast(SCHEMA)

@@ -1,7 +1,6 @@
 """One stored experiment: its manifest, its rounds, its raw reports and its logs."""
 
 import fcntl
-import hashlib
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 import polars as pl
 from pydantic import Field, ValidationError
 
+from crossprof import cache
 from crossprof.model.findings import UsageError
 from crossprof.model.manifest import FORMAT, Manifest, Round
 from crossprof.model.table import GPU_BUSY, SCHEMA
@@ -55,7 +55,7 @@ class Experiment:
         return self._read()
 
     def table(self) -> pl.DataFrame:
-        """The runs of the rounds that the manifest lists and has not dropped."""
+        """Return the runs of the rounds that the manifest lists and has not dropped."""
         paths = [
             str(self._round_file(round).absolute()) for round in self.manifest.rounds if not round.dropped
         ]
@@ -65,13 +65,13 @@ class Experiment:
             raise _corrupt(self.folder, error) from error
 
     def digest(self) -> pl.DataFrame:
-        """Each row's typical count and time in a run, which is all that a trend needs.
+        """Return each row's typical count and time in a run, which is all that a trend needs.
 
         That is the geometric mean. A row that is absent from some runs counts as 0 in them, and gets the
         plain mean.
         """
         values, runs = pl.col("count", "total_ns"), pl.col("runs").first()
-        never_zero = (pl.col("kind") == "total") & (pl.col("name") != GPU_BUSY)  # unknown where absent
+        never_zero = (pl.col("kind") == "total") & (pl.col("name") != GPU_BUSY)  # Absent means unknown.
         geometric = (pl.len() == runs) | never_zero.first()
         return (
             self.table()
@@ -100,6 +100,7 @@ class Experiment:
             os.close(descriptor)
 
     def update(self, change: Callable[[Manifest], Manifest]) -> None:
+        """Rewrite the manifest with a change applied."""
         with self._lock:
             manifest = change(self._read())  # Another process may have resumed this experiment.
             write_manifest(self.folder, manifest)
@@ -141,16 +142,17 @@ class Experiment:
             shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.folder.name}")))
 
     def finish(self) -> None:
+        """Store the digest, and mark the experiment as finished."""
         with self._lock:
             write_table(self.folder / DIGEST, self.digest())
             self.update(lambda manifest: manifest.model_copy(update={"finished": True}))
 
     def raw_folder(self, board: str, build: str, round: int) -> Path:
-        """A folder for the profiler's own reports of one run."""
+        """Make a folder for the profiler's own reports of one run."""
         return make_folder(self.folder / "raw" / _file_name(board) / _file_name(build) / f"round-{round:03}")
 
     def log(self, name: str) -> Path:
-        """Where to write a log."""
+        """Return the path at which to write a log."""
         return make_folder(self.folder / "logs") / f"{_file_name(name)}.log"
 
     def _round_file(self, round: Round) -> Path:
@@ -160,7 +162,10 @@ class Experiment:
         return list((self.folder / _UNLISTED).glob("[!.]*.json"))
 
     def _read(self) -> Manifest:
-        """The unlisted rounds are read first, since the writer removes them once the manifest has them."""
+        """Read the manifest with all its rounds.
+
+        The unlisted rounds are read first, since the writer removes them once the manifest has them.
+        """
         rounds = []
         for path in self._unlisted_files():
             try:
@@ -177,7 +182,7 @@ class Experiment:
 
 
 def scan_tables(paths: list[str], schema: pl.Schema, *, path_column: str | None = None) -> pl.LazyFrame:
-    """Read by column name, so that versions which add columns can open each other's tables."""
+    """Scan Parquet files by column name, so that versions which add columns can open each other's tables."""
     return pl.scan_parquet(
         paths,
         schema=schema,
@@ -204,6 +209,7 @@ def _read_manifest(folder: Path, model: type[Manifest]) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write a manifest, marked with the oldest format whose readers understand it."""
     stamped = manifest.model_copy(update={"format": manifest.oldest_format()})
     write_file(folder / MANIFEST, stamped.model_dump_json(indent=1).encode())
 
@@ -236,8 +242,8 @@ def _corrupt(folder: Path, error: Exception) -> UsageError:
 
 
 def _file_name(name: str) -> str:
-    """A name that any file system takes, and that stays distinct where letter case is ignored."""
+    """Return a name that any file system takes, and that stays distinct where letter case is ignored."""
     plain = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:40].strip("-")
     if plain and plain == name:
         return plain
-    return f"{plain or 'x'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{plain or 'x'}.{cache.stable_hash(name, 8)}"

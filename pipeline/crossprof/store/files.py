@@ -55,7 +55,7 @@ def make_folder(folder: Path) -> Path:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all, even if the power fails."""
+    """Write a file so that it appears whole or not at all, even if the power fails."""
     partial = make_folder(path.parent) / f".{path.name}.{secrets.token_hex(4)}"
     with writing(path):
         try:

@@ -1,4 +1,4 @@
-"""The store as a whole: it creates, lists and finds experiments."""
+"""Creates, lists and finds the experiments of a store."""
 
 import re
 import secrets
@@ -27,6 +27,7 @@ class Store:
 
     @staticmethod
     def new_id() -> str:
+        """Return an id for a new experiment. Ids sort by time, to the second."""
         return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
     def prepare(self) -> None:
@@ -36,6 +37,7 @@ class Store:
             write_file(self.folder / ".gitignore", b"*\n")
 
     def create(self, manifest: Manifest, plan: bytes | None = None) -> Experiment:
+        """Add an experiment. It is written under a hidden name first, so that nobody finds a part of it."""
         self.prepare()
         hidden = self.folder / f".{manifest.id}"
         write_manifest(hidden, manifest)
@@ -45,11 +47,14 @@ class Store:
             return Experiment(hidden.rename(self.folder / manifest.id))
 
     def experiments(self) -> list[Experiment]:
-        """Those that can be read, oldest first. The rest become `findings`."""
+        """Return the experiments that can be read, oldest first. The rest become `findings`."""
         return list(self.newest_first())[::-1]
 
     def newest_first(self) -> Iterator[Experiment]:
-        """Opens each only when it is reached, so that a long history does not slow the newest."""
+        """Yield the experiments, newest first.
+
+        Each is opened only when it is reached, so that a long history does not slow the newest.
+        """
         self.findings = []
         for _, names in groupby(reversed(self._ids()), key=lambda name: name.rpartition("-")[0]):
             same_second = []
@@ -61,7 +66,10 @@ class Store:
             yield from sorted(same_second, key=lambda each: -each.heading.created.timestamp())
 
     def find(self, name: str) -> Experiment:
-        """By id, `latest`, `latest~N`, label (the newest that has it) or a unique prefix of the id."""
+        """Find an experiment by its id, `latest`, `latest~N`, its label or a unique prefix of its id.
+
+        Of several with one label, the newest is taken.
+        """
         ids = self._ids()
         if name in ids:
             return Experiment(self.folder / name)
@@ -75,9 +83,10 @@ class Store:
         if len(prefixed) == 1:
             return Experiment(self.folder / prefixed[0])
         if prefixed:
+            newest = reversed(prefixed[-3:])
             raise UsageError(
                 "ambiguous-experiment",
-                f"{len(prefixed)} experiments start with {name!r}, the newest {', '.join(prefixed[:-4:-1])}.",
+                f"{len(prefixed)} experiments start with {name!r}, the newest {', '.join(newest)}.",
                 "Give more of the id.",
                 stage="store",
             )
@@ -90,7 +99,10 @@ class Store:
         )
 
     def digests(self, experiments: Sequence[Experiment]) -> pl.DataFrame:
-        """Their digests, with a column `id`. A stored digest only saves the time of reading the rounds."""
+        """Return these experiments' digests, with a column `id`.
+
+        A stored digest only saves the time of reading the rounds.
+        """
         finished = [each for each in experiments if each.heading.finished]
         ids = {str(each.folder.absolute() / DIGEST): each.heading.id for each in finished}
         tables, rest = [], [each for each in experiments if not each.heading.finished]
@@ -103,7 +115,7 @@ class Store:
                 tables.append(stored.drop_nulls("runs"))
                 rest += [each for each in finished if each.heading.id in outdated]
         except (OSError, pl.exceptions.PolarsError):
-            if len(experiments) > 1:  # close in on the damaged one
+            if len(experiments) > 1:  # Halve the list until the damaged one is alone.
                 half = len(experiments) // 2
                 return pl.concat([self.digests(experiments[:half]), self.digests(experiments[half:])])
             rest = list(experiments)
@@ -119,7 +131,7 @@ class Store:
 
 
 def _left_out(failure: Failure) -> Finding:
-    """One unreadable experiment among many is only a warning."""
+    """Turn the failure to read an experiment into a warning, since it is only one among many."""
     found = failure.finding
     return Finding(
         found.code, "warning", f"{found.message} It is left out.", found.fix, "store", path=found.path

@@ -1,4 +1,4 @@
-"""The client's side of store.sh: what a board's content store holds, and what it should drop."""
+"""Calls store.sh, to learn what a board's content store holds and to choose what it should drop."""
 
 import re
 import time
@@ -23,6 +23,8 @@ _INVENTORY_LINE = re.compile(r"(\d+) (\d+)\t((?:store|deployed|blobs|prepared)/[
 
 @dataclass(frozen=True)
 class StoreListing:
+    """The free bytes on the board's disk, and the entries that may be trimmed."""
+
     free: int
     entries: list[cache.Usage]  # Each is named by its path in the work folder.
 
@@ -44,6 +46,7 @@ def call(
 
 
 def contents_path(sha256: str) -> str:
+    """Return where a file with this hash is kept, relative to the work folder."""
     return f"store/contents/{sha256}"
 
 
@@ -64,6 +67,7 @@ def read_missing(output: str) -> dict[str, int]:
 
 
 def read_inventory(output: str) -> StoreListing:
+    """Parse what `inventory` in store.sh printed."""
     free_kb, *lines = output.splitlines()
     matches = filter(None, map(_INVENTORY_LINE.fullmatch, lines))
     entries = [cache.Usage(match[3], int(match[1]), int(match[2]) * 1024) for match in matches]
@@ -84,7 +88,7 @@ def make_room(lease: Lease, inventory: StoreListing, keep: Collection[str], need
         )
     # What was used last stays even if it is over the limit. It is often the engine that is wanted next.
     last = max((each.last_used for each in spare), default=0)
-    newest = {each.name for each in spare if each.last_used == last > 0}
+    newest = {each.name for each in spare if last > 0 and each.last_used == last}
     over_limit = cache.surplus(spare, LIMIT_BYTES, newest)
     in_the_way = cache.surplus(spare, inventory.free + spare_bytes - needed, spare_recent=False)
     if unwanted := {each.name for each in (*over_limit, *in_the_way)}:

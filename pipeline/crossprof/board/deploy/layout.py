@@ -1,5 +1,6 @@
 """What one build's folder on a board holds, and how a command is run in it."""
 
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,8 @@ from crossprof import cache
 
 @dataclass(frozen=True)
 class ShippedFile:
+    """A local file that is sent to a board, with the hash that it must have there."""
+
     source: Path
     sha256: str
     size: int
@@ -17,8 +20,9 @@ class ShippedFile:
 
     @classmethod
     def at(cls, source: Path) -> Self:
-        stat = source.stat()
-        return cls(source, cache.file_hash(source), stat.st_size, bool(stat.st_mode & 0o100))
+        """Describe a file as it is now."""
+        status = source.stat()
+        return cls(source, cache.file_hash(source), status.st_size, bool(status.st_mode & stat.S_IXUSR))
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,17 @@ class Layout:
 
     @property
     def launcher(self) -> PurePosixPath:
-        """A script that runs its arguments in the program's folder and environment. It stays, for people."""
+        """The path of a script that runs its arguments in the program's folder and environment.
+
+        It stays on the board, so that people can repeat a run.
+        """
         return self.folder.with_name(f"{self.folder.name}.sh")
 
     def resolve(self, command: Sequence[str]) -> list[str]:
-        """A command's program is found in this folder whatever `cwd` is, or else on the board's PATH."""
+        """Give a shipped program its full path, so that it is found whatever `cwd` is.
+
+        Any other program is left for the board's PATH.
+        """
         program, *arguments = command
         if "/" in program or program in self.files or program in self.links:
             program = str(self.folder / program)

@@ -34,7 +34,7 @@ def check_inputs(step: Prepare, layout: Layout) -> None:
 
 
 class Preparer:
-    """Gives the builds of one experiment their outputs, on a held board.
+    """Gives the builds of one experiment their outputs, on a leased board.
 
     Builds that differ only in their binaries share the outputs made for the first of them, because two
     engines from one model differ. `context` names the project and the board's state.
@@ -93,6 +93,7 @@ class Preparer:
         return None if lost else outputs
 
     def _make(self, entry: str, layout: Layout, run: Callable[[], object]) -> list[_Output]:
+        """Run the step, and store its outputs under this entry."""
         run()
         folder = quote(str(layout.folder))
         paths = join(f"./{PurePosixPath(output)}" for output in self._step.outputs)

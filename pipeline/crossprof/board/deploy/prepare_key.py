@@ -19,11 +19,14 @@ _MOST_LINKS = 40  # Linux follows no more.
 
 @dataclass(frozen=True)
 class Keys:
+    """The keys of a build's outputs: one for the board's cache, and one for sharing between builds."""
+
     caching: str  # This holds all that the outputs depend on, but for the project and the board.
     sharing: str  # This leaves out the binaries, unless `per_build` is set.
 
 
 def keys(step: Prepare, layout: Layout) -> Keys:
+    """Hash the step's settings and the shipped files that it may read."""
     versions = {**layout.links, **{path: file.sha256 for path, file in layout.files.items()}}
     binaries = _starting_with(layout, _ELF)
     binaries |= {link for link in layout.links if _matching(layout, link) & binaries}

@@ -1,4 +1,4 @@
-# The functions of a board's content store, which holds uploads and the outputs of `prepare`.
+# These functions manage a board's content store, which holds uploads and the outputs of `prepare`.
 # They are sent ahead of each script that calls them, and run as the login user in crossprof's folder.
 #
 #   store/contents/HASH       a file, named by its SHA-256; HASH.part is an unfinished upload
@@ -14,7 +14,8 @@ trap 'rm -rf "$scratch"' EXIT
 : >>store/checked
 : >>store/used
 
-# Any write changes a file's stamp. A power cut can zero a file and keep its times, but it changes the boot id.
+# Prints a stamp of each file, which any write changes. The boot id is in it, because a power cut can zero
+# a file and keep its times.
 stamps() {
     read -r boot </proc/sys/kernel/random/boot_id
     find "$contents" -type f -printf "%f $boot %i %s %C@\n"

@@ -17,9 +17,9 @@ from crossprof.board.jobs.lease import Lease
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError
 
-HEADROOM_BYTES = 200_000_000  # for the profiler's reports
-PIECE_BYTES = 32 * 2**20  # a larger file goes in pieces, which survive a cut
-_ATTEMPTS = 2  # the second is for an unfinished upload that the board has damaged
+HEADROOM_BYTES = 200_000_000  # This much must stay free for the profiler's reports.
+PIECE_BYTES = 32 * 2**20  # A larger file goes in pieces, which survive a lost connection.
+_ATTEMPTS = 2  # The second is for an unfinished upload that the board has damaged.
 
 
 def deploy(lease: Lease, project: PurePosixPath, layouts: Sequence[Layout], notify: Notify) -> None:
@@ -35,8 +35,8 @@ def deploy(lease: Lease, project: PurePosixPath, layouts: Sequence[Layout], noti
         return {files[sha256]: min(have, files[sha256].size) for sha256, have in received.items()}
 
     def attempt() -> None:
-        survey = f"discard {quote(str(project))}; missing {' '.join(files)}; echo --; inventory"
-        lacking, _, inventory = content_store.call(lease, survey).stdout.partition("--\n")
+        stocktaking = f"discard {quote(str(project))}; missing {' '.join(files)}; echo --; inventory"
+        lacking, _, inventory = content_store.call(lease, stocktaking).stdout.partition("--\n")
         missing = missing_in(lacking)
         content_store.make_room(
             lease,
@@ -68,6 +68,7 @@ def _bytes_left(missing: Mapping[ShippedFile, int]) -> int:
 
 
 def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
+    """Yield the shell lines that make each layout's folders, files, links and launcher."""
     for layout in layouts:
         folder, cwd = layout.folder, layout.folder / layout.cwd
         parents = {cwd, folder} | {(folder / path).parent for path in (*layout.files, *layout.links)}
@@ -81,6 +82,7 @@ def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
 
 
 def _upload(lease: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> None:
+    """Send the missing contents. `missing` maps each file to the bytes that the board already has."""
     total, sent = _bytes_left(missing), 0
     message = f"sending {len(missing)} {'file' if len(missing) == 1 else 'files'}, {decimal(total)}"
     notify(Progress("deploy", message))

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# What state a board is in, and the locking of its clocks. job.sh sources this, and telemetry.py reads the
+# Reads the state of a board, and locks its clocks. job.sh sources this, and telemetry.py reads the
 # lines. Paths differ with every module and release, so all are discovered, and any may be missing.
 #
 # `sample` runs beside the measured program, so it and all that it calls start no process. Their variables
@@ -20,7 +20,8 @@ lock_fault() {
     fi
 }
 
-# A power mode switches CPUs off. Their policy stays, with no CPU in it and with clocks that nothing sets.
+# Succeeds if policy $1 has a CPU. A power mode switches CPUs off, and leaves their policy with clocks that
+# nothing sets.
 _is_online() { [ ! -e "$1/affected_cpus" ] || { _read "$1/affected_cpus" && [ -n "$_value" ]; }; }
 
 _find_gpu() {
@@ -46,7 +47,7 @@ _heat() {
     _find_hottest && echo "temperature $_hottest"
     for _device in /sys/class/thermal/cooling_device*; do
         _read "$_device/cur_state" && [ "$_value" != 0 ] && _read "$_device/type" || continue
-        case $_value in # and not fans or the hot-surface alert, which slow nothing
+        case $_value in # Fans and the hot-surface alert slow nothing.
         *throttle* | *cpufreq* | *devfreq* | *-balanced) echo "throttle $_value" ;;
         esac
     done
@@ -66,7 +67,7 @@ _clocks() {
     done
 }
 
-# The range that each governor may choose from.
+# Prints the range that each governor may choose from.
 _ranges() {
     _find_gpu && _read "$_gpu/min_freq" && _low=$_value && _read "$_gpu/max_freq" &&
         echo "range gpu $_low $_value"
@@ -78,12 +79,14 @@ _ranges() {
     return 0
 }
 
+# Prints the temperature and the clocks, once a second during a run.
 sample() {
     _heat
     _clocks ''
     return 0
 }
 
+# Prints the whole state, before and after a run.
 snapshot() {
     _heat
     _clocks idle-
@@ -104,16 +107,16 @@ snapshot() {
     return 0
 }
 
-# A desktop holds the GPU open too, but only a program that computes on it loads libcuda.
+# Lists the processes that compute on the GPU. A desktop holds it open too, but does not load libcuda.
 _cuda_processes() {
     find /proc/[0-9]*/fd -maxdepth 1 \( -lname '/dev/nvhost-*gpu' -o -lname '/dev/nvgpu/*' \
         -o -lname '/dev/nvidia[0-9]*' \) | cut -d/ -f3 | sort -u |
         while read -r pid; do grep -q /libcuda.so "/proc/$pid/maps" && echo "$pid"; done
 }
 
-_is_busy() { _read "$_gpu/device/load" && [ "$_value" -ge 100 ]; } # per mille
+_is_busy() { _read "$_gpu/device/load" && [ "$_value" -ge 100 ]; } # The load is per mille.
 
-# Call it while none of our own programs runs.
+# Names whatever else is using the GPU. Call it while none of our own programs runs.
 gpu_users() (
     if _find_gpu && [ -e "$_gpu/device/load" ]; then
         pids=$(_cuda_processes)
@@ -160,7 +163,8 @@ lock_clocks() (
     _fail "After jetson_clocks, these clocks do not read as locked:$free. $said"
 )
 
-# Only the floors are compared, which jetson_clocks raises. Heat can lower the ceilings.
+# Succeeds if the clocks are as stored in $1. It compares only the floors, which jetson_clocks raises,
+# because heat can lower the ceilings.
 clocks_as_stored() { [ "$(_ranges | cut -d' ' -f2,3)" = "$(cut -d' ' -f2,3 "$1.ranges")" ]; }
 
 restore_clocks() (

@@ -1,4 +1,4 @@
-"""A job for job.sh to run, and what it leaves behind."""
+"""Describes a job for job.sh to run, and reads the result that it leaves behind."""
 
 import io
 import math
@@ -14,13 +14,15 @@ Ending = Literal["exited", "stopped", "hung"]
 
 @dataclass(frozen=True)
 class Cooling:
+    """How cool the board must be before a measured job starts, and how long to wait for that."""
+
     below_c: float
     limit_s: float
 
 
 @dataclass(frozen=True)
 class Window:
-    """Once a file in TMPDIR matches `cue`, the program has this long left.
+    """The time that a program has left once a file in TMPDIR matches `cue`.
 
     The cue is made of letters, digits and `.*_-`.
     """
@@ -31,19 +33,19 @@ class Window:
 
 @dataclass(frozen=True)
 class Job:
-    """Commands run in turn. The first one's status is the job's."""
+    """Commands that run in turn on a board. The first one's status is the job's."""
 
     commands: Sequence[Sequence[str]]
-    limit_s: float  # then the program is stopped, gently at first
+    limit_s: float  # After this, the program is stopped, gently at first.
     window: Window | None = None
     report_limit_s: float = 30  # how long a profiler may outlast the program
     env: Mapping[str, str] | None = None
     as_root: bool = False
-    measured: Cooling | None = None  # a measured job waits for a cool board, and records its conditions
+    measured: Cooling | None = None  # A measured job waits for a cool board, and records its conditions.
 
     @property
     def longest_s(self) -> float:
-        """All of its deadlines, end to end."""
+        """The sum of all the job's deadlines."""
         cooling_s = self.measured.limit_s if self.measured else 0
         return cooling_s + self.limit_s + (self.window.seconds if self.window else 0) + self.report_limit_s
 
@@ -67,14 +69,14 @@ class Job:
 
 @dataclass(frozen=True)
 class JobResult:
-    """A finished job, from its folder as fetched to this machine."""
+    """A finished job, read from its folder after that was fetched to this machine."""
 
     folder: Path
-    ending: Ending  # stopped: the program reached the job's limit. hung: the profiler reached its own
+    ending: Ending  # It is "stopped" if the program reached its limit, and "hung" if the profiler did.
     status: int
     free_bytes: int
     seconds: float
-    output: str  # the end of it
+    output: str  # the last part of what it printed
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -84,10 +86,17 @@ class JobResult:
         return cls(folder, cast(Ending, ending), int(status), int(free_kb) * 1024, end - start, output)
 
     @property
+    def succeeded(self) -> bool:
+        """Whether the job ended by itself, with status 0."""
+        return self.ending == "exited" and self.status == 0
+
+    @property
     def out(self) -> Path:
+        """The folder of the files that the job wrote, such as the profiler's reports."""
         return self.folder / "out"
 
     def text(self, name: str) -> str:
+        """Return the text of one of job.sh's own files, which is empty if the file is absent."""
         return _text(self.folder / name)
 
 
@@ -96,7 +105,7 @@ def _text(path: Path) -> str:
 
 
 def assignments(**values: object) -> str:
-    """Shell variables. False and None are empty."""
+    """Return shell lines that set these variables. False and None become empty."""
     return "".join(
         f"{name}={shlex.quote('' if value is None or value is False else str(value))}\n"
         for name, value in values.items()
@@ -104,11 +113,15 @@ def assignments(**values: object) -> str:
 
 
 def exports(env: Mapping[str, str]) -> str:
-    """Values travel in files, never on a command line, since they may be secrets."""
+    """Return shell lines that export these variables.
+
+    They are meant for a file and never for a command line, since the values may be secrets.
+    """
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
 
 
 def pack(files: Mapping[str, str]) -> bytes:
+    """Return a tar archive of these texts, by file name."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, text in files.items():

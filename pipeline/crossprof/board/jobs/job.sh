@@ -1,26 +1,29 @@
 #!/bin/sh
-# Holds a board for one experiment, and runs its jobs. This script owns the lock, the deadlines, the
-# jobs' processes and the undo steps, so that all of them hold even if the client never comes back.
+# Leases a board to one client, and runs its jobs. This script owns the board's lock, the deadlines, the
+# jobs' processes and the undo steps, so that all of them work even if the client never comes back.
 # Time is always uptime, because a board's date cannot be trusted.
 #
-# The client (hold.py) unpacks the scripts and `settings` into a new folder, $lease_folder, and then calls:
+# The client (lease.py) unpacks the scripts and `settings` into a new folder, $lease_folder, and then calls:
 #   take       Takes the lock and the clocks, and leaves `serve` running. Exits BUSY or BAD_LOCK if it cannot.
-#   renew      Extends the lease. Exits GONE once the hold has ended.
+#   renew      Extends the lease. Exits GONE once the lease has ended.
 #   submit N   Starts job N from the archive on standard input, unless it has started. Prints the results
 #              as an archive once it has finished, and exits RUNNING until then.
-#   release    Ends the hold, and prints what could not be undone.
+#   release    Ends the lease, and prints what could not be undone.
 # The script calls itself for:
-#   serve      Acts on the lines of the FIFO `requests` until it is released or the lease runs out.
+#   serve      Acts on the lines of the FIFO `requests` until the lease is released or expires.
 #   launch     Runs one job, and reports `began`, `ended STATUS` and `drained N` to the same FIFO.
-#   sweep      Clears away the user's holds that were killed outright.
-#   undo       Leaves the board as this hold found it. The next `take` calls it if `serve` could not.
+#   sweep      Clears away the user's leases that were killed outright.
+#   undo       Leaves the board as this lease found it. The next `take` calls it if `serve` could not.
 #
-# A hold has two folders, which are one and the same unless `take` runs as root:
-#   $lease_folder   has the scripts, the settings, the stored clocks and results/N. Root's is /run/crossprof-ID.
-#   $files  is WORKDIR/holds/ID, and has jobs/N/command and jobs/N/out. It is always the user's.
+# A lease has two folders, which are one and the same unless `take` runs as root:
+#   $lease_folder  has the scripts, the settings, the stored clocks and results/N. Root's is /run/crossprof-ID.
+#   $files         is WORKDIR/holds/ID, and has jobs/N/command and jobs/N/out. It is always the user's.
+#
+# The server keeps three files open: 9 is the board's lock, 8 is `requests`, and 7 is `alive`, which it locks
+# to show that it runs. Children that could outlive it close them.
 #
 # The measured program can do whatever the client can, so root trusts neither. It takes only checked words
-# from the FIFO, and changes the work folder only through `as_owner`. The exception is a hold taken with
+# from the FIFO, and changes the work folder only through `as_owner`. The exception is a lease taken with
 # `root_jobs`, for a profiler that runs the program itself as root.
 set -u
 umask 022
@@ -40,19 +43,23 @@ BUSY=75 GONE=76 RUNNING=77 BAD_LOCK=78
 GRACE=5 # seconds from SIGINT to SIGTERM, and from that to SIGKILL
 OUTPUT_BYTES=262144
 
+# Sets $uptime, and $now to its whole seconds.
 clock() {
     read -r uptime _ </proc/uptime
     now=${uptime%.*}
 }
 
+# Runs a command of this script in the background.
 # The first setsid makes a group leader, so the second forks. `&` would leave SIGINT ignored.
 detach() { setsid setsid sh "$lease_folder/job.sh" "$@" </dev/null >>log 2>&1; }
 
-# Opening a FIFO both ways never blocks, whether or not anybody listens.
+# Writes line $2 to FIFO $1. Opening a FIFO both ways never blocks, whether or not anybody listens.
 send() { echo "$2" 1<>"$1"; }
 
+# Succeeds while the server runs.
 serving() (exec 5<alive && ! flock -n -s 5) 2>/dev/null
 
+# Runs a command as the login user.
 # chroot is the one base tool that changes user without a process of its own in between.
 as_owner() {
     is_owner || set -- chroot "--userspec=$owner" / "$@"
@@ -65,9 +72,11 @@ chown_to_owner() (
         chown -hR "$owner:" holds home deployed tmp
 ) 2>/dev/null
 
+# Writes who has the board into the lock's file.
 # Another user's file in /tmp may be opened only without O_CREAT, which `>` always asks for.
 write_lock_holder() { printf %s "$1" | as_owner dd of="$LOCK" conv=nocreat oflag=nofollow,nonblock 2>/dev/null; }
 
+# Kills the lease's processes, restores the clocks, and removes its files. Unrestored clocks keep theirs.
 undo() {
     kill_all "$lease_folder"
     kill_all "$lease_folder.meter"
@@ -79,13 +88,14 @@ undo() {
         set -- "$lease_folder"
     fi
     as_owner rm -rf "$workdir/tmp" "$files"
-    rm -rf "$1" || { sleep 1 && rm -rf "$1"; } # `launch` may still be writing its last file
+    rm -rf "$1" || { sleep 1 && rm -rf "$1"; } # `launch` may still be writing its last file.
 }
 
+# Clears away the user's dead leases, and marks this one with the boot id.
 sweep() {
     boot=$(cat /proc/sys/kernel/random/boot_id)
     for old in "$workdir"/holds/*; do
-        # Boards can share a home folder, so a hold of another boot may be another board's.
+        # Boards can share a home folder, so a lease of another boot may be another board's.
         [ "$(cat "$old/held" 2>/dev/null)" = "$boot" ] || continue
         kill_all "$old"
         kill_all "$old.meter"
@@ -94,7 +104,7 @@ sweep() {
     echo "$boot" >"$files/held"
 }
 
-# Only root can undo a hold of root's. Anybody else can see whether it left the clocks locked.
+# Undoes root's dead leases. Only root can, but anybody else can see whether one left the clocks locked.
 sweep_as_root() {
     for old in /run/crossprof-*; do
         if [ ! -e "$old/held" ]; then
@@ -110,7 +120,7 @@ sweep_as_root() {
 take() {
     mkfifo -m 600 requests replies && : >alive >log || exit
     is_owner || chown "$owner" requests replies
-    (set -C && umask 0 && [ ! -e "$LOCK" ] && : >"$LOCK") 2>/dev/null # -C follows no link
+    (set -C && umask 0 && [ ! -e "$LOCK" ] && : >"$LOCK") 2>/dev/null # -C follows no link.
     [ -e "$LOCK" ] || [ -L "$LOCK" ] || { echo "$LOCK cannot be made"; exit $BAD_LOCK; }
     ! lock_fault || exit $BAD_LOCK
     exec 9<"$LOCK" 7<alive
@@ -135,6 +145,7 @@ ticker() {
     leave
 }
 
+# Ends the lease. The lock itself is freed when the last process that has it open exits.
 leave() {
     undo 7<&- 9<&-
     write_lock_holder ""
@@ -152,6 +163,7 @@ read_job() {
     case $cue in *[!A-Za-z0-9.*_-]*) return 1 ;; esac
 }
 
+# Acts on requests. A job goes through the phases idle, starting, running and ended, and back to idle.
 serve() {
     job='' phase=idle
     ticker &
@@ -183,7 +195,7 @@ start() {
 
 begin() {
     phase=running last_seen=$now look_at=$((now + GRACE))
-    signals='INT TERM KILL' stop_at=$((now + limit + 1)) # `now` is rounded down
+    signals='INT TERM KILL' stop_at=$((now + limit + 1)) # `now` is rounded down.
 }
 
 end() {
@@ -191,6 +203,7 @@ end() {
     kill_all "$lease_folder"
 }
 
+# Samples the conditions and enforces the job's deadlines, once a second.
 tick() {
     case $phase in
     running)
@@ -207,17 +220,18 @@ tick() {
             kill_all "$lease_folder"
         fi
         ;;
-    ended) [ $((now - ended)) -lt $GRACE ] || finish ;; # something out of reach holds the output open
+    ended) [ $((now - ended)) -lt $GRACE ] || finish ;; # Something out of reach holds the output open.
     esac
 }
 
-# The window opens when the profiler makes a file of this pattern.
+# Starts the capture window once the profiler has made a file that matches $cue.
 await_cue() {
     set -- "$workdir"/tmp/$cue
     [ ! -e "$1" ] || cue='' stop_at=$((now + window + 1))
 }
 
-# Only the program is stopped. The profiler then has `report_limit` seconds to write.
+# Sends the program, and only the program, its next signal. The profiler then has `report_limit` seconds
+# to write.
 stop_program() {
     targets=$(programs)
     stop_at=$((now + GRACE))
@@ -228,6 +242,7 @@ stop_program() {
     ending=stopped signals=$* last_seen=$now
 }
 
+# Writes the job's status, making room for it if the disk is full, and wakes `submit`.
 finish() {
     chown_to_owner
     free_kb=$(as_owner df -Pk "$workdir" | awk 'NR == 2 { print $4 }')
@@ -241,6 +256,7 @@ finish() {
     send replies finished
 }
 
+# Waits until the board is below $cool_below, or $cool_limit seconds have passed.
 cool_down() {
     clock
     cool_until=$((now + cool_limit))

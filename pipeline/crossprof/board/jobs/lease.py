@@ -1,4 +1,7 @@
-"""Our side of job.sh: take a board, keep the lease alive, run jobs, and let go."""
+"""Takes the board's lock, keeps the lease on it alive, runs jobs under it, and releases it.
+
+job.sh is the board's side. It frees the lock by itself when the lease is no longer renewed.
+"""
 
 import getpass
 import secrets
@@ -23,14 +26,15 @@ from crossprof.model.board_facts import MachineFacts
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, Failure, Finding, Stage
 
-LEASE_S = 30  # a board that hears nothing for this long ends the job, restores its clocks and frees itself
+LEASE_S = 30  # A board that hears nothing for this long ends the job, restores its clocks and unlocks.
 RECONNECT_S = 60
 RENEW_S = 5
 _BUSY, _GONE, _RUNNING, _BAD_LOCK = 75, 76, 77, 78
 _SCRIPTS = ("job.sh", "conditions.sh", "processes.sh")
 
-# Unpacks the hold into the folder $1 and takes it. The archive comes straight from us, through no file that
-# the user could change. The lines before the mark are skipped, since sudo may not have read the password.
+# This unpacks the scripts into the folder $1 and takes the lease. The archive comes straight from us, through
+# no file that the user could change. The lines before the mark are skipped, since sudo may not have read the
+# password.
 _MARK = "crossprof-archive-follows"
 _UNPACK_AND_TAKE = f"""
     export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
@@ -46,7 +50,7 @@ T = TypeVar("T")
 
 
 class LeaseLost(BoardError):
-    """The board let go of us: it restarted, or the lease ran out."""
+    """The board released its lock, because it restarted or the lease expired."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -58,7 +62,7 @@ class LeaseLost(BoardError):
 
 
 class Lease:
-    """Exclusive use of a board, from `take` until `release`."""
+    """The exclusive use of a board, from `take` until `release`."""
 
     def __init__(self, link: Link, facts: MachineFacts, settings: config.Board, notify: Notify) -> None:
         self.link = link
@@ -79,17 +83,17 @@ class Lease:
     def take(
         self, purpose: str, *, root: bool = False, password: str | None = None, root_jobs: bool = False
     ) -> list[Finding]:
-        """Wait for the lock for as long as the board's `wait` allows.
+        """Take the board's lock, waiting for as long as the board's `wait` allows.
 
-        Only a root hold locks clocks. Without `root_jobs` it runs no job as root, whoever asks it to.
+        Only a lease taken as root locks the clocks. Without `root_jobs` it runs no job as root, whoever asks
+        it to.
         """
         if root:
             self._script = PurePosixPath(f"/run/crossprof-{self.folder.name}/job.sh")
         deadline = time.monotonic() + self._settings.wait
         announced = None
-        while (
-            done := self._try(purpose, root, root_jobs, password, RENEW_S if announced else 0)
-        ).status == _BUSY:
+        done = self._try(purpose, root, root_jobs, password, lock_wait_s=0)
+        while done.status == _BUSY:
             holder = done.stdout.strip() or "somebody else"
             if time.monotonic() >= deadline or self._released.is_set():
                 message = f"The board is held by {holder}."
@@ -99,6 +103,7 @@ class Lease:
             if holder != announced:
                 self.notify(Progress("deploy", f"waiting up to {self._settings.wait:g} s for {holder}"))
                 announced = holder
+            done = self._try(purpose, root, root_jobs, password, lock_wait_s=RENEW_S)
         if done.status == _BAD_LOCK:
             raise bad_lock(done.stdout.strip(), "deploy")
         workdir.checked(done, self.workdir)
@@ -108,6 +113,7 @@ class Lease:
     def _try(
         self, purpose: str, root: bool, root_jobs: bool, password: str | None, lock_wait_s: int
     ) -> Completed:
+        """Send the scripts and ask for the lock once. The board waits up to `lock_wait_s` for it."""
         facts, since = self._facts, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         through_sudo = root and facts.sudo != "root"
         # The probe also finds tools in the user's own folders, where the program could have put them.
@@ -139,13 +145,15 @@ class Lease:
         return self.link.run(script, stdin=preamble + pack({"settings": settings, **scripts}), timeout=120)
 
     def _renew(self) -> None:
+        """Renew the lease until it is released. This runs in a thread of its own."""
         while not self._released.wait(RENEW_S):
-            with suppress(Failure):  # whoever is using the board will find out
+            with suppress(Failure):  # Whoever is using the board will find out.
                 self._call("renew", timeout=RENEW_S * 2)
 
     def _call(
         self, verb: str, *, stdin: bytes = b"", stdout: IO[bytes] | None = None, timeout: float
     ) -> Completed:
+        """Run one of job.sh's commands on the board."""
         script = quote(str(self._script))
         return self.link.run(
             f"[ -e {script} ] || exit {_GONE}; exec sh {script} {verb}",
@@ -161,7 +169,7 @@ class Lease:
         return self.persist(lambda: self._call("renew", timeout=RENEW_S * 2)).status != _GONE
 
     def persist(self, step: Callable[[], T]) -> T:
-        """Do a step that is safe to repeat, again and again while the link is down."""
+        """Do a step that is safe to repeat, and retry it while the link is down."""
         deadline = None
         while not self._released.is_set():
             try:
@@ -182,7 +190,10 @@ class Lease:
         self._jobs += 1
         deadline = time.monotonic() + job.longest_s + 2 * RECONNECT_S
         announced = False
-        while _ask_again((done := self.persist(lambda: self._submit(job, into))).status):
+        while True:
+            done = self.persist(lambda: self._submit(job, into))
+            if not _ask_again(done.status):
+                break
             if time.monotonic() > deadline:
                 message = "A job outlasted all its deadlines, and the board could not end it."
                 raise BoardError(
@@ -197,6 +208,7 @@ class Lease:
         return JobResult.read(into)
 
     def _submit(self, job: Job, into: Path) -> Completed:
+        """Start the job unless it has started, and unpack its results if it has finished."""
         with tempfile.TemporaryFile(dir=into) as fetched:
             done = self._call(
                 f"submit {self._jobs}", stdin=job.archive(), stdout=fetched, timeout=4 * RENEW_S
@@ -208,7 +220,7 @@ class Lease:
         return done
 
     def release(self) -> list[Finding]:
-        """End any job, restore the clocks and free the lock. Safe from any thread, and more than once."""
+        """End any job, restore the clocks and free the lock. Any thread may call this, and more than once."""
         if self._released.is_set():
             return []
         self._released.set()
@@ -230,7 +242,7 @@ def bad_lock(fault: str, stage: Stage) -> BoardError:
 
 
 def _ask_again(status: int) -> bool:
-    """The job is still running, or the script that we asked was killed before it could tell."""
+    """Say whether the job is still running, or the script that we asked was killed before it could tell."""
     return status == _RUNNING or status > 128
 
 
@@ -239,14 +251,12 @@ def _plain_files(entry: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
 
 
 def _findings(output: str) -> list[Finding]:
-    """What job.sh could not do."""
+    """Turn job.sh's lines about what it could not do into warnings."""
     findings = []
     for code, _, detail in (line.partition(" ") for line in output.splitlines()):
         if code == "clocks-not-locked":
-            message, fix = (
-                f"The clocks could not be locked: {detail}",
-                "Try `sudo jetson_clocks` on the board.",
-            )
+            message = f"The clocks could not be locked: {detail}"
+            fix = "Try `sudo jetson_clocks` on the board."
         elif code == "clocks-not-restored":
             message = "The clocks could not be restored."
             fix = f"Run `sudo jetson_clocks --restore {quote(detail)}` on the board, or restart it."

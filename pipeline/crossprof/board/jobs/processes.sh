@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
-# Finds the processes of a hold, and tells the user's program from the profiler. job.sh sources this.
+# Finds the processes of a lease, and tells the user's program from the profiler. job.sh sources this.
 
-# Lists the processes of the hold in folder $1: by session, and by environment for those that left it.
+# Lists the processes of the lease in folder $1: by session, and by environment for those that left it.
 processes() {
     {
         grep -lzxF "CROSSPROF_JOB=${1##*[/-]}" /proc/[0-9]*/environ | cut -d/ -f3

@@ -1,4 +1,4 @@
-"""The password for sudo on a board. It travels only on standard input."""
+"""Obtains the password for sudo on a board. The password travels only on standard input."""
 
 import os
 import threading
@@ -11,7 +11,8 @@ from crossprof.model.findings import BoardError
 PASSWORD_VARIABLE = "CROSSPROF_SUDO_PASSWORD"
 _TRIES = 3
 
-_accepted: dict[tuple[str, str], str] = {}  # by machine and user, so that one run of crossprof asks once
+# Passwords are kept by machine and user, so that one run of crossprof asks once.
+_accepted: dict[tuple[str, str], str] = {}
 _asking = threading.Lock()
 
 
@@ -25,7 +26,7 @@ def command(password: str | None) -> str:
 
 
 def password(link: Link, facts: MachineFacts, notify: Notify) -> str | None:
-    """A password that sudo has accepted, or None where it needs none."""
+    """Return a password that sudo has accepted, or None if it needs none."""
     if facts.sudo in ("root", "free"):
         return None
     # The probe judges by sudo's wording, so a password that was given is tried all the same.
@@ -39,6 +40,7 @@ def password(link: Link, facts: MachineFacts, notify: Notify) -> str | None:
 
 
 def _obtain(link: Link, facts: MachineFacts, notify: Notify) -> str:
+    """Take the password from the environment, or ask the user for it, and try it on the board."""
     who = f"{facts.user} on {link.host}"
     fix = f"Set {PASSWORD_VARIABLE} to the password of {who}, or run crossprof on a terminal to be asked."
     given = os.environ.get(PASSWORD_VARIABLE)

@@ -9,16 +9,16 @@ from statistics import fmean, median
 from crossprof.model.manifest import Conditions
 
 _INPUT_RAILS = ("POM_5V_IN", "VDD_IN", "VIN")
-_NOT_SUMMED = ("NC", "VDDQ_VDD2_1V8AO")  # unconnected, and a part of VIN_SYS_5V0
+_NOT_SUMMED = ("NC", "VDDQ_VDD2_1V8AO")  # One is unconnected, and the other is a part of VIN_SYS_5V0.
 _RAIL = re.compile(r"(?<!\S)([A-Z]\w*) (\d+)(?:mW)?(?:/\d+(?:mW)?)+(?!\S)")
 _SENSOR = re.compile(r"(?<!\S)(?!PMIC)[A-Za-z]\w*@(\d+(?:\.\d+)?)C")
 _SMI_SLOWDOWNS = {0x08: "hardware slowdown", 0x60: "thermal slowdown", 0x80: "power brake"}
-_SAG = 0.95  # of a locked clock
+_SAG = 0.95  # A locked clock below this share of its setting has been throttled.
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """A line of tegrastats. Without root it leaves out clocks, and on some boards power."""
+    """One line of tegrastats. Without root it leaves out clocks, and on some boards power."""
 
     gpu_busy: bool
     mhz: dict[str, float]
@@ -27,7 +27,7 @@ class _Reading:
 
 
 def script() -> str:
-    """The shell functions that print the lines."""
+    """Return the shell functions that print the lines."""
     return Path(__file__).with_name("conditions.sh").read_text(encoding="utf-8")
 
 
@@ -48,12 +48,12 @@ def _reading(line: str) -> _Reading:
 
 
 def conditions(lines: str, tegrastats: str, seconds: float) -> Conditions:
-    """`lines` is a snapshot, the samples and another snapshot; `seconds` is how long the run took."""
+    """Sum up a run that took `seconds`. `lines` holds a snapshot, the samples and another snapshot."""
     said: dict[str, list[str]] = defaultdict(list)
     for line in lines.splitlines():
         key, _, text = line.partition(" ")
         said[key].append(text.strip())
-    whole_lines = tegrastats.rpartition("\n")[0] or tegrastats  # tegrastats is killed, perhaps in mid-line
+    whole_lines = tegrastats.rpartition("\n")[0] or tegrastats  # It may be killed in mid-line.
     readings = [_reading(line) for line in whole_lines.splitlines() if "RAM " in line]
 
     ranges = [text.split() for text in said["range"] if len(text.split()) == 3]
@@ -86,7 +86,10 @@ def _numbers(texts: list[str]) -> list[float]:
 def _mhz(
     clock: str, said: dict[str, list[str]], readings: list[_Reading], locked: bool | None
 ) -> float | None:
-    """The median while the GPU worked, or else over the run. Only a locked clock can be read at rest."""
+    """Return a clock's median while the GPU worked, or else over the whole run.
+
+    A reading at rest counts only if the clock is locked.
+    """
     working = [reading for reading in readings if reading.gpu_busy] or readings
     hertz = _numbers(said[clock]) or (_numbers(said[f"idle-{clock}"]) if locked else [])
     values = [reading.mhz[clock] for reading in working if clock in reading.mhz]
@@ -107,11 +110,15 @@ def _over_current_rate(lines: list[str], seconds: float) -> float | None:
 
 
 def _throttling(said: dict[str, list[str]], gpu_range: list[str] | None) -> tuple[str, ...]:
+    """List what slowed the board during the run."""
     causes = [f"heat ({device})" for device in said["throttle"]]
     for mask in re.findall("0x[0-9a-fA-F]+", " ".join(said["smi"])):
         causes += [cause for bits, cause in _SMI_SLOWDOWNS.items() if int(mask, 16) & bits]
-    if gpu_range and gpu_range[1] == gpu_range[2] and (floor := _numbers(gpu_range[1:2])):
-        causes += ["the locked GPU clock fell" for hz in _numbers(said["gpu"]) if 0 < hz < _SAG * floor[0]]
+    if gpu_range:
+        _, low, high = gpu_range
+        locked = low == high and low.isdecimal()
+        if locked and any(0 < hz < _SAG * float(low) for hz in _numbers(said["gpu"])):
+            causes.append("the locked GPU clock fell")
     if len(set(said["mode"])) > 1:
         causes.append("the power mode changed")
     return tuple(dict.fromkeys(causes))

@@ -11,7 +11,7 @@ CONFIG_VARIABLE = "CROSSPROF_SSH_CONFIG"
 
 
 def connect(host: str, notify: Notify, *, ssh_config: Path | None = None) -> Link:
-    """A link that connects on first use. `ssh_config` is what `ssh -F` takes."""
+    """Return a link that connects on first use. `ssh_config` is what `ssh -F` takes."""
     if host == LOCAL:
         return LocalLink()
     from crossprof.board.link.ssh.link import SshLink  # Fabric is slow to import.

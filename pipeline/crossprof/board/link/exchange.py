@@ -1,4 +1,4 @@
-"""How a script, its input and its output travel over the three streams of a waiting shell."""
+"""Passes a script, its input and its output over the three streams of a waiting shell."""
 
 import io
 import queue
@@ -15,14 +15,14 @@ from crossprof.model.findings import BoardError
 _CHUNK = 128 * 1024
 _MARK = "crossprof-output-starts-here"
 
-# What the waiting shell runs. The script comes on standard input, ahead of its own input, so it has no limit
+# The waiting shell runs this. The script comes on standard input, ahead of its own input, so it has no limit
 # of length and shows in no process list. Empty lines before it are answers that the login did not need.
 READER = (
     f"cd; echo {_MARK}; echo {_MARK} >&2; "
     'until [ -n "$size" ]; do read -r size || exit; done; '
     'eval "$(dd bs="$size" count=1 iflag=fullblock 2>/dev/null)"'
 )
-# The command that starts it. Variables such as TAR_OPTIONS, CDPATH and BLOCK_SIZE change what the base tools
+# This command starts it. Variables such as TAR_OPTIONS, CDPATH and BLOCK_SIZE change what the base tools
 # do, so it keeps only HOME, PATH and sshd's record of the connection. csh and fish pass these words on
 # unchanged as long as they hold no single quote, backslash, newline or exclamation mark.
 START = (
@@ -67,12 +67,15 @@ class NoShell(BoardError):
 
 
 def in_background(work: Callable[[], object]) -> None:
-    """For calls that may block for ever on a dead network, and so must not hold up the program's exit."""
+    """Do the work in a daemon thread.
+
+    A call may block for ever on a dead network, and must not hold up the program's exit.
+    """
     threading.Thread(target=work, daemon=True).start()
 
 
 class _Output:
-    """Passes on what follows the mark. What precedes it is the login's own talk."""
+    """Passes on what follows the mark. What precedes it was printed by the login."""
 
     def __init__(self, sink: IO[bytes]) -> None:
         self._sink = sink
@@ -81,6 +84,7 @@ class _Output:
         self.settled = threading.Event()  # The shell has started, or never will.
 
     def copy(self, read: Callable[[int], bytes]) -> Iterator[None]:
+        """Copy a stream to the sink until it ends, and yield after each chunk."""
         while chunk := read(8 * _CHUNK):
             if not self.started:
                 self.login, mark, chunk = (self.login[-_CHUNK:] + chunk).partition(f"{_MARK}\n".encode())
@@ -93,6 +97,7 @@ class _Output:
 
 
 def _feed(shell: Shell, script: str, stdin: IO[bytes], output: _Output) -> Iterator[None]:
+    """Send the script and then its input, and yield after each chunk."""
     # A start-up file that reads its input must get no part of the script, or of a password.
     output.settled.wait()
     if not output.started:
@@ -110,7 +115,10 @@ def _feed(shell: Shell, script: str, stdin: IO[bytes], output: _Output) -> Itera
 
 
 def _pump(awaited: list[Iterator[None]], other: Iterator[None], timeout: Callable[[], float]) -> None:
-    """Run each in a thread, until the awaited ones end. Raises queue.Empty if none takes a step in time."""
+    """Run each iterator in a thread until the awaited ones end.
+
+    Raise queue.Empty if none takes a step in time.
+    """
     events: queue.SimpleQueue[Iterator[None] | Exception | None] = queue.SimpleQueue()
     over = threading.Event()
 

@@ -1,4 +1,4 @@
-"""The link to this very machine, for a laptop with a GPU or for crossprof on the board itself."""
+"""Runs scripts on this machine, for a laptop with a GPU or for crossprof on the board itself."""
 
 import os
 import signal
@@ -13,8 +13,10 @@ LOCAL = "local"
 
 
 class _Shell:
+    """A child process with the methods of a Paramiko channel, so that `exchange` serves both."""
+
     def __init__(self) -> None:
-        # In a session of its own, as under sshd: Ctrl-C is ours to handle, and sudo finds no terminal.
+        # It gets its own session, as under sshd, so that Ctrl-C is ours and sudo finds no terminal.
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             START, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
@@ -39,6 +41,8 @@ class _Shell:
 
 
 class LocalLink:
+    """The link of `host = "local"`. It starts a shell for each script."""
+
     host = LOCAL
 
     def run(

@@ -1,4 +1,4 @@
-"""All that crossprof needs from a connection to a board: to run a script, with bytes in and out."""
+"""A link runs a script on a board, with bytes in and out. crossprof needs no more from a connection."""
 
 from dataclasses import dataclass
 from typing import IO, Protocol
@@ -8,6 +8,8 @@ from crossprof.model.findings import BoardError
 
 @dataclass(frozen=True)
 class Completed:
+    """The exit status and the output of a script."""
+
     status: int
     stdout: str  # empty where it went to a stream
     stderr: str
@@ -18,7 +20,7 @@ class LinkLost(BoardError):
 
 
 class Link(Protocol):
-    """Safe to share between threads. After `LinkLost`, the next call connects again."""
+    """A connection to a board, which threads may share. After `LinkLost`, the next call connects again."""
 
     @property
     def host(self) -> str: ...

@@ -1,12 +1,12 @@
 """Finds out what a board is and what it has, in one round trip."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
+from crossprof import cache
 from crossprof.board.link.protocol import Link
 from crossprof.board.probe.platform import Answers, identify, l4t_version, toolkit_version
 from crossprof.board.probe.profilers import ProfilerCache
@@ -14,14 +14,16 @@ from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts, MachineFacts, Sudo
 from crossprof.model.findings import BoardError
 
-PATIENCE_S = 20  # for any one program that the probe runs
+PATIENCE_S = 20  # The probe waits this long for any one program.
 
 
 def probe(link: Link, settings: config.Board) -> BoardFacts:
+    """Ask a board for its facts. Raise a BoardError if crossprof cannot build for it."""
     return recognise(*survey(link, settings), settings)
 
 
 def recognise(found: MachineFacts, answers: Answers, settings: config.Board) -> BoardFacts:
+    """Add the platform to a machine's facts."""
     platform, findings = identify(answers, settings)
     return BoardFacts(
         **vars(found), platform=platform, findings=tuple(it.at(stage="probe") for it in findings)
@@ -29,6 +31,7 @@ def recognise(found: MachineFacts, answers: Answers, settings: config.Board) -> 
 
 
 def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
+    """Ask any Linux machine for its facts. Return them with the raw answers, which `recognise` needs."""
     profiler_cache = ProfilerCache(link.host)
     wanted = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", settings.workdir), "crossprof")
     answers = _ask(link, wanted, settings.env, profiler_cache)
@@ -66,6 +69,7 @@ def survey(link: Link, settings: config.Board) -> tuple[MachineFacts, Answers]:
 def _ask(
     link: Link, workdir: PurePosixPath, env: Mapping[str, str], profiler_cache: ProfilerCache
 ) -> Answers:
+    """Run probe.sh, and group the lines of its answer by their keys."""
     home = "" if workdir.is_absolute() else '"$HOME"/'
     search, libraries = env.get("PATH") or "/usr/local/cuda/bin", env.get("LD_LIBRARY_PATH", "")
     done = link.run(
@@ -90,6 +94,7 @@ def _ask(
 
 
 def _sudo(answers: Answers) -> Sudo:
+    """Tell from sudo's answers whether the user can become root, and how."""
     if answers["uid"] == ["0"]:
         return "root"
     if answers["sudo-free"]:
@@ -100,5 +105,5 @@ def _sudo(answers: Answers) -> Sudo:
 
 
 def _digest(parts: list[str]) -> str:
-    """Stored experiments name their boards by this digest, so it must never change."""
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+    """Hash some answers. Stored experiments know their boards by this, so it must never change."""
+    return cache.stable_hash("\n".join(parts), 16)

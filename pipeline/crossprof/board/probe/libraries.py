@@ -1,7 +1,7 @@
-"""A board's shared libraries, as its own loader finds them.
+"""Finds a board's shared libraries by asking its own loader.
 
-The loader is asked to trace, as ldd does, so that nothing is run and its cache, its default folders and
-each library's RUNPATH count exactly as they will for the program.
+The loader is asked to trace, as ldd does, so that nothing is run and its cache, its default folders and each
+library's RUNPATH count exactly as they will for the program.
 """
 
 import re
@@ -40,7 +40,10 @@ _VERSION = re.compile(r"\t\t(\S+) \((\S+)\) => (.*)")
 
 
 class BoardLibraries:
-    """`search` is the LD_LIBRARY_PATH that the program will have. Answers are remembered."""
+    """Looks libraries up on a board, and caches the answers.
+
+    `search` is the LD_LIBRARY_PATH that the program will have.
+    """
 
     def __init__(self, link: Link, search: Sequence[str] = ()) -> None:
         self._link = link
@@ -48,7 +51,10 @@ class BoardLibraries:
         self._known: dict[Wanted, Library] = {}
 
     def find(self, wanted: Collection[Wanted], machine: str) -> dict[Wanted, Library] | None:
-        """In one round trip, or none. None if the board has no loader for that machine to ask."""
+        """Look the libraries up in at most one round trip.
+
+        Return None if the board has no loader for that machine.
+        """
         new = [each for each in dict.fromkeys(wanted) if each not in self._known]
         if new:
             calls = (
@@ -64,6 +70,7 @@ class BoardLibraries:
 
 
 def _library(name: str, trace: str) -> Library:
+    """Parse the loader's trace of one library."""
     loaded = {known or path: path for known, path in _LOADED.findall(trace)}
     absent = tuple(dict.fromkeys(_ABSENT.findall(trace)))
     refusal = next(("".join(reason) for reason in _REFUSED.findall(trace)), None)

@@ -1,4 +1,4 @@
-"""From the probe's answers to a platform: a Jetson by its own files, anything else through nvidia-smi."""
+"""Tells the platform from the probe's answers: a Jetson by its own files, anything else by nvidia-smi."""
 
 import re
 import tomllib
@@ -13,21 +13,25 @@ Answers = dict[str, list[str]]  # the lines under each key of probe.sh; none for
 
 
 def _find(pattern: str, lines: list[str]) -> str | None:
+    """Return the groups of the first match, joined by dots."""
     match = re.search(pattern, "\n".join(lines))
     return ".".join(match.groups()) if match else None
 
 
 def l4t_version(answers: Answers) -> str | None:
+    """Return the version of Linux for Tegra, or None on a machine that is no Jetson."""
     release = _find(r"R(\d+) \(\w+\), REVISION: (\d+(?:\.\d+)*)", answers["release"])
     return release or _find(r"^(\d+(?:\.\d+)+)", answers["l4t-package"])
 
 
 def toolkit_version(answers: Answers) -> str | None:
+    """Return the version of the installed CUDA toolkit."""
     stated = _find(r'(?:Version|"version"\s*:|release) *"?(\d+\.\d+)', answers["cuda"])
     return stated or _find(r"cuda-(\d+\.\d+)$", answers["cuda-home"])
 
 
 def identify(answers: Answers, settings: config.Board) -> tuple[Platform, list[Finding]]:
+    """Return the platform, with warnings about whatever had to be guessed."""
     l4t, compatible = l4t_version(answers), answers["compatible"] or _as_flashed(answers["boot-control"])
     if l4t or settings.module or settings.jetpack or any("nvidia,tegra" in name for name in compatible):
         return platforms.identify(
@@ -37,14 +41,23 @@ def identify(answers: Answers, settings: config.Board) -> tuple[Platform, list[F
 
 
 def _as_flashed(boot_control: list[str]) -> list[str]:
-    """What the device tree would say, from the flashing tool's record. Containers hide the device tree."""
+    """Return what the device tree would say, from the flashing tool's record.
+
+    Containers hide the device tree.
+    """
     part = _find(r"TNSPEC +(\d{4})-[^-]*-(\d{4})", boot_control)
     chip = _find(r"TEGRA_CHIPID +0x(\d\d)", boot_control)
     soc = {"21": "tegra210", "18": "tegra186", "19": "tegra194", "23": "tegra234", "26": "tegra264"}
-    return [f"nvidia,{name}" for name in (part and f"p{part.replace('.', '-')}", soc.get(chip or "")) if name]
+    names = []
+    if part:
+        names.append(f"nvidia,p{part.replace('.', '-')}")
+    if chip in soc:
+        names.append(f"nvidia,{soc[chip]}")
+    return names
 
 
 def _gpu_machine(answers: Answers, settings: config.Board) -> tuple[Platform, list[Finding]]:
+    """Identify a machine that is no Jetson, by the GPU that its programs will use."""
     gpus = [line.split(", ", 2) for line in answers["gpu"] if line.startswith("GPU-")]
     if not gpus:
         said = " ".join(answers["gpu"][:3])
@@ -57,7 +70,8 @@ def _gpu_machine(answers: Answers, settings: config.Board) -> tuple[Platform, li
     table = tomllib.loads((CONFIGS / "gpus.toml").read_text(encoding="utf-8"))
     stated = [int(text.replace(".", "")) for text in answers["capability"] if re.fullmatch(r"\d+\.\d", text)]
     visible = settings.env.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip()
-    named = [n for n, gpu in enumerate(gpus) if visible == str(n) or (visible[4:] and visible in gpu[0])]
+    is_uuid = len(visible) > len("GPU-")  # CUDA also accepts the start of a UUID.
+    named = [n for n, gpu in enumerate(gpus) if visible == str(n) or (is_uuid and visible in gpu[0])]
     index = named[0] if named else 0
     _, driver, name = gpus[index]
     sm = stated[index] if len(stated) == len(gpus) else _sm_by_name(name, table)
@@ -87,6 +101,7 @@ def _sm_by_name(name: str, table: dict[str, Any]) -> int:
 
 
 def _cuda_of(driver: str, table: dict[str, Any]) -> str:
+    """Return the newest CUDA version that a driver supports."""
     branch = platforms.version(driver)[0]
     cudas: list[str] = [cuda for first, cuda in table["cuda"].items() if int(first) <= branch]
     return cudas[-1]

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Asks a board what it is, and changes nothing. probe.py sets $workdir, $search (more folders to look for
+# Asks a board what it is, and changes nothing. facts.py sets $workdir, $search (more folders to look for
 # profilers in), $libraries (the board's LD_LIBRARY_PATH), $known (the stamps of profilers that it has met
 # before) and $patience.
 #
@@ -7,8 +7,13 @@
 PATH=$search:$PATH:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:/usr/lib/wsl/lib
 exec </dev/null 2>/dev/null
 
+# Prints each line of its input under the key $1.
 as() { while IFS= read -r line || [ -n "$line" ]; do printf '%s %s\n' "$1" "$line"; done; }
+
+# Runs a program with a time limit and the board's library path.
 bounded() { timeout -k 1 "$patience" env LD_LIBRARY_PATH="$libraries" "$@" 2>&1; }
+
+# Prints the first of these paths that is a program.
 first() { for path; do [ -f "$path" ] && [ -x "$path" ] && echo "$path" && return; done; }
 
 device_tree() {
@@ -35,22 +40,24 @@ ask_gpu() {
     bounded nvidia-smi --query-gpu=uuid,driver_version,name --format=csv,noheader | as gpu &
     if capabilities=$(bounded nvidia-smi --query-gpu=compute_cap --format=csv,noheader); then
         echo "$capabilities" | as capability
-    else # a driver before 510
+    else # The driver is older than 510.
         CUDA_DEVICE_ORDER=PCI_BUS_ID bounded "$cuda/extras/demo_suite/deviceQuery" |
             sed -n 's/.*Capability Major.*: *//p' | as capability
     fi
     wait
 }
 
-# What a build against the board's own files depends on. Contents where that is cheap, since dates lie.
+# Hashes what a build against the board's own files depends on. It reads contents where that is cheap, since
+# dates can be wrong.
 ask_state() {
     {
         cat /var/lib/dpkg/status /etc/ld.so.cache /etc/nv_tegra_release
         listing /usr/include /usr/lib/*-linux-gnu /opt/nvidia "$cuda/include/" "$cuda/lib64/" -maxdepth 2
-        listing /usr/local/include /usr/local/lib /usr/local/share /usr/src/*_multimedia_api # dpkg knows none
+        listing /usr/local/include /usr/local/lib /usr/local/share /usr/src/*_multimedia_api # not dpkg's
     } | cksum | as state
 }
 
+# Lists files with their sizes and dates.
 # It leaves out what a boot or a service rewrites and no build reads: the folders of L4T's own services
 # (l4t-usb-device-mode has a disk image), the loader's settings (its cache counts instead), logs and caches.
 listing() {
@@ -59,7 +66,8 @@ listing() {
         -o -type f -printf '%p %s %T@\n' -o -printf '%p %l\n' | sort
 }
 
-ask_profiler() { # its number, and its path
+# Describes the profiler at path $2, under keys that start with the number $1.
+ask_profiler() {
     echo "$1.path $2"
     for importer in "${2%/*}"/../host-linux-*/QdstrmImporter "${2%/*}/QdstrmImporter"; do
         [ -e "$importer" ] && echo "$1.importer yes"
@@ -80,6 +88,7 @@ ask_profiler() { # its number, and its path
     wait
 }
 
+# Lists the profilers in all the places where installers put them.
 profilers() {
     for path in \
         /opt/nvidia/nsight-systems*/*/target-linux-*/nsys /opt/nvidia/nsight-systems*/*/bin/nsys \

@@ -1,4 +1,4 @@
-"""The profilers that the probe found. They take seconds to start, so their answers are remembered here."""
+"""Reads the probe's answers about profilers. Profilers take seconds to start, so their answers are cached."""
 
 import re
 from contextlib import suppress
@@ -8,13 +8,28 @@ from typing import Any
 from crossprof import cache
 from crossprof.board.probe.platform import Answers
 from crossprof.model.board_facts import InstalledProfiler
+from crossprof.model.profilers import Tool
 
+# These are values of e_machine, as the bytes of an ELF header spell them.
 _MACHINES = {"b700": "aarch64", "3e00": "x86_64", "0300": "i386", "2800": "arm", "1500": "ppc64le"}
-_TIMED_OUT = ("124", "137")
+_TIMED_OUT = ("124", "137")  # the statuses of `timeout`
+
+
+def _installation(profiler: InstalledProfiler) -> PurePosixPath:
+    """Return the folder that a profiler was installed in, which has a subfolder for each machine."""
+    return PurePosixPath(profiler.path).parents[1]
+
+
+def _tool(path: str) -> Tool:
+    """Tell the tool from its file's name. ncu has had several names."""
+    name = PurePosixPath(path).name
+    if "nsys" in name:
+        return "nsys"
+    return "nvprof" if "nvprof" in name else "ncu"
 
 
 class ProfilerCache:
-    """What a host's working profilers said, under a stamp of each file."""
+    """Keeps what a host's working profilers said, under a stamp of each file."""
 
     def __init__(self, host: str) -> None:
         self._host = host
@@ -24,22 +39,25 @@ class ProfilerCache:
 
     @property
     def stamps(self) -> list[str]:
+        """The stamps of the profilers that probe.sh need not start again."""
         return list(self._known)
 
     def profilers(self, answers: Answers) -> tuple[InstalledProfiler, ...]:
+        """Return the profilers that the probe found, and bring the cache up to date."""
         numbers = [key.removesuffix("path") for key in answers if key.endswith(".path")]
         current: dict[str, Any] = {}
         found = [self._read(answers, number, current) for number in numbers]
         if current != self._known:
-            with suppress(OSError):  # Forgetting costs only time.
+            with suppress(OSError):  # Losing the cache costs only time.
                 cache.write(cache.entry("profilers", self._host), current)
         # An installation for a PC also carries copies for other machines, to deploy there.
-        native = (None, answers["machine"][0])
-        homes = {PurePosixPath(it.path).parents[1] for it in found if it.machine == native[1]}
-        kept = [it for it in found if it.machine in native or PurePosixPath(it.path).parents[1] not in homes]
+        machine = answers["machine"][0]
+        native = {_installation(it) for it in found if it.machine == machine}
+        kept = [it for it in found if it.machine in (None, machine) or _installation(it) not in native]
         return tuple(sorted(kept, key=lambda it: it.path))
 
     def _read(self, answers: Answers, prefix: str, current: dict[str, Any]) -> InstalledProfiler:
+        """Read the answers about one profiler. If it works, add them to `current`."""
         path, header = answers[f"{prefix}path"][0], "".join(answers[f"{prefix}header"])
         stamp = "".join(answers[f"{prefix}stamp"])
         machine = _MACHINES.get(header[36:], "another machine") if header.startswith("7f454c46") else None
@@ -57,9 +75,8 @@ class ProfilerCache:
             current[stamp] = said
         stated = re.search(r"(?i)version (\d+\.\d+(?:\.\d+)?)", "" if problem else "\n".join(lines))
         version = stated or re.search(r"\b(20\d\d\.\d+(?:\.\d+)?)", path)
-        name = PurePosixPath(path).name
         return InstalledProfiler(
-            tool="nsys" if "nsys" in name else "nvprof" if "nvprof" in name else "ncu",
+            tool=_tool(path),
             path=path,
             version=version[1] if version else None,
             machine=machine,

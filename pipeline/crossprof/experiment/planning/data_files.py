@@ -1,4 +1,4 @@
-"""The files that ship beside a build. All builds share `files`, and each has its own `tracked`."""
+"""Finds the files that ship beside a build. All builds share `files`, and each has its own `tracked`."""
 
 import functools
 import os
@@ -32,11 +32,13 @@ class DataFile:
         return ShippedFile(source, self.sha256, self.size, self.executable)
 
     def lost(self, project: Project) -> bool:
+        """Say whether neither the copy nor the original still has these contents."""
         source = self.locate(project).source
         return not source.is_file() or cache.file_hash(source) != self.sha256
 
 
 def describe_data(project: Project, paths: Mapping[str, Path]) -> dict[str, DataFile]:
+    """Hash each of `files` as it is now."""
     files = {name: ShippedFile.at(path) for name, path in paths.items()}
     return {
         name: DataFile(os.path.relpath(file.source, project.folder), file.sha256, file.size, file.executable)
@@ -45,6 +47,7 @@ def describe_data(project: Project, paths: Mapping[str, Path]) -> dict[str, Data
 
 
 def keep_data(project: Project, data: Mapping[str, DataFile]) -> None:
+    """Copy the files, so that an edit during the experiment does not reach the board."""
     copies.keep({file.sha256: (project.folder / file.origin).resolve() for file in data.values()})
 
 

@@ -14,6 +14,7 @@ _ITERATIONS = 50_000  # The salt is stored beside the hashes, so each guess at a
 
 
 def looks_secret(name: str, value: str) -> bool:
+    """Say whether a variable's value should be kept out of names, logs and reports."""
     return bool(_SECRET_NAME.search(name)) and len(value) >= 6
 
 

@@ -20,9 +20,8 @@ def last_measured(
     """
     wanted = builds[name]
     candidate = next(other for other, build in builds.items() if build.baseline == name)
-    flags = (
-        builds[candidate].flags if len({each.flags for each in builds.values() if each.stored}) > 1 else None
-    )
+    flags_vary = len({each.flags for each in builds.values() if each.stored}) > 1
+    flags = builds[candidate].flags if flags_vary else None
     for earlier in (experiment.heading for experiment in store.newest_first()):
         measured = {
             cell.build: cell
@@ -42,6 +41,7 @@ def last_measured(
 
 
 def _serves(built: VariantRecord, wanted: PlannedBuild, exact_flags: tuple[str, ...] | None) -> bool:
+    """Say whether an earlier build has the defines and flags that are wanted."""
     if exact_flags is not None and built.flags != exact_flags:
         return False
     return wanted.defines.items() <= built.defines.items() and set(wanted.flags) <= set(built.flags)

@@ -1,4 +1,4 @@
-"""The plan: builds x boards x rounds, with every input frozen. The later stages read nothing else."""
+"""Makes the plan: builds x boards x rounds, with every input frozen. The later stages read nothing else."""
 
 import random
 import secrets
@@ -44,7 +44,10 @@ ROUNDS_ALONE = 3
 
 @dataclass(frozen=True)
 class Plan:
-    """The manifest holds the cells, with the `prebuilt` folders and `tracked` files that the store keeps."""
+    """All that an experiment needs.
+
+    Its manifest holds the cells, with the `prebuilt` folders and `tracked` files that the store keeps.
+    """
 
     manifest: Manifest
     store: Store
@@ -113,7 +116,7 @@ def order(plan: Manifest, number: int) -> list[str]:
 def _make_plan(
     project: Project, store: Store, builds: Mapping[str, PlannedBuild], boards: Sequence[str], output: Store
 ) -> Plan:
-    """`prebuilt` folders and `tracked` files are copied to `output`."""
+    """Make and check a plan. `prebuilt` folders and `tracked` files are copied to the store `output`."""
     config = project.config
     program, boards = _checked(config, boards)
     salt = environment.salt_for(store)
@@ -190,7 +193,10 @@ def _checked(config: Config, boards: Sequence[str]) -> tuple[tuple[str, ...], li
 
 
 def _store_prebuilt(project: Project, builds: Mapping[str, Variant], store: Store) -> dict[str, BuildRecord]:
-    """Builds that differ only in how they are run share one copy of the folder."""
+    """Copy each build's `prebuilt` folder to the store.
+
+    Builds that differ only in how they are run share one copy.
+    """
     settings = project.config.build
     if not settings.prebuilt:
         return {}
@@ -233,7 +239,10 @@ def _lacks(build: str, pattern: str) -> Finding:
 
 
 def _check_prebuilt(plan: Plan, adopted: Mapping[str, BuildRecord], store: Store) -> None:
-    """What a `prebuilt` folder ships is known already. Only an old commit may lack the program."""
+    """Check what each `prebuilt` folder ships, which is known already.
+
+    Only an old commit may lack the program.
+    """
     app = plan.project.config.app
     cells = {plan.builds[cell.build].ref: cell for cell in plan.manifest.cells if cell.build in adopted}
     shipped, lacking = {}, 0

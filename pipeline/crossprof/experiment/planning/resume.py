@@ -19,6 +19,7 @@ from crossprof.store import Experiment, Store
 
 # These say how to reach a board and how long to wait. They change no measurement, so today's values apply.
 _BOARD_ACCESS = {"host", "workdir", "wait"}
+_START_ANEW = "Leave out --resume to start a new one."
 
 
 class _StoredPlan(Record):
@@ -31,6 +32,7 @@ class _StoredPlan(Record):
 
 
 def serialize(plan: Plan) -> bytes:
+    """Return the contents of plan.json, with hashes in place of the values of `env`."""
     config, salt = plan.project.config, plan.manifest.salt
     settings = config.model_dump(mode="json", exclude={"builds", "matrix", "boards"})
     settings["boards"] = {name: config.board(name).model_dump(mode="json") for name in plan.manifest.boards}
@@ -41,7 +43,7 @@ def serialize(plan: Plan) -> bytes:
     stored: dict[str, Any] = {
         "config": settings,
         "builds": builds,
-        "tree": plan.tree and asdict(plan.tree),
+        "tree": asdict(plan.tree) if plan.tree else None,
         "data": {name: asdict(file) for name, file in plan.data.items()},
     }
     return json.dumps(stored, indent=1).encode()
@@ -61,7 +63,7 @@ def load(project: Project, store: Store) -> Plan:
 
     Today's configuration gives only what could not be stored, which is checked against its hash.
     """
-    experiment = _newest_unfinished(store)
+    experiment = _newest_resumable(store)
     manifest, stored = reopened(experiment.manifest), _read(experiment)
     uncompiled = [cell.build for cell in manifest.cells if cell.status == "pending" and not cell.built]
 
@@ -92,13 +94,12 @@ def reopened(manifest: Manifest) -> Manifest:
     return manifest.model_copy(update={"cells": tuple(cells), "findings": tuple(findings), "finished": False})
 
 
-def _newest_unfinished(store: Store) -> Experiment:
+def _newest_resumable(store: Store) -> Experiment:
     for experiment in store.newest_first():
-        heading = experiment.heading
-        if not heading.finished or any(cell.status == "board-failed" for cell in heading.cells):
+        if experiment.heading.resumable:
             return experiment
     message = f"Every experiment in {store.folder} is finished."
-    raise UsageError("cannot-resume", message, "Leave out --resume to start a new one.", stage="configure")
+    raise UsageError("cannot-resume", message, _START_ANEW, stage="configure")
 
 
 def _read(experiment: Experiment) -> _StoredPlan:
@@ -111,10 +112,12 @@ def _read(experiment: Experiment) -> _StoredPlan:
     except ValueError:
         cause = f"has a damaged {experiment.plan_file.name}"
     message = f"The experiment {experiment.heading.id} {cause}."
-    raise UsageError("cannot-resume", message, "Leave out --resume to start a new one.", stage="configure")
+    raise UsageError("cannot-resume", message, _START_ANEW, stage="configure")
 
 
 def _restore_config(stored: Config, today: Config, manifest: Manifest, *, compiling: bool) -> Config:
+    """Put today's values of `env`, timeouts and board addresses into the stored configuration."""
+
     def same_env(table: str, hashes: Mapping[str, str], values: dict[str, str]) -> dict[str, str]:
         now = environment.hashed(values, manifest.salt)
         if names := sorted(name for name in now.keys() | hashes.keys() if now.get(name) != hashes.get(name)):

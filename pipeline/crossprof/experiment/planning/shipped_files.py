@@ -20,6 +20,7 @@ class NoProgram(UsageError):
 
 
 def paths_in(folder: Path) -> dict[str, Path]:
+    """Return the files and links under a folder, by their relative paths."""
     found = (path for path in sorted(folder.rglob("*")) if path.is_symlink() or path.is_file())
     return {path.relative_to(folder).as_posix(): path for path in found}
 
@@ -32,6 +33,7 @@ def check_build(project: Project, variant: Variant, folder: Path) -> None:
 
 
 def check(app: App, built: Paths, tracked: Paths, data: Paths) -> None:
+    """Refuse conflicting files, and a program that is not shipped."""
     check_conflicts({"the build": built, "`tracked`": tracked, "`files`": data})
     _check_program(app, {**built, **tracked, **data})
 
@@ -52,7 +54,9 @@ def check_conflicts(origins: Mapping[str, Paths]) -> None:
 
 def check_shared_outputs(app: App, layouts: Mapping[str, Layout]) -> None:
     """Refuse a shared output of `prepare` that would replace a file in which the builds differ."""
-    for output in app.prepare.outputs if app.prepare and not app.prepare.per_build else ():
+    if app.prepare is None or app.prepare.per_build:
+        return
+    for output in app.prepare.outputs:
         versions: dict[str, str] = {}
         for layout in layouts.values():
             for name, file in layout.files.items():

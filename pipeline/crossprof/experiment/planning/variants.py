@@ -1,4 +1,4 @@
-"""Which builds an experiment holds: refs, ranges of commits, named variants, and a matrix over them."""
+"""Chooses an experiment's builds: refs, ranges of commits, named variants, and a matrix over them."""
 
 import itertools
 import math
@@ -71,6 +71,7 @@ def choose_builds(
 
 
 def _pin(project: Project, builds: Mapping[str, Variant]) -> Iterator[tuple[str, Variant]]:
+    """Replace each ref by its commit id, and each range by one build for every commit in it."""
     for name, variant in builds.items():
         if variant.ref is None:
             yield name, variant
@@ -102,12 +103,14 @@ def _combinations(matrix: Matrix, builds: int) -> dict[str, Variant]:
 
 
 def _env_axis(name: str, values: Sequence[str]) -> Iterator[tuple[str, Variant]]:
+    """Yield a variant for each value of a variable. A secret is named by its number."""
     for number, value in enumerate(dict.fromkeys(values), 1):
         label = f"{name} {number}" if looks_secret(name, value) else f"{name}={value}"
         yield label, Variant(env={name: value})
 
 
 def _merge(variants: Sequence[Variant], **fields: object) -> PlannedBuild:
+    """Return the first variant with the defines, flags, arguments and environment of all."""
     merged = {
         "defines": {macro: value for each in variants for macro, value in each.defines.items()},
         "flags": tuple(flag for each in variants for flag in each.flags),

@@ -1,4 +1,4 @@
-"""The route to a host, as OpenSSH itself resolves it.
+"""Finds the route to a host, as OpenSSH itself resolves it.
 
 Paramiko's parser ignores Include and misreads Match and ProxyJump, so `ssh -G` does the reading.
 """
@@ -65,7 +65,10 @@ class Hop:
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
     def paths(self, key: str) -> list[Path]:
-        """The files that a setting names. Where one line has several, `ssh -G` prints them unquoted."""
+        """Return the files that a setting names.
+
+        Where one line has several, `ssh -G` prints them unquoted.
+        """
         names = [name for line in self.settings.get(key, ()) for name in re.split(" (?=[/~%$])", line)]
         # OpenSSH takes the home folder from the user database, not from $HOME.
         names = [re.sub("^~/", "%d/", name) for name in names if name != "none"]
@@ -73,7 +76,7 @@ class Hop:
 
 
 def route(host: str, config: Path | None) -> list[Hop]:
-    """The hops from this machine to the host, which is the last."""
+    """Return the hops from this machine to the host, which is the last."""
     hops = [_resolve(host, config)]
     while jumps := hops[0].get("proxyjump"):
         if len(hops) > MAX_HOPS:
@@ -89,6 +92,7 @@ def route(host: str, config: Path | None) -> list[Hop]:
 
 
 def _resolve(name: str, config: Path | None, jumps: str = "") -> Hop:
+    """Ask `ssh -G` for the settings of one host."""
     # A name must pass neither for an option nor, through a ProxyCommand's %h, for shell code.
     if not name.isprintable() or re.search(r"""^$|(^|@|/)-|[ '"`$;&<>|(){}]""", name):
         raise UsageError(

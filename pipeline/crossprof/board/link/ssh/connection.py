@@ -1,4 +1,4 @@
-"""One live connection: opened hop by hop through Fabric, watched, and stocked with waiting shells."""
+"""Opens an SSH connection hop by hop through Fabric, watches it, and keeps shells waiting on it."""
 
 import logging
 import queue
@@ -23,7 +23,7 @@ from crossprof.board.link.ssh.host_keys import HostKeyPolicy
 from crossprof.board.link.ssh.login import Login
 from crossprof.model.events import Notify, silent
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # else its threads print tracebacks
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # Otherwise it prints tracebacks.
 
 _NETWORK_ERRORS = (OSError, EOFError, paramiko.SSHException)
 _WINDOW = 16 * 2**20
@@ -37,6 +37,8 @@ _EMPTY_ANSWERS = b"\n" * 8
 
 
 class _Listener(Packetizer):
+    """Notes whenever a message arrives, so that a silent server can be told from a live one."""
+
     # Paramiko deadlocks if a channel closes during a change of keys that it began, so the server begins them.
     REKEY_BYTES = REKEY_PACKETS = 2**63
 
@@ -49,13 +51,16 @@ class _Listener(Packetizer):
 
 
 class _Transport(paramiko.Transport):
+    """A transport that prefers quick ciphers, and the kinds of host key that we could recognise."""
+
     packetizer: _Listener
 
     def __init__(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> None:
         super().__init__(sock, default_window_size=_WINDOW, packetizer_class=_Listener, **options)
         self._policy = policy
         choices = self.get_security_options()
-        choices.ciphers = sorted(choices.ciphers, key=lambda cipher: "gcm" not in cipher)  # the quickest
+        # The GCM ciphers go first, because they are the quickest.
+        choices.ciphers = sorted(choices.ciphers, key=lambda cipher: "gcm" not in cipher)
 
     @property
     def preferred_keys(self) -> Sequence[str]:
@@ -63,6 +68,8 @@ class _Transport(paramiko.Transport):
 
 
 class Connection:
+    """One live connection to a board. Once it has ended, it cannot be opened again."""
+
     def __init__(self, hops: Sequence[Hop], notify: Notify) -> None:
         self._resources = ExitStack()
         self._closed = threading.Event()
@@ -86,13 +93,13 @@ class Connection:
         return not self._closed.is_set() and self._transport.is_active()
 
     def answers(self) -> bool:
-        """Whether the server still replies. The watch ends the wait if it does not."""
+        """Say whether the server still replies. If it does not, `_watch` ends the wait."""
         with suppress(*_NETWORK_ERRORS):
             self._transport.global_request("keepalive@openssh.com")
         return self.alive
 
     def shell(self, timeout: float) -> paramiko.Channel | None:
-        """A waiting shell, or None if the connection has ended."""
+        """Return a waiting shell, or None if the connection has ended."""
         for _ in range(_SPARE_SHELLS + 1):
             in_background(self._start_shell)
             try:
@@ -105,6 +112,8 @@ class Connection:
         return shell
 
     def release(self, shell: paramiko.Channel) -> None:
+        """Close a used shell without waiting for the network."""
+
         def close() -> None:
             with suppress(*_NETWORK_ERRORS):
                 shell.close()
@@ -119,6 +128,7 @@ class Connection:
                 transport.close()
 
     def _reach(self, hop: Hop, notify: Notify) -> None:
+        """Connect and log in to the next hop."""
         default = _PROXY_TIMEOUT if hop.get("proxycommand") else _CONNECT_TIMEOUT
         timeout = int(hop.get("connecttimeout") or 0) or default
         try:
@@ -144,6 +154,7 @@ class Connection:
         return self._transports[-1]
 
     def _socket(self, hop: Hop, timeout: float, *, may_ask: bool) -> socket.socket | paramiko.Channel:
+        """Open a socket to a hop: through the hop before it, through its ProxyCommand, or directly."""
         address = hop.hostname, hop.port
         if self._transports:
             return self._transports[-1].open_channel("direct-tcpip", address, ("", 0), timeout=timeout)
@@ -175,6 +186,7 @@ class Connection:
         )
 
     def _start_shell(self) -> None:
+        """Add a shell to the stock, or None if the connection ends first."""
         pause = 0.01
         while self.alive:
             try:
@@ -190,7 +202,10 @@ class Connection:
         self._shells.put(None)
 
     def _watch(self, hop: Hop) -> None:
-        """Paramiko's keepalives ask for no reply, so they never notice a frozen board or a dead VPN."""
+        """Close the connection once the server stops answering.
+
+        Paramiko's keepalives ask for no reply, so they never notice a frozen board or a dead VPN.
+        """
         interval = int(hop.get("serveraliveinterval") or 0) or _ALIVE_INTERVAL
         listener, missed = self._transport.packetizer, 0
         while self.alive and missed < max(int(hop.get("serveralivecountmax") or 0), 1):
@@ -202,7 +217,10 @@ class Connection:
 
 
 def _end_proxy(proxy: subprocess.Popen[bytes]) -> None:
-    """A proxy that runs through sudo cannot be killed. It ends by itself once its input has closed."""
+    """Kill a ProxyCommand.
+
+    One that runs through sudo cannot be killed, but ends by itself once its input has closed.
+    """
     with suppress(PermissionError, subprocess.TimeoutExpired):
         proxy.kill()
         proxy.wait(timeout=5)

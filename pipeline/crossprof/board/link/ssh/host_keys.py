@@ -25,6 +25,8 @@ _AUTHORITY, _REVOKED = "@cert-authority", "@revoked"
 
 @dataclass(frozen=True)
 class _Entry:
+    """One line of a known_hosts file."""
+
     file: Path
     marker: str | None
     key: str  # its type and its base64, as in a .pub file
@@ -43,7 +45,10 @@ def _keygen(arguments: Sequence[str], file: Path, stdin: str = "") -> subprocess
 
 
 def _lookup(name: str, files: Sequence[Path]) -> list[_Entry]:
-    """ssh-keygen does the matching, so hashed names, wildcards and negations mean what they do to ssh."""
+    """Return a host's entries in these files.
+
+    ssh-keygen does the matching, so that hashed names, wildcards and negations mean what they do to ssh.
+    """
     entries = []
     for file in files:
         for line in _keygen(["-q", "-F", name], file).stdout.splitlines():
@@ -59,7 +64,7 @@ def _public(kind: str, blob: bytes) -> str:
 
 
 def _signer(key: paramiko.PKey, name: str) -> str | None:
-    """The authority whose certificate, valid now, says that this is the named host's key."""
+    """Return the authority whose certificate, valid now, says that this is the named host's key."""
     if key.public_blob is None:
         return None
     try:
@@ -80,7 +85,10 @@ def _signer(key: paramiko.PKey, name: str) -> str | None:
 
 
 class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
-    """Paramiko is given no keys of its own, so it brings every server here."""
+    """Checks every server's host key.
+
+    Paramiko is given no keys of its own, so it asks this policy each time.
+    """
 
     def __init__(self, hop: Hop, notify: Notify) -> None:
         self._hop, self._notify = hop, notify
@@ -93,13 +101,14 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
         self.suspect = False  # The key changed and the user's settings let that pass: send it no password.
 
     def rank(self, algorithm: str) -> int:
-        """Sorts first the kinds of host key that we could recognise."""
+        """Return a sort key that puts first the kinds of host key that we could recognise."""
         if algorithm.endswith(_CERTIFICATE):
             return 0 if self._keys(_AUTHORITY) else 3
         kind = "ssh-rsa" if algorithm.startswith("rsa-") else algorithm
         return 1 if any(key.startswith(f"{kind} ") for key in self._keys(None)) else 2
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        """Accept the server's key, or raise the reason not to."""
         loopback = self._hop.hostname in ("localhost", "127.0.0.1", "::1") and not self._hop.get("proxyjump")
         if loopback and self._hop.enabled("nohostauthenticationforlocalhost"):
             return
@@ -140,6 +149,7 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
         return public in self._keys(_REVOKED) or any(map(lists, self._hop.paths("revokedhostkeys")))
 
     def _accept_new_key(self, public: str, fingerprint: str) -> None:
+        """Accept and store an unknown host's key, if the settings or the user allow it."""
         mode = self._hop.get("stricthostkeychecking")
         accepted = mode in ("false", "no", "accept-new")
         if mode == "ask":
@@ -158,4 +168,5 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
                 file.parent.mkdir(mode=0o700, exist_ok=True)
                 unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
                 with file.open("a") as stream:
-                    stream.write("\n" * unfinished + f"{name} {public}\n")
+                    line_break = "\n" if unfinished else ""
+                    stream.write(f"{line_break}{name} {public}\n")

@@ -1,4 +1,4 @@
-"""The link over SSH."""
+"""Runs scripts on a board over SSH."""
 
 import threading
 from dataclasses import replace
@@ -11,10 +11,12 @@ from crossprof.board.link.ssh.config import route
 from crossprof.board.link.ssh.connection import Connection
 from crossprof.model.events import Notify, silent
 
-_NO_STATUS = -1  # from Paramiko, both for a lost connection and for a shell that a signal killed
+_NO_STATUS = -1  # Paramiko gives this both for a lost connection and for a shell that a signal killed.
 
 
 class SshLink:
+    """A link that connects on first use, and again after the connection was lost."""
+
     def __init__(self, host: str, notify: Notify, config: Path | None) -> None:
         self.host = host
         self._notify = notify

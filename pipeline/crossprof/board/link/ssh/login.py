@@ -21,7 +21,7 @@ from crossprof.model.events import Notify, Question
 from crossprof.model.findings import BoardError
 
 _TRIES = 3
-_ANSWER_TIMEOUT_S = 120  # seconds for a person to touch a key or type a code; sshd itself waits no longer
+_ANSWER_TIMEOUT_S = 120  # A person may have to touch a key or type a code. sshd itself waits no longer.
 
 # Answers last as long as the process, so that reconnections, and boards that share a key or a jump host,
 # ask nothing again. The lock has boards that connect at once wait for one another's answer.
@@ -32,13 +32,18 @@ Attempt = tuple[str, Callable[[], Sequence[str]]]  # a method, and a try that re
 
 
 class _AgentKey(paramiko.AgentKey):
+    """A key or a certificate that the SSH agent holds."""
+
     inner_key: paramiko.PKey | None
 
     def asbytes(self) -> bytes:
         return self.blob  # Paramiko would strip a certificate down to its key.
 
     def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> Any:
-        """An error here would end the connection. With no signature, only this key fails."""
+        """Sign, or return no signature if the agent refuses.
+
+        Then only this key fails, whereas an error would end the connection.
+        """
         try:
             return super().sign_ssh_data(data, algorithm)
         except paramiko.SSHException:
@@ -46,7 +51,7 @@ class _AgentKey(paramiko.AgentKey):
 
 
 class _Agent(AgentSSH):
-    """Paramiko's own agent client knows only $SSH_AUTH_SOCK."""
+    """A client of the agent at any socket. Paramiko's own client knows only $SSH_AUTH_SOCK."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__()
@@ -62,7 +67,10 @@ def _public_keys(paths: Sequence[Path]) -> list[PublicBlob]:
 
 
 def _load(path: Path, passphrase: str | None) -> paramiko.PKey | None:
-    """None for a wrong passphrase or an unusable file. TypeError if it needs a passphrase."""
+    """Load a private key, or return None for a wrong passphrase or an unusable file.
+
+    Raise TypeError if it needs a passphrase.
+    """
     try:
         key = paramiko.PKey.from_path(path, passphrase and passphrase.encode())  # type: ignore[arg-type]
     except (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):
@@ -116,6 +124,7 @@ class Login:
                 remembered_answers.pop(question, None)
 
     def _attempts(self, transport: paramiko.Transport, resources: ExitStack) -> Iterator[Attempt]:
+        """Yield the ways to log in, in the order that ssh would try them."""
         hop = self._hop
         methods = hop.get("preferredauthentications") or "publickey,keyboard-interactive,password"
         asked = False
@@ -135,7 +144,10 @@ class Login:
                 yield from self._typed_attempts(method, partial(self._password, transport))
 
     def _keys(self, resources: ExitStack) -> Iterator[paramiko.PKey]:
-        """The agent's keys, those named in the settings first; then files, those with a passphrase last."""
+        """Yield the agent's keys and then the key files.
+
+        The agent's keys that the settings name come first, and the files with a passphrase last.
+        """
         files = {file: _public_keys([Path(f"{file}.pub"), file]) for file in self._files}
         named = {half.key_blob for halves in files.values() for half in halves}
         plain, locked = {}, []
@@ -158,7 +170,7 @@ class Login:
                 yield key
 
     def _certified(self, keys: Iterator[paramiko.PKey]) -> Iterator[paramiko.PKey]:
-        """Each key, after the certificates that there are for it."""
+        """Yield each key, after the certificates that there are for it."""
         paths = self._hop.paths("certificatefile") or [Path(f"{file}-cert.pub") for file in self._files]
         certificates = _public_keys(paths)
         for key in keys:
@@ -173,7 +185,8 @@ class Login:
     def _agent_keys(self, resources: ExitStack) -> list[_AgentKey]:
         setting = self._hop.settings.get("identityagent", ["SSH_AUTH_SOCK"])[0]
         paths = self._hop.paths("identityagent")
-        address = os.environ.get(setting) if setting == "SSH_AUTH_SOCK" else paths and str(paths[0])
+        configured = str(paths[0]) if paths else None
+        address = os.environ.get(setting) if setting == "SSH_AUTH_SOCK" else configured
         if not address:
             return []
         connection = resources.enter_context(socket.socket(socket.AF_UNIX))
@@ -187,6 +200,7 @@ class Login:
         return [_AgentKey(agent, key.blob) for key in agent.get_keys()]
 
     def _unlock(self, file: Path) -> paramiko.PKey | None:
+        """Ask for a key's passphrase, and load the key."""
         question = f"Passphrase for {file} (Enter to skip this key):"
         for _ in range(_TRIES):
             if not (passphrase := self._ask_once(question)):
@@ -198,6 +212,7 @@ class Login:
         return None
 
     def _typed_attempts(self, method: str, attempt: Callable[[], Sequence[str]]) -> Iterator[Attempt]:
+        """Yield a few tries of a method for which a person must type something."""
         if not self._trusted():
             self._notes["Its host key has changed, so it was sent no password."] = None
             return
@@ -220,7 +235,8 @@ class Login:
 
     def _reply(self, prompt: str, *, secret: bool) -> str:
         hop = self._hop
-        question = f"({hop.user}@{hop.hostname}{'' if hop.port == 22 else f':{hop.port}'}) {prompt}"
+        address = hop.hostname if hop.port == 22 else f"{hop.hostname}:{hop.port}"
+        question = f"({hop.user}@{address}) {prompt}"
         if prompt.lower() == "password:":
             self._used.append(question)
             answer = self._ask_once(question)
@@ -232,6 +248,7 @@ class Login:
         return answer or ""
 
     def _ask_once(self, question: str) -> str | None:
+        """Ask for a secret, unless this process has been given it before."""
         with _asking:
             if (
                 question not in remembered_answers
