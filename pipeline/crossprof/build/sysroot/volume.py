@@ -109,8 +109,9 @@ def sysroot(
 
 def _remove_if_unused(engine: Engine, volume: str, entries: Path) -> None:
     """Remove a volume unless another board's entry in the cache still names it."""
-    records = (cache.read(entry) or {} for entry in entries.glob("*.json"))
-    if all(record.get("volume") != volume for record in records):
+    # The entries of board_tools.py are in the same folder. They are lists, and name no volume.
+    records = (cache.read(entry) for entry in entries.glob("*.json"))
+    if not any(isinstance(record, dict) and record.get("volume") == volume for record in records):
         engine.remove_volume(volume)
 
 
