@@ -157,7 +157,7 @@ def cache(monkeypatch, tmp_path):
 def test_a_download_appears_whole_or_not_at_all():
     @dataclass
     class Flaky:
-        pin, machine, attempts = "a==1", "x86_64", 0
+        name, attempts = "flaky-a-1-x86_64", 0
 
         def unpack(self, folder):
             self.attempts += 1
