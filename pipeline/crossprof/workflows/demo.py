@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from crossprof.model.config import FILE_NAME, STORE_NAME, Board, Project, load
 from crossprof.model.events import Notify
 from crossprof.model.findings import Finding, Status
 from crossprof.resources import EXAMPLES, cache_folder
-from crossprof.store import Experiment, Store
+from crossprof.store import Store
 from crossprof.workflows.build import build_for_platform
 from crossprof.workflows.evaluate import evaluate
 from crossprof.workflows.virtual_board import JETPACK, MODULE, virtual_board
@@ -55,7 +54,6 @@ def _on_real_board(project: Project, host: str, store: Store, label: str | None,
         project = project.override(build=project.config.build.override(toolchain="host"))
     plan = freeze(project, store, choose_builds(project), command="demo", label=label)
     experiment = run(plan, notify)
-    _replace_findings(experiment, _blame_missing_driver(experiment.manifest.findings))
     result = evaluate(experiment, store)
     message = f"The experiment is in the store {store.folder}."
     if result.status is Status.OK:
@@ -67,20 +65,6 @@ def _on_real_board(project: Project, host: str, store: Store, label: str | None,
 def _has_nvcc() -> bool:
     cuda_home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     return bool(shutil.which("nvcc") or shutil.which(f"{cuda_home}/bin/nvcc"))
-
-
-def _blame_missing_driver(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Make a missing driver the one error, if the example failed for want of it.
-
-    The other findings would blame the program.
-    """
-    if not {"no-cuda-driver", "program-failed"} <= {each.code for each in findings}:
-        return tuple(findings)
-    return tuple(
-        replace(each, severity="error") if each.code == "no-cuda-driver" else each
-        for each in findings
-        if each.code not in ("program-failed", "cuda-runtime-mismatch")
-    )
 
 
 def _on_virtual_board(
@@ -97,8 +81,8 @@ def _on_virtual_board(
         notes = (*board.findings, _cpu_times(board.machine))
         plan = freeze(project, store, builds, command="demo", label=label, findings=notes)
         experiment = run(plan, notify, ssh_config=board.ssh_config)
-    findings = [each for each in experiment.manifest.findings if each.code not in _BESIDE_THE_POINT]
-    _replace_findings(experiment, findings)
+    findings = tuple(each for each in experiment.manifest.findings if each.code not in _BESIDE_THE_POINT)
+    experiment.update(lambda manifest: manifest.model_copy(update={"findings": findings}))
     return evaluate(experiment, store)
 
 
@@ -118,7 +102,3 @@ def _cpu_times(machine: str) -> Finding:
         "and say nothing about a Jetson's speed.",
         "To measure on a real board, run `crossprof demo --host HOST`.",
     )
-
-
-def _replace_findings(experiment: Experiment, findings: Sequence[Finding]) -> None:
-    experiment.update(lambda manifest: manifest.model_copy(update={"findings": tuple(findings)}))
