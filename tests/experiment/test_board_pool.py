@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import subprocess
 from contextlib import closing
 from unittest import mock
 
@@ -56,3 +57,14 @@ def test_a_stopping_rule_ends_the_rounds_early(new_plan):
     with closing(BoardPool(silent)) as pool:
         manifest = run_on(pool, new_plan(5), silent, stopping_rule=after_two).manifest
     assert (len(manifest.rounds), manifest.cells[0].status, manifest.finished) == (2, "ok", True)
+
+
+@pytest.mark.full
+def test_a_kept_lease_that_the_board_ended_is_taken_again(local, new_plan):
+    with closing(BoardPool(silent, keep_leases=True)) as pool:
+        run_on(pool, new_plan(1), silent)
+        (script,) = local.workdir.glob("crossprof/holds/*/job.sh")
+        subprocess.run(["sh", script, "release"], check=True, timeout=60)
+        second = run_on(pool, new_plan(1), silent)
+        assert second.manifest.id in local.lock.read_text()
+    assert second.manifest.cells[0].status == "ok"
