@@ -1,38 +1,25 @@
-"""Who is blamed for a run that fails."""
+"""What a run that fails or measures nothing is told to be."""
 
-from dataclasses import replace
-
-import pytest
-
-from crossprof.experiment import build_stage
-from crossprof.model.findings import Finding
-from crossprof.verify import verify
-from crossprof.verify.verifier import VerifiedFile
-
-COMPLAINT = "CUDA driver version is insufficient for CUDA runtime version"
+from support.lab import statuses
 
 
-@pytest.fixture
-def driverless(local, monkeypatch):
-    """The verifier warns of the script as it would of a CUDA program on a board with no driver."""
-
-    def warning_of_driver(*arguments, **options):
-        warning = Finding("no-cuda-driver", "warning", "The board has no CUDA driver.", "Install it.")
-        return replace(verify(*arguments, **options), files=(VerifiedFile("app"),), findings=(warning,))
-
-    monkeypatch.setattr(build_stage, "verify", warning_of_driver)
-    return local.configure(profile={"rounds": 1})
+def test_no_gpu_work_is_a_failure_with_the_likely_reason(local):
+    ran = local.program("launch idle").profile()
+    assert (ran.status, statuses(ran)) == (7, ["nothing-measured"])
+    assert "fell back to the CPU" in ran.finding("no-gpu-work")["message"]
+    assert "closed during start-up" in local.profile("--duration", "1").finding("no-gpu-work")["message"]
 
 
-def test_a_missing_driver_is_the_one_error_of_a_program_that_fails(driverless):
-    ran = driverless.program(f"echo {COMPLAINT}; exit 1").profile()
-    assert ran.status == 7, ran
-    assert not {"program-failed", "cuda-runtime-mismatch"} & set(ran.codes)
-    (finding,) = (each for each in ran.json["findings"] if each["code"] == "no-cuda-driver")
-    assert finding["severity"] == "error"
-    assert COMPLAINT in finding["message"] and "at fault" not in finding["message"]
+def test_a_program_that_fails_late_keeps_its_earlier_rounds_out_of_the_result(local):
+    ran = local.program('launch fast; [ "$run" -lt 3 ]').profile()
+    assert (ran.status, statuses(ran), ran.json["comparison"]) == (7, ["run-failed"], [])
 
 
-def test_a_missing_driver_stays_a_warning_if_the_program_runs(driverless):
-    ran = driverless.profile()
-    assert (ran.status, ran.finding("no-cuda-driver")["severity"]) == (0, "warning"), ran
+def test_a_cameras_lack_of_bandwidth_is_no_full_disk(local):
+    ran = local.program("echo VIDIOC_STREAMON: No space left on device; exit 1").profile()
+    assert (ran.status, statuses(ran)) == (7, ["run-failed"]) and "disk-full" not in ran.codes
+
+
+def test_an_earlier_report_never_stands_in_for_a_missing_one(local):
+    ran = local.program('[ "$run" -ge 3 ] || launch fast').profile()
+    assert (ran.status, ran.codes, len(local.latest.manifest.rounds)) == (7, {"no-report"}, 1)

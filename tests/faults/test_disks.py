@@ -43,7 +43,7 @@ def test_a_work_folder_that_will_not_do_is_refused_before_anything_is_sent(lab, 
     assert words in ran.finding(code)["message"] and "sending" not in ran.stderr
 
 
-@pytest.mark.parametrize("where", ['"$TMPDIR"', "."])
+@pytest.mark.parametrize("where", ['"$TMPDIR"', pytest.param(".", marks=pytest.mark.full)])
 def test_a_disk_that_fills_in_a_run_is_blamed_and_the_finished_round_stays(lab, where):
     lab.program(f'[ "$run" != 3 ] || cat /dev/zero >{where}/flood; launch fast')
     ran = lab.configure(board={"workdir": "/small", "lock_clocks": True}).profile(patch=NO_HEADROOM)
@@ -66,7 +66,9 @@ def test_a_full_disk_here_loses_no_finished_round(lab):
     assert lab.profile("--resume").status == 0
 
 
-@pytest.mark.parametrize("workdir", ["~", "/home/nvidia/link", "/home/nvidia/shared/"])
+@pytest.mark.parametrize(
+    "workdir", ["~", "/home/nvidia/link", pytest.param("/home/nvidia/shared/", marks=pytest.mark.full)]
+)
 def test_clean_takes_only_what_crossprof_made(lab, workdir):
     lab.board.sh("""
         cd /home/nvidia; mkdir -p shared/blobs blobs; ln -s shared link

@@ -33,11 +33,6 @@ def test_a_board_with_no_profiler_is_refused_before_the_build(lab):
     assert (ran.status, ran.codes) == (6, {"no-profiler"})
 
 
-def test_an_earlier_report_never_stands_in_for_a_missing_one(lab):
-    ran = lab.program('[ "$run" -ge 3 ] || launch fast').profile()
-    assert (ran.status, ran.codes, len(lab.latest.manifest.rounds)) == (7, {"no-report"}, 1)
-
-
 def test_a_good_report_after_a_planned_stop_counts_whatever_the_status(lab):
     assert lab.profiler('"$@"; exit 143').profile("--duration", "1").status == 0
 

@@ -27,11 +27,6 @@ def test_a_failing_program_is_blamed_with_its_last_lines_and_a_command_to_repeat
         assert "no camera" in lab.board.sh(f"su nvidia -c '{finding['fix'].splitlines()[-1]}' || true")
 
 
-def test_a_program_that_fails_late_keeps_its_earlier_rounds_out_of_the_result(lab):
-    ran = lab.program('launch fast; [ "$run" -lt 3 ]').profile()
-    assert (ran.status, statuses(ran), ran.json["comparison"]) == (7, ["run-failed"], [])
-
-
 def test_a_program_may_read_fork_flood_and_print_anything(lab):
     lab.program("""
         cat
@@ -43,13 +38,6 @@ def test_a_program_may_read_fork_flood_and_print_anything(lab):
     assert lab.profile("--rounds", "1").status == 0
     (log,) = lab.latest.folder.glob("logs/run*")
     assert log.stat().st_size < 600_000 and log.read_text().endswith("the end\n")
-
-
-def test_no_gpu_work_is_a_failure_with_the_likely_reason(lab):
-    ran = lab.program("launch idle").profile()
-    assert (ran.status, statuses(ran)) == (7, ["nothing-measured"])
-    assert "fell back to the CPU" in ran.finding("no-gpu-work")["message"]
-    assert "closed during start-up" in lab.profile("--duration", "1").finding("no-gpu-work")["message"]
 
 
 def test_a_program_that_never_exits_is_stopped_gently_once_its_window_has_closed(lab):
@@ -82,8 +70,3 @@ def test_a_binary_that_somebody_still_runs_is_replaced(lab):
         setsid ./app 999 >/dev/null 2>&1 &""")
     assert lab.profile("--rounds", "1").status == 0
     lab.board.sh("pkill -x app")  # which fails if we ended a process that was not ours
-
-
-def test_a_cameras_lack_of_bandwidth_is_no_full_disk(lab):
-    ran = lab.program("echo VIDIOC_STREAMON: No space left on device; exit 1").profile()
-    assert (ran.status, statuses(ran)) == (7, ["run-failed"]) and "disk-full" not in ran.codes

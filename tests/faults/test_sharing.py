@@ -41,7 +41,9 @@ def test_building_holds_no_lock(lab, colleague):
 
 
 @pytest.mark.parametrize(
-    "victims", ["-of 'job.sh serve'", "-f job.sh"], ids=["the server", "all our scripts"]
+    "victims",
+    [pytest.param("-of 'job.sh serve'", marks=pytest.mark.full), "-f job.sh"],
+    ids=["the server", "all our scripts"],
 )
 def test_a_holder_that_is_killed_on_the_board_leaves_no_orphan_and_no_lock(lab, victims):
     lab.program('[ "$run" != 1 ] || { setsid sleep 999 & pause; }; launch fast')
