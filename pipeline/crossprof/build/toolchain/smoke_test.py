@@ -49,7 +49,7 @@ def _run_test(
         nvcc += ["-target-dir", platform.target_dir]
     script = 'cd "$(mktemp -d)" && cat >proof.cu && "$@" proof.cu -o proof >&2 && cat proof'
     command = ["sh", "-c", script, "sh", *nvcc]
-    source = io.BytesIO(container_file("tools/proof.cu").encode())
+    source = io.BytesIO(container_file("tools/smoke-test.cu").encode())
     lines: list[str] = []
     with tempfile.NamedTemporaryFile() as program:
         if engine.run(
