@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from crossprof.model.layers import Layer
 from crossprof.model.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Kind
 
 Key = tuple[Kind, str]
@@ -47,6 +48,7 @@ class Row:
     metrics: Mapping[str, Metric]
     counts: Mapping[int, int]  # It has the rounds in which the count is above zero.
     totals: Mapping[int, float]  # It has the rounds whose time is known, with 0 where a run lacks the row.
+    layer: Layer | None = None
 
     @property
     def key(self) -> Key:
@@ -78,6 +80,7 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
         pl.col("min_ns").min(),
         pl.col("max_ns").max(),
         pl.col("grid", "block", "registers", "shared_bytes").first(),
+        pl.col("layer").first(),
         "metrics",
         "round",
         counts="count",
@@ -94,6 +97,7 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
             totals = dict.fromkeys(every_round, 0.0) | totals
             fields["totals"] = {round: total for round, total in totals.items() if total is not None}
         fields["metrics"] = _mean_metrics(fields["metrics"])
+        fields["layer"] = fields["layer"] and Layer(**fields["layer"])
         rows.append(Row(**fields))
     return {row.key: row for row in sorted(rows, key=_place)}
 

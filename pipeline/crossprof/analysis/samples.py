@@ -120,13 +120,23 @@ class Sample:
     def _api_ns(self) -> float:
         return sum(row.total_ns or 0 for row in self.rows.values() if row.kind == "api")
 
+    @cached_property
+    def layers(self) -> list[Row]:
+        return [row for row in self.rows.values() if row.kind == "layer"]
+
+    @cached_property
+    def layer_ns(self) -> float:
+        return sum(row.total_ns or 0 for row in self.layers)
+
     def share(self, row: Row) -> float | None:
-        """Return a GPU row's share of GPU time, an API call's of API time, or another row's of wall time."""
+        """Return a row's share of the time of all GPU work, API calls or layers, or else of wall time."""
         whole: float | None
         if row.kind in GPU_KINDS:
             whole = self.gpu_ns
         elif row.kind == "api":
             whole = self._api_ns
+        elif row.kind == "layer":
+            whole = self.layer_ns
         else:
             whole = self.rows[WALL].total_ns if WALL in self.rows else None
         return row.total_ns / whole if whole and row.total_ns is not None else None

@@ -13,7 +13,7 @@ import polars as pl
 # Importing Polars installs a handler under which Ctrl-C interrupts no wait: for a board, a lock or a thread.
 signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
-Kind = Literal["total", "nvtx", "kernel", "graph", "memcpy", "memset", "api"]
+Kind = Literal["total", "nvtx", "layer", "kernel", "graph", "memcpy", "memset", "api"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class RowKind:
 ROW_KINDS: Mapping[Kind, RowKind] = {
     "total": RowKind("Totals", gpu_work=False, gated=True),
     "nvtx": RowKind("NVTX ranges", gpu_work=False, gated=True),
+    "layer": RowKind("TensorRT layers", gpu_work=False, gated=False),
     "kernel": RowKind("Kernels", gpu_work=True, gated=True),
     "graph": RowKind("Kernels", gpu_work=True, gated=True),
     "memcpy": RowKind("Copies", gpu_work=True, gated=True),
@@ -44,6 +45,15 @@ WALL_TIME = "wall time"
 FRAME_TIME = "frame time"
 
 METRIC = pl.Struct({"name": pl.String, "value": pl.Float64, "unit": pl.String})
+LAYER = pl.Struct(
+    {
+        "device": pl.String,
+        "reformat": pl.Boolean,
+        "precision": pl.String,
+        "tactic": pl.String,
+        "onnx_nodes": pl.List(pl.String),
+    }
+)
 
 # One run. All but `kind` and `name` are null where the source does not say.
 RUN_SCHEMA = pl.Schema(
@@ -62,6 +72,7 @@ RUN_SCHEMA = pl.Schema(
         "registers": pl.Int64(),
         "shared_bytes": pl.Int64(),
         "metrics": pl.List(METRIC),
+        "layer": LAYER,
     }
 )
 
