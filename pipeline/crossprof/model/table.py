@@ -13,7 +13,7 @@ import polars as pl
 # Importing Polars installs a handler under which Ctrl-C interrupts no wait: for a board, a lock or a thread.
 signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
-Kind = Literal["total", "nvtx", "layer", "kernel", "graph", "memcpy", "memset", "api"]
+Kind = Literal["total", "idle", "nvtx", "layer", "kernel", "graph", "memcpy", "memset", "api"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class RowKind:
 # Reports list the kinds in this order.
 ROW_KINDS: Mapping[Kind, RowKind] = {
     "total": RowKind("Totals", gpu_work=False, gated=True),
+    "idle": RowKind("GPU idle, by cause", gpu_work=False, gated=False),
     "nvtx": RowKind("NVTX ranges", gpu_work=False, gated=True),
     "layer": RowKind("TensorRT layers", gpu_work=False, gated=False),
     "kernel": RowKind("Kernels", gpu_work=True, gated=True),
@@ -43,6 +44,12 @@ GPU_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if ROW_KINDS[kind].gp
 GPU_BUSY = "GPU busy"
 WALL_TIME = "wall time"
 FRAME_TIME = "frame time"
+
+# The names of the rows of kind `idle`, besides those of CUDA functions and "host code in RANGE".
+LAUNCH_LATENCY = "launch latency"
+HOST_CODE = "host code"
+PROFILER_OVERHEAD = "profiler overhead"
+UNKNOWN_CAUSE = "unknown"
 
 METRIC = pl.Struct({"name": pl.String, "value": pl.Float64, "unit": pl.String})
 LAYER = pl.Struct(
@@ -67,6 +74,7 @@ RUN_SCHEMA = pl.Schema(
         "min_ns": pl.Float64(),
         "max_ns": pl.Float64(),
         "gpu_ns": pl.Float64(),  # the GPU time that an NVTX range launched
+        "bytes": pl.Int64(),  # what the copies or memsets moved
         "grid": pl.String(),  # a kernel's commonest launch shape, as "64x1x1"
         "block": pl.String(),
         "registers": pl.Int64(),

@@ -19,12 +19,14 @@ class Trace(RunFacts):
     Each event has a `name`, and a `start` and `duration` in nanoseconds. One that never ended has no
     duration, or a negative one. GPU work has its `stream`, if the file says. Where the file links GPU work
     to the API call that launched it, both have the same number in `call`, and calls and ranges have a
-    `thread`. A reader may leave out the kinds and columns that its `Request` does not need.
+    `thread`. Copies and memsets may have `bytes`, and copies the memory kinds of their `source` and
+    `destination`. A reader may leave out the kinds and columns that its `Request` does not need.
     """
 
     events: Mapping[Kind, pl.DataFrame]
     shapes: pl.DataFrame | None = None  # the name, start and shape of all launches, or of a sample
     span: tuple[int, int] | None = None  # when the capture began and ended
+    pauses: pl.DataFrame | None = None  # the start and duration of the profiler's own work
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ COPY_KINDS = {
     13: "unified DtoD",
 }
 
+MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed", "unknown")
+
 _DIRECTION = re.compile(r"\b([HDAP])(?:ost|evice|rray|eer)?[- ]?[Tt]o[- ]?([HDAP])")
 
 

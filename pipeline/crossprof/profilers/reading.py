@@ -16,15 +16,28 @@ class Request:
     frame: str | None = None
     skip: int = 0
     timeline: bool = False  # the events themselves are wanted, with their streams and calls
+    fold: tuple[str, ...] = ()  # the NVTX ranges that match one of these patterns become one row
 
     @property
     def links_launches(self) -> bool:
         """Whether GPU work has to be traced back to the calls that launched it."""
-        return self.timeline or self.frame is not None or "nvtx" in self.kinds
+        return self.timeline or self.frame is not None or not self.kinds.isdisjoint({"nvtx", "idle"})
 
     def needs(self, kind: Kind) -> bool:
         """Whether events of this kind go into the wanted rows."""
         return kind in self.kinds or self.links_launches or (kind in GPU_KINDS and "total" in self.kinds)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """These are what a file says of the GPU that did its work."""
+
+    sm_count: int | None = None
+    shares_memory: bool | None = None  # with the CPU, as on a Jetson
+    max_warps_per_sm: int | None = None
+    max_blocks_per_sm: int | None = None
+    registers_per_sm: int | None = None
+    shared_bytes_per_sm: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +48,7 @@ class RunFacts:
     counters: bool = False  # the run measured kernel metrics, so its durations are not a trace's
     gpu_work: bool | None = None  # of the whole file; None if its format never holds kernels
     device: str | None = None
+    gpu: Gpu = Gpu()
     findings: tuple[Finding, ...] = ()
     holds: frozenset[Kind] = frozenset(KINDS)  # the kinds that a file of its format can have, found or not
 
