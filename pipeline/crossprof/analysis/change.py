@@ -1,4 +1,4 @@
-"""A change is one row's times in a baseline and a candidate, with what the test made of them."""
+"""A change is one row's values in a baseline and a candidate, with what the test made of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Change:
     before_values: Mapping[int, float]  # The keys are rounds.
     after_values: Mapping[int, float]
     threshold: float  # It is a fraction, not a percentage.
-    gated: bool  # The row fails the gate if it is slower.
+    gated: bool  # The row fails the gate if it is slower or worse.
     minor: bool  # The row takes 1% or less of the time of its kind.
     uneven: bool = False  # The row's fixed part is divided by different counts, so it gets no verdict.
     estimate: Estimate | None = None
@@ -27,18 +27,52 @@ class Change:
     tests: float = 1  # A lone change in this row needs a p below ALPHA / tests.
     verdict: Verdict = "inconclusive"
 
-    @cached_property
-    def has_zeros(self) -> bool:
-        """Tell whether some run took no time in this row, so that its values have no logarithms."""
-        return 0 in self.before_values.values() or 0 in self.after_values.values()
+    @property
+    def is_metric(self) -> bool:
+        return self.key[0] == "metric"
+
+    @property
+    def row(self) -> Row:
+        """Return the candidate's row, or the baseline's if it was removed."""
+        row = self.after or self.before
+        assert row
+        return row
+
+    @property
+    def unit(self) -> str | None:
+        """Return a metric's unit, or None if the values are nanoseconds."""
+        return self.row.unit
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.row.better == "higher"
+
+    def worded(self, verdict: Verdict) -> Verdict:
+        """Put the test's verdict in this row's terms. The test calls every rise `slower`."""
+        if not self.is_metric or verdict not in ("slower", "faster"):
+            return verdict
+        return "better" if (verdict == "slower") == self.higher_is_better else "worse"
 
     @cached_property
-    def baseline_ns(self) -> float | None:
+    def has_zeros(self) -> bool:
+        """Tell whether some value is 0 or, in a metric, below it. The values then have no logarithms."""
+        return any(value <= 0 for value in (*self.before_values.values(), *self.after_values.values()))
+
+    @cached_property
+    def baseline_value(self) -> float | None:
         return self._middle(self.before_values)
 
     @cached_property
-    def candidate_ns(self) -> float | None:
+    def candidate_value(self) -> float | None:
         return self._middle(self.after_values)
+
+    @property
+    def baseline_ns(self) -> float | None:
+        return None if self.is_metric else self.baseline_value
+
+    @property
+    def candidate_ns(self) -> float | None:
+        return None if self.is_metric else self.candidate_value
 
     def _middle(self, values: Mapping[int, float]) -> float | None:
         if len(set(values.values())) <= 1:
@@ -47,9 +81,9 @@ class Change:
 
     @property
     def timed(self) -> bool:
-        """Tell whether both sides have a time. One of them may be 0, and then there is no ratio."""
-        times = self.baseline_ns, self.candidate_ns
-        return None not in times and any(times)
+        """Tell whether both sides have a value. One of them may be 0, and then there is no ratio."""
+        sides = self.before_values.values(), self.after_values.values()
+        return all(sides) and any(map(any, sides))
 
     @property
     def beyond_threshold(self) -> bool:
@@ -58,7 +92,8 @@ class Change:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.estimate.interval if self.estimate else None
+        negative = min(self.baseline_value or 0, self.candidate_value or 0) < 0
+        return self.estimate.interval if self.estimate and not negative else None
 
     @property
     def detectable(self) -> float | None:
@@ -74,7 +109,9 @@ class Change:
 
     @property
     def ratio(self) -> float | None:
-        return self.candidate_ns / self.baseline_ns if self.baseline_ns and self.candidate_ns else None
+        """Return the candidate's value over the baseline's, if both are above 0."""
+        before, after = self.baseline_value or 0, self.candidate_value or 0
+        return after / before if before > 0 and after > 0 else None
 
     @property
     def ratio_per_call(self) -> float | None:
@@ -86,5 +123,13 @@ class Change:
         return bool(self.before and self.after and self.before.name != self.after.name)
 
     @property
+    def worsened(self) -> bool:
+        return self.verdict in ("slower", "worse")
+
+    @property
+    def improved(self) -> bool:
+        return self.verdict in ("faster", "better")
+
+    @property
     def regressed(self) -> bool:
-        return self.gated and self.verdict == "slower"
+        return self.gated and self.worsened

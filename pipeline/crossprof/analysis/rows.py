@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from crossprof.model.layers import Layer
-from crossprof.model.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Kind
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, KINDS, WALL_TIME, Better, Kind
 
 Key = tuple[Kind, str]
 BUSY: Key = ("total", GPU_BUSY)
@@ -27,9 +27,9 @@ class Metric:
 
 @dataclass(frozen=True)
 class Row:
-    """A row holds the statistics of one kernel, copy, range, call or total.
+    """A row holds the statistics of one kernel, copy, range, call, total or metric.
 
-    `count`, `total_ns` and `gpu_ns` are means per run. The median and p95 are medians over the runs.
+    `count`, `total_ns`, `gpu_ns`, `bytes` and `value` are means per run. The median and p95 are medians over the runs.
     """
 
     kind: Kind
@@ -49,6 +49,11 @@ class Row:
     counts: Mapping[int, int]  # It has the rounds in which the count is above zero.
     totals: Mapping[int, float]  # It has the rounds whose time is known, with 0 where a run lacks the row.
     layer: Layer | None = None
+    bytes: float | None = None
+    value: float | None = None  # Only a metric has these four. Its `totals` hold each round's value.
+    unit: str | None = None
+    better: Better | None = None
+    built_in: bool | None = None
 
     @property
     def key(self) -> Key:
@@ -59,8 +64,11 @@ class Row:
         return self.total_ns / self.count if self.total_ns is not None and self.count else None
 
     def values(self, per: "Row | None") -> dict[int, float]:
-        """Return each run's total time, divided by the count of the row `per` in that run if one is given."""
-        if per is None:
+        """Return each run's total time, divided by the count of the row `per` in that run if one is given.
+
+        A metric's values are never divided.
+        """
+        if per is None or self.kind == "metric":
             return dict(self.totals)
         return {
             round: total / per.counts[round] for round, total in self.totals.items() if round in per.counts
@@ -70,28 +78,32 @@ class Row:
 def summarise(table: pl.DataFrame) -> dict[Key, Row]:
     """Return the rows of one build on one board, by kind and with the costliest first."""
     every_round = table["round"].unique().sort().to_list()
-    sums = pl.col("count", "total_ns", "gpu_ns")
+    sums = pl.col("count", "total_ns", "gpu_ns", "bytes")
     never_zero = (pl.col("kind") == "total") & pl.col("name").is_in([name for _, name in _NEVER_ZERO])
     runs = len(every_round)
     telling = pl.when(never_zero.first()).then(runs).otherwise(pl.len())
-    grouped = table.group_by("kind", "name").agg(
+    grouped = table.group_by("kind", "name", maintain_order=True).agg(
         sums.mean() * telling / runs,  # A run without the row counts as 0, but unknown stays null.
         pl.col("median_ns", "p95_ns").median(),
         pl.col("min_ns").min(),
         pl.col("max_ns").max(),
         pl.col("grid", "block", "registers", "shared_bytes").first(),
         pl.col("layer").first(),
+        pl.col("value").mean(),
+        pl.col("unit", "better", "built_in").first(),
         "metrics",
         "round",
         counts="count",
-        totals="total_ns",
+        totals=pl.coalesce("value", "total_ns"),
     )
     rows = []
     for fields in grouped.filter(pl.col("kind").is_in(KINDS)).iter_rows(named=True):
         rounds = fields.pop("round")
         counts, totals = (dict(zip(rounds, fields[each], strict=True)) for each in ("counts", "totals"))
         fields["counts"] = {round: count for round, count in counts.items() if count}
-        if (fields["kind"], fields["name"]) in _NEVER_ZERO or fields["total_ns"] is None:
+        if fields["kind"] == "metric":
+            fields["totals"] = totals
+        elif (fields["kind"], fields["name"]) in _NEVER_ZERO or fields["total_ns"] is None:
             fields["totals"] = {round: total for round, total in totals.items() if total}
         else:
             totals = dict.fromkeys(every_round, 0.0) | totals
@@ -103,14 +115,16 @@ def summarise(table: pl.DataFrame) -> dict[Key, Row]:
 
 
 def total_first(key: Key) -> int:
-    """Return a sort key that puts the totals first, then the program's own rows, and then API calls."""
+    """Return a sort key that puts the totals first, then metrics, the program's own rows, and the rest."""
     if key in TOTALS:
         return TOTALS.index(key)
-    return len(TOTALS) + 1 if key[0] == "api" else len(TOTALS)
+    return len(TOTALS) + {"metric": 0, "idle": 2, "api": 3}.get(key[0], 1)
 
 
 def _place(row: Row) -> tuple[int, float, str]:
-    within = TOTALS.index(row.key) if row.key in TOTALS else -(row.total_ns or 0)
+    if row.kind == "metric":  # Metrics keep the order in which the run listed them.
+        return KINDS.index(row.kind), bool(row.built_in), ""
+    within = TOTALS.index(row.key) if row.key in TOTALS else -max(row.total_ns or 0, row.gpu_ns or 0)
     return KINDS.index(row.kind), within, row.name
 
 

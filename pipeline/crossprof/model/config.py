@@ -1,6 +1,7 @@
 """Defines the keys of crossprof.toml and their defaults, loads the file, and explains mistakes in it."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -121,6 +122,36 @@ def _as_prepare(value: object) -> object:
     return {"run": value} if isinstance(value, list) else value
 
 
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+    if groups == 0:
+        raise ValueError(rf"'{pattern}' has no group: put brackets around the number, as in 'FPS: (\S+)'")
+    if groups > 1:
+        raise ValueError(f"'{pattern}' has {groups} groups: write (?:...) for all but the number's")
+    if not pattern.replace("\t", " ").isprintable():
+        raise ValueError(f"{pattern!r} has a control character: write the pattern in 'single quotes'")
+    return pattern
+
+
+class Metric(ConfigTable):
+    """One entry of [app.metrics], which is a number that the program prints."""
+
+    pattern: Annotated[Text, AfterValidator(_one_group)]
+    better: Annotated[Literal["lower", "higher"], BeforeValidator(_as_keyword)] = "lower"
+    unit: Text = ""
+
+
+def _metric_name(name: str) -> str:
+    # These are the totals and the built-in metrics of model/table.py, which is too slow to import here.
+    taken = ("gpu busy", "wall time", "frame time", "frame p95", "energy", "peak memory", "cpu time")
+    if name.strip().lower() in ("", *taken):
+        raise ValueError(f"the name {name!r} is not free: crossprof itself measures {', '.join(taken)}")
+    return name
+
+
 class App(ConfigTable):
     """[app] says what to run, and which files it needs."""
 
@@ -133,6 +164,7 @@ class App(ConfigTable):
     check: Command | None = None
     frame: Text | None = None
     skip: Annotated[int, Field(ge=0)] = 0
+    metrics: dict[Annotated[Text, AfterValidator(_metric_name)], Metric] = {}
     gpu: bool = True
     timeout: Seconds = 600
 
@@ -220,6 +252,7 @@ class Compare(ConfigTable):
     threshold: Percent = 3
     thresholds: dict[Text, Percent] = {}
     ignore: tuple[Text, ...] = ()
+    gate: tuple[Text, ...] = ()
 
 
 class Nightly(ConfigTable):

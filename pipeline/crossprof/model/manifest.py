@@ -12,8 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from crossprof.model.config import Compare
 from crossprof.model.findings import Finding, Status
+from crossprof.model.profilers import BARE
 
-FORMAT = 2  # the newest that this version reads
+FORMAT = 3  # the newest that this version reads
 
 CellStatus = Literal[
     "pending",
@@ -78,6 +79,14 @@ class CompareRecord(Record):
     threshold: float = 3
     thresholds: dict[str, float] = {}
     ignore: tuple[str, ...] = ()
+
+
+class MetricRecord(Record):
+    """One entry of [app.metrics]."""
+
+    pattern: str
+    better: str
+    unit: str = ""
 
 
 class BoardRecord(Record):
@@ -179,6 +188,8 @@ class Manifest(Record):
     profile: ProfileRecord = ProfileRecord()
     allowed: tuple[str, ...] = ()  # the verifier's errors that the user overruled
     compare_record: CompareRecord = Field(default=CompareRecord(), alias="compare")
+    gate: tuple[str, ...] = ()  # from [compare]
+    metrics: dict[str, MetricRecord] = {}
     boards: dict[str, BoardRecord]
     builds: dict[str, VariantRecord]
     baselines: dict[str, str] = {}  # each candidate's baseline. If empty, the first build is everyone's
@@ -189,7 +200,7 @@ class Manifest(Record):
     @property
     def compare(self) -> Compare:
         """The settings by which this experiment was judged."""
-        return Compare.model_construct(**self.compare_record.model_dump())
+        return Compare.model_construct(**self.compare_record.model_dump(), gate=self.gate)
 
     @property
     def resumable(self) -> bool:
@@ -217,8 +228,11 @@ class Manifest(Record):
     def oldest_format(self) -> int:
         """Return the lowest format whose readers understand this manifest.
 
-        Format 1 sets every build against the first.
+        Format 1 sets every build against the first. Format 2 leaves metrics out of the gate, and knows no
+        run without a profiler.
         """
+        if self.metrics or self.gate or self.profile.profiler == BARE:
+            return 3
         return 1 if len(self.groups()) == 1 else 2
 
 

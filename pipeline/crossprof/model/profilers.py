@@ -4,10 +4,11 @@ The configuration, the command line and `targets` need these facts without loadi
 profilers/capture/registry.py says which class drives each one.
 """
 
-from typing import Literal
+from typing import Final, Literal
 
 Tool = Literal["nsys", "nvprof", "ncu"]
-ProfilerName = Literal["auto", Tool]  # This is what `profiler` and --profiler accept.
+ProfilerName = Literal["auto", Tool, "none"]  # This is what `profiler` and --profiler accept.
+BARE: Final = "none"  # The program runs without a profiler.
 
 _NO_LIMIT = 1000
 # These are the compute capabilities that each tool supports, with the oldest tool first.

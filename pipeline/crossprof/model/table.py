@@ -13,7 +13,7 @@ import polars as pl
 # Importing Polars installs a handler under which Ctrl-C interrupts no wait: for a board, a lock or a thread.
 signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
-Kind = Literal["total", "idle", "nvtx", "layer", "kernel", "graph", "memcpy", "memset", "api"]
+Kind = Literal["total", "metric", "idle", "nvtx", "layer", "kernel", "graph", "memcpy", "memset", "api"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class RowKind:
 # Reports list the kinds in this order.
 ROW_KINDS: Mapping[Kind, RowKind] = {
     "total": RowKind("Totals", gpu_work=False, gated=True),
+    "metric": RowKind("Metrics", gpu_work=False, gated=True),
     "idle": RowKind("GPU idle, by cause", gpu_work=False, gated=False),
     "nvtx": RowKind("NVTX ranges", gpu_work=False, gated=True),
     "layer": RowKind("TensorRT layers", gpu_work=False, gated=False),
@@ -44,6 +45,14 @@ GPU_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if ROW_KINDS[kind].gp
 GPU_BUSY = "GPU busy"
 WALL_TIME = "wall time"
 FRAME_TIME = "frame time"
+
+# The rows of kind `metric` that crossprof measures itself. Lower is better in all of them.
+FRAME_P95 = "frame p95"
+ENERGY = "energy"
+PEAK_MEMORY = "peak memory"
+CPU_TIME = "CPU time"
+BUILT_IN_METRICS = (FRAME_P95, ENERGY, PEAK_MEMORY, CPU_TIME)
+Better = Literal["lower", "higher"]
 
 # The names of the rows of kind `idle`, besides those of CUDA functions and "host code in RANGE".
 LAUNCH_LATENCY = "launch latency"
@@ -80,6 +89,10 @@ RUN_SCHEMA = pl.Schema(
         "registers": pl.Int64(),
         "shared_bytes": pl.Int64(),
         "metrics": pl.List(METRIC),
+        "value": pl.Float64(),  # A row of kind `metric` has these four, and no times.
+        "unit": pl.String(),
+        "better": pl.String(),
+        "built_in": pl.Boolean(),  # The user did not ask for it, so it fails the gate only if it is named.
         "layer": LAYER,
     }
 )
@@ -94,6 +107,14 @@ def run_table(rows: pl.DataFrame | Iterable[Mapping[str, Any]]) -> pl.DataFrame:
         return pl.DataFrame(list(rows), schema=RUN_SCHEMA)
     missing = [pl.lit(None).alias(column) for column in RUN_SCHEMA if column not in rows.columns]
     return rows.with_columns(missing).select(RUN_SCHEMA.names()).cast(RUN_SCHEMA)
+
+
+def metric_row(
+    name: str, value: float, unit: str, better: Better = "lower", *, built_in: bool = True
+) -> dict[str, Any]:
+    """Return a row of kind `metric`, for `run_table`."""
+    fields = {"value": value, "unit": unit, "better": better, "built_in": built_in}
+    return {"kind": "metric", "name": name, **fields}
 
 
 def label_run(run: pl.DataFrame, *, board: str | None, build: str, round: int) -> pl.DataFrame:

@@ -31,6 +31,7 @@ from crossprof.model.manifest import (
     Cell,
     CompareRecord,
     Manifest,
+    MetricRecord,
     ProfileRecord,
     VariantRecord,
 )
@@ -160,6 +161,8 @@ def _make_plan(
         profile=ProfileRecord.model_validate(config.profile),
         allowed=config.build.allow,
         compare=CompareRecord.model_validate(config.compare),
+        gate=config.compare.gate,
+        metrics={name: MetricRecord.model_validate(metric) for name, metric in config.app.metrics.items()},
         boards={name: BoardRecord(host=config.board(name).host) for name in boards},
         builds=records,
         baselines={name: build.baseline for name, build in builds.items() if build.baseline},
@@ -184,7 +187,7 @@ def _checked(config: Config, boards: Sequence[str]) -> tuple[tuple[str, ...], li
     if not chosen:
         fix = "Add a [boards.NAME] table with its `host`, or run `crossprof init HOST`."
         raise UsageError("bad-configuration", "The configuration names no board.", fix, stage="configure")
-    if config.profile.delay and config.profile.trigger and config.profile.profiler != "ncu":
+    if config.profile.delay and config.profile.trigger and config.profile.profiler not in ("ncu", "none"):
         message = "A capture starts either after a `delay` or at a `trigger`, and both are set."
         raise UsageError("bad-configuration", message, "Remove one of them.", stage="configure")
     check_program(config.app.run)

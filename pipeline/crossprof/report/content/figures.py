@@ -22,6 +22,14 @@ def duration(ns: float | None) -> str:
     return f"{ns:.0f} ns"
 
 
+def amount(value: float | None, unit: str | None) -> str:
+    """Write a metric's value with its unit, which may be empty. A row with no unit at all is a duration."""
+    if value is None or unit is None:
+        return duration(value)
+    number = digits(value, 4) if not value or 1e-6 <= abs(value) < 1e12 else f"{value:.3e}"
+    return f"{number} {unit}".rstrip()
+
+
 def count(value: float | None) -> str:
     if value is None:
         return UNKNOWN
