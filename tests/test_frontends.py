@@ -69,7 +69,7 @@ def test_a_failure_is_still_a_json_document(tmp_path):
 def test_a_bad_value_is_wrong_usage():
     ran = crossprof("profile", "--rounds", "many")
     assert (ran.status, ran.stdout) == (2, "")
-    assert "--rounds takes a whole number, not 'many'" in ran.stderr
+    assert "--rounds takes a whole number or auto, not 'many'" in ran.stderr
 
 
 def test_an_unwritable_output_is_refused_before_the_work(tmp_path):

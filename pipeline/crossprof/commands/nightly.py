@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from crossprof.commands.options import Boards, ConfigFile, Label, Option, StoreFolder
+from crossprof.commands.options import (
+    ROUNDS_HELP,
+    Boards,
+    ConfigFile,
+    Label,
+    Option,
+    RoundsOrAuto,
+    StoreFolder,
+)
 from crossprof.model.events import Notify
 from crossprof.model.findings import Failure, Finding, Status
 from crossprof.report.document import Document
@@ -15,7 +23,7 @@ FORMATS = registry.FOR_VERDICTS
 def nightly(
     notify: Notify,
     board: Boards = (),
-    rounds: Annotated[int | None, Option("How many times to run each build. Default: 20.")] = None,
+    rounds: Annotated[RoundsOrAuto, Option(f"{ROUNDS_HELP} Default: 20.")] = None,
     label: Label = None,
     reports: Annotated[Path, Option("The folder for the reports. Default: crossprof-reports.")] = Path(
         "crossprof-reports"

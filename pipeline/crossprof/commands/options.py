@@ -2,14 +2,14 @@
 
 A command is `def name(notify, ...) -> Document`, and the first line of its docstring is its help. A
 parameter is `Annotated[T, Option(...)]` or `Annotated[T, Argument(...)]`, where T is str, int, float,
-Path or a Literal, perhaps `| None`; or bool; or a Sequence of str or Path, which repeats. The front ends
-add --format, --output and --debug to every command.
+Path or a Literal, perhaps `| None`; or bool; or a Sequence of str or Path, which repeats; or a number or
+else a Literal's word. The front ends add --format, --output and --debug to every command.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ Module = Annotated[str | None, Option("The Jetson module, such as orin-nano. `ta
 Jetpack = Annotated[str | None, Option("The JetPack release, such as 6.2.")]
 Boards = Annotated[Sequence[str], Option("Use only this configured board. Repeat it for more.")]
 Label = Annotated[str | None, Option("A name by which to find the experiment later.")]
-Rounds = Annotated[int | None, Option("How many times to run each build. Default: 10 to compare, 3 for one.")]
+RoundsOrAuto = int | Literal["auto"] | None
+ROUNDS_HELP = "How many times to run each build, or `auto` to stop once the verdicts are settled."
+Rounds = Annotated[RoundsOrAuto, Option(f"{ROUNDS_HELP} Default: 10 to compare, 3 for one.")]
 Allow = Annotated[Sequence[str], Option("Lower this error of the verifier's to a warning. Repeatable.")]
 Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, that marks each frame.")]
 Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]

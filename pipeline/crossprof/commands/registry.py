@@ -38,6 +38,7 @@ class Parameter:
     required: bool = False
     positional: bool = False
     repeats: bool = False
+    words: tuple[str, ...] = ()  # These may stand in place of a number.
 
     @property
     def flag(self) -> str:
@@ -56,10 +57,12 @@ class Parameter:
             if text.lower() not in self.choices:
                 raise self._refusal(f"{self.flag} is one of {', '.join(self.choices)}, not {text!r}.")
             return text.lower()
+        if (word := str(text).strip().lower()) in self.words:
+            return word
         try:
             return self.type(text)
         except ValueError:
-            wanted = "a whole number" if self.type is int else "a number"
+            wanted = " or ".join(["a whole number" if self.type is int else "a number", *self.words])
             raise self._refusal(f"{self.flag} takes {wanted}, not {text!r}.") from None
 
     def _refusal(self, message: str) -> UsageError:
@@ -95,8 +98,10 @@ def _describe(parameter: inspect.Parameter) -> Parameter:
     assert get_origin(parameter.annotation) is Annotated
     kind, option = get_args(parameter.annotation)
     assert isinstance(option, Option)
+    words = ()
     if get_origin(kind) in (Union, UnionType):
-        (kind,) = set(get_args(kind)) - {NoneType}
+        kind, *others = (each for each in get_args(kind) if each is not NoneType)
+        words = get_args(others[0]) if others else ()
     if repeats := get_origin(kind) is Sequence:
         (kind,) = get_args(kind)
     choices = get_args(kind) if get_origin(kind) is Literal else ()
@@ -110,4 +115,5 @@ def _describe(parameter: inspect.Parameter) -> Parameter:
         required=required,
         positional=isinstance(option, Argument),
         repeats=repeats,
+        words=words,
     )

@@ -14,6 +14,8 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -38,6 +40,14 @@ def _as_keyword(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _number_or_auto(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Give one message for a bad `rounds`, where pydantic would give one for each of its two types."""
+    try:
+        return validate(_as_keyword(value))
+    except ValidationError:
+        raise ValueError('give a whole number from 1 to 1000, or "auto"') from None
+
+
 def _identifier(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
         raise ValueError(f"{name!r} is not a name: use letters, digits and underscores")
@@ -56,7 +66,7 @@ Deployed = Annotated[Text, AfterValidator(_inside)]
 Command = Annotated[tuple[Text, ...], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Percent = Annotated[float, Field(gt=0, lt=100)]
-Rounds = Annotated[int, Field(ge=1, le=1000)]
+Rounds = Annotated[Annotated[int, Field(ge=1, le=1000)] | Literal["auto"], WrapValidator(_number_or_auto)]
 Toolchain = Annotated[Literal["portable", "jetpack", "board", "host"], BeforeValidator(_as_keyword)]
 ProfilerChoice = Annotated[ProfilerName, BeforeValidator(_as_keyword)]
 
@@ -238,6 +248,7 @@ class Profile(ConfigTable):
     args: tuple[Text, ...] = ()
     root: bool | None = None
     rounds: Rounds | None = None
+    max_rounds: Annotated[int, Field(ge=2, le=1000)] = 30
     delay: Seconds | None = None
     trigger: Text | None = None
     duration: Seconds | None = None

@@ -180,6 +180,8 @@ class Manifest(Record):
     finished: bool = False
     seed: int
     planned_rounds: int
+    auto_rounds: bool = False  # The results say when to stop, so `planned_rounds` is only the limit.
+    settled: dict[str, int] = {}  # the round after which each board stopped short of that limit
     program: tuple[str, ...]
     frame: str | None = None
     skip: int = 0
@@ -222,16 +224,33 @@ class Manifest(Record):
         return [each for each in rounds if {run.build for run in each.runs}.issuperset(builds)]
 
     def rounds_left(self, board: str, builds: Collection[str]) -> int:
-        """Return how many of the planned rounds these builds still have to run together."""
-        return max(0, self.planned_rounds - len(self.whole_rounds(board, builds))) if builds else 0
+        """Return how many rounds these builds still have to run together, at most.
+
+        With automatic rounds, a dropped one is replaced, unless the board has dropped too many.
+        """
+        if not builds:
+            return 0
+        rounds = self.whole_rounds(board, builds)
+        if self.auto_rounds:
+            kept = [each for each in rounds if not each.dropped]
+            is_settled = self.settled.get(board) in (each.number for each in kept)
+            if is_settled or len(rounds) - len(kept) > self.spare_rounds:
+                return 0
+            rounds = kept
+        return max(0, self.planned_rounds - len(rounds))
+
+    @property
+    def spare_rounds(self) -> int:
+        """How many dropped rounds are replaced on each board."""
+        return max(3, self.planned_rounds // 3) if self.auto_rounds else 0
 
     def oldest_format(self) -> int:
         """Return the lowest format whose readers understand this manifest.
 
         Format 1 sets every build against the first. Format 2 leaves metrics out of the gate, and knows no
-        run without a profiler.
+        run without a profiler. It also tests automatic rounds as if their number had been fixed.
         """
-        if self.metrics or self.gate or self.profile.profiler == BARE:
+        if self.metrics or self.gate or self.profile.profiler == BARE or self.auto_rounds:
             return 3
         return 1 if len(self.groups()) == 1 else 2
 

@@ -23,7 +23,7 @@ from crossprof.experiment.planning import data_files, environment, shipped_files
 from crossprof.experiment.planning.data_files import DataFile
 from crossprof.experiment.planning.latest import last_measured
 from crossprof.experiment.planning.variants import PlannedBuild
-from crossprof.model.config import Config, Project, Variant
+from crossprof.model.config import Config, Profile, Project, Variant
 from crossprof.model.findings import BuildError, Finding, UsageError
 from crossprof.model.manifest import (
     BoardRecord,
@@ -149,16 +149,20 @@ def _make_plan(
             return Cell(board=board, build=name, env=env, built=stored.built, tracked=files)
         return Cell(board=board, build=name, env=env, built=adopted.get(name), tracked=tracked[name])
 
+    auto = config.profile.rounds == "auto"
     manifest = Manifest(
         **_new_identity(),
         version=version("crossprof"),
         command="profile",
-        planned_rounds=config.profile.rounds or (ROUNDS_TO_COMPARE if len(builds) > 1 else ROUNDS_ALONE),
+        planned_rounds=_planned_rounds(config.profile, len(builds)),
+        auto_rounds=auto and len(builds) > 1,
         program=program,
         frame=config.app.frame,
         skip=config.app.skip,
         salt=salt,
-        profile=ProfileRecord.model_validate(config.profile),
+        profile=ProfileRecord.model_validate(
+            config.profile.model_copy(update={"rounds": None} if auto else {})
+        ),
         allowed=config.build.allow,
         compare=CompareRecord.model_validate(config.compare),
         gate=config.compare.gate,
@@ -172,6 +176,15 @@ def _make_plan(
     plan = Plan(manifest, store, project, builds, tree, data_files.describe_data(project, paths))
     _check_prebuilt(plan, adopted, output)
     return plan
+
+
+def _planned_rounds(settings: Profile, builds: int) -> int:
+    """Return the rounds to run, or the limit of `auto`. A lone build has no verdict to wait for."""
+    if isinstance(settings.rounds, int):
+        return settings.rounds
+    if builds == 1:
+        return ROUNDS_ALONE
+    return settings.max_rounds if settings.rounds == "auto" else ROUNDS_TO_COMPARE
 
 
 def _new_identity() -> dict[str, Any]:
