@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from crossprof.build import build_cache, prebuilt
+from crossprof.build import build_cache, no_build, prebuilt
 from crossprof.build.build_cache import Artifact, Draft
 from crossprof.build.source import snapshot
 from crossprof.build.source.snapshot import Snapshot
@@ -42,6 +42,8 @@ def build(
     settings = merged(project.config.build, variant)
     if settings.prebuilt:
         return prebuilt.adopt(project.folder / settings.prebuilt, settings, variant, store)
+    if no_build.applies(project, variant.ref):
+        return no_build.artifact(project, variant, store)
 
     engine = None if settings.toolchain == "host" else Engine.connect()
     sources = sources or snapshot.take(project, variant.ref, store)

@@ -59,7 +59,7 @@ class BuildStage:
 
     def _artifact(self, cell: Cell, board: ConnectedBoard, recorder: Recorder) -> Artifact:
         """Return a cell's build, compiling it unless the store or an earlier board has it."""
-        if cell.built:  # It is a `prebuilt` folder, the binary last measured, or from before a resumption.
+        if cell.built:  # It needs no compiler, was last measured, or is from before a resumption.
             return layouts.stored_build(self._plan.store, cell)
         key = board.facts.platform, cell.build
         if key not in self._built:
@@ -146,18 +146,26 @@ class BuildStage:
 def _identical_builds(recorder: Recorder) -> list[Finding]:
     """Warn of builds that have the same code, arguments, environment and files."""
     same_code: Mapping[object, list[str]] = defaultdict(list)
+    same_files: Mapping[object, list[str]] = defaultdict(list)
     for cell in recorder.pending():
-        if cell.built and cell.built.code_hash:
-            args, env = recorder.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
+        args, env = recorder.manifest.builds[cell.build].args, frozenset((cell.env or {}).items())
+        if cell.built and not cell.built.files:
+            same_files[args, env, cell.tracked].append(cell.build)
+        elif cell.built and cell.built.code_hash:
             same_code[cell.built.code_hash, args, env, cell.tracked].append(cell.build)
+    kinds = (
+        (same_code, "compile to the same code", "check that the source uses the macro or the change"),
+        (same_files, "run the same files", "name the files that change in `tracked` under [app]"),
+    )
     return [
         Finding(
             "identical-builds",
             "warning",
-            f"{', '.join(names[:-1])} and {names[-1]} compile to the same code.",
-            "If they should differ, check that the source uses the macro or the change.",
+            f"{', '.join(names[:-1])} and {names[-1]} {sameness}.",
+            f"If they should differ, {fix}.",
             stage="build",
         )
-        for names in same_code.values()
+        for groups, sameness, fix in kinds
+        for names in groups.values()
         if len(names) > 1
     ]

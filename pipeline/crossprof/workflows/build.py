@@ -9,10 +9,12 @@ from crossprof.board.link.connect import connect
 from crossprof.board.link.protocol import Link, LinkLost
 from crossprof.board.probe.facts import probe
 from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.build import no_build
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
 from crossprof.build.sysroot.volume import Sysroot, sysroot
 from crossprof.experiment.planning import shipped_files
+from crossprof.model.board_facts import BoardFacts
 from crossprof.model.config import Project, Variant
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, BuildError, Failure, Finding, Status, UsageError
@@ -63,14 +65,19 @@ class _Builder:
                 except LinkLost as error:
                     return self._while_away(name, error)
                 self.result.findings += [finding.at(board=name) for finding in facts.findings]
-                root = sysroot(self._project, name, link, facts, self._notify)
+                root = self._sysroot(name, link, facts)
                 self._make(facts.platform, root, link, name)
         except (BoardError, BuildError) as error:
             self._failed(error, name, None)
 
+    def _sysroot(self, name: str, link: Link | None, facts: BoardFacts | None) -> Sysroot | None:
+        if all(no_build.applies(self._project, variant.ref) for variant in self._builds.values()):
+            return None
+        return sysroot(self._project, name, link, facts, self._notify)
+
     def _while_away(self, name: str, error: LinkLost) -> None:
         """Build for an unreachable board against the last copy of its libraries, if there is one."""
-        root = sysroot(self._project, name, None, None, self._notify)
+        root = self._sysroot(name, None, None)
         if root is None:
             raise error
         message = f"The board is away, so this builds against the last copy of its libraries. {error}"

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from crossprof.board.deploy.layout import ShippedFile
-from crossprof.build import prebuilt
+from crossprof.build import no_build, prebuilt
 from crossprof.build.source import file_patterns, source_folder, working_tree
 from crossprof.build.source.snapshot import Snapshot
 from crossprof.build.source.working_tree import WorkingTree
@@ -137,10 +137,12 @@ def _make_plan(
 
     if not config.build.prebuilt:
         source_folder.check(project)
-    compiled = not config.build.prebuilt and any(build.ref is None for build in own.values())
+    adopted = _store_prebuilt(project, own, output) | _store_unbuilt(project, own, output)
+    compiled = any(build.ref is None and name not in adopted for name, build in own.items())
     tree = working_tree.describe(project, store.folder) if compiled else None
-    adopted = _store_prebuilt(project, own, output)
     tracked, findings = _store_tracked(project, own, paths, output)
+    if no_build.applies(project):
+        findings += shipped_files.left_behind(project, own.values())
 
     def cell(board: str, name: str) -> Cell:
         env = environment.hashed(config.environment(board, builds[name]), salt)
@@ -226,6 +228,14 @@ def _store_prebuilt(project: Project, builds: Mapping[str, Variant], store: Stor
     return {name: by_ref[variant.ref].record for name, variant in builds.items()}
 
 
+def _store_unbuilt(project: Project, builds: Mapping[str, Variant], store: Store) -> dict[str, BuildRecord]:
+    """Return the records of the builds that have nothing to build."""
+    unbuilt = {name: variant for name, variant in builds.items() if no_build.applies(project, variant.ref)}
+    if unbuilt:
+        store.prepare()
+    return {name: no_build.artifact(project, each, store.folder).record for name, each in unbuilt.items()}
+
+
 def _store_tracked(
     project: Project, builds: Mapping[str, Variant], data: Mapping[str, Path], store: Store
 ) -> tuple[dict[str, str | None], list[Finding]]:
@@ -255,7 +265,7 @@ def _lacks(build: str, pattern: str) -> Finding:
 
 
 def _check_prebuilt(plan: Plan, adopted: Mapping[str, BuildRecord], store: Store) -> None:
-    """Check what each `prebuilt` folder ships, which is known already.
+    """Check what each build that is not compiled ships, which is known already.
 
     Only an old commit may lack the program.
     """

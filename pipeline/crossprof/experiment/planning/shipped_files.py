@@ -3,14 +3,14 @@
 import difflib
 import filecmp
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from crossprof.board.deploy.layout import Layout
 from crossprof.build.source import file_patterns
 from crossprof.experiment.planning import data_files
 from crossprof.model.config import App, Project, Variant
-from crossprof.model.findings import UsageError
+from crossprof.model.findings import Finding, UsageError
 
 Paths = Mapping[str, Path]  # local files and links, by their paths in the deployed folder
 
@@ -36,6 +36,28 @@ def check(app: App, built: Paths, tracked: Paths, data: Paths) -> None:
     """Refuse conflicting files, and a program that is not shipped."""
     check_conflicts({"the build": built, "`tracked`": tracked, "`files`": data})
     _check_program(app, {**built, **tracked, **data})
+
+
+def left_behind(project: Project, variants: Iterable[Variant]) -> list[Finding]:
+    """Warn of the project's files that a command names, but that neither `tracked` nor `files` ships."""
+    app = project.config.app
+    with data_files.tracked_files(project, None) as matches:
+        shipped = {*file_patterns.data_files(project), *(name for each in matches.values() for name in each)}
+    made = app.prepare.outputs if app.prepare else ()
+    commands = [app.run, app.check, app.prepare and app.prepare.run, *(each.args for each in variants)]
+    values = (word.rpartition("=")[2] for command in commands for word in command or ())
+    named = dict.fromkeys(os.path.normpath(f"{app.cwd}/{each}") for each in values if each[:1] != "/")
+    return [
+        Finding(
+            "file-not-shipped",
+            "warning",
+            f"A command names {name}, which is in the project but is not shipped to the board.",
+            "If it is an input, add it to `tracked` under [app], or to `files` if git does not hold it.",
+            stage="configure",
+        )
+        for name in named
+        if os.path.isfile(project.folder / name) and name not in shipped and name not in made  # noqa: PTH113 (Path's own raises for a long word)
+    ]
 
 
 def check_conflicts(origins: Mapping[str, Paths]) -> None:
@@ -92,6 +114,6 @@ def _check_program(app: App, shipped: Paths) -> None:
         f"`run` names {program}, which the build does not ship.",
         f"Name one that it does: {', '.join(likeliest)}."
         if shipped
-        else "Add a script to `files` under [app].",
+        else "Add it to `tracked` under [app], which takes it from each build's own ref.",
         stage="deploy",
     )

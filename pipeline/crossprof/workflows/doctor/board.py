@@ -30,26 +30,36 @@ _RENDER_SINCE_L4T = (36,)
 _BOARD_TOOLS = "flock gzip ps setsid sha256sum tar timeout"
 
 
-def check_board(board: config.Board, settings: config.Config, notify: Notify) -> BoardDiagnosis:
+def check_board(
+    board: config.Board, settings: config.Config, notify: Notify, *, compiles: bool
+) -> BoardDiagnosis:
     diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check(), closing(connect(board.host, notify)) as link:
         diagnosis.survey, answers = survey(link, board)
         with diagnosis.check():
             diagnosis.survey = recognise(diagnosis.survey, answers, board)
-        _examine(diagnosis, link, diagnosis.survey, board, settings)
+        _examine(diagnosis, link, diagnosis.survey, board, settings, compiles=compiles)
     return diagnosis
 
 
-def fitness(link: Link, facts: BoardFacts, board: config.Board, settings: config.Config) -> list[Finding]:
+def fitness(
+    link: Link, facts: BoardFacts, board: config.Board, settings: config.Config, *, compiles: bool
+) -> list[Finding]:
     """Return the problems of a board that has just been probed."""
     diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check():
-        _examine(diagnosis, link, facts, board, settings)
+        _examine(diagnosis, link, facts, board, settings, compiles=compiles)
     return diagnosis.findings
 
 
 def _examine(
-    diagnosis: BoardDiagnosis, link: Link, found: MachineFacts, board: config.Board, settings: config.Config
+    diagnosis: BoardDiagnosis,
+    link: Link,
+    found: MachineFacts,
+    board: config.Board,
+    settings: config.Config,
+    *,
+    compiles: bool,
 ) -> None:
     needs_root = False
     if isinstance(found, BoardFacts):
@@ -60,8 +70,9 @@ def _examine(
             diagnosis.findings += advice
         flaws = (flaw_of(copy, found.platform) for copy in found.profilers)
         diagnosis.findings += [flaw for flaw in flaws if flaw and flaw not in diagnosis.findings]
-        with diagnosis.check():
-            diagnosis.findings += _toolchain_findings(found, settings.build)
+        if compiles:
+            with diagnosis.check():
+                diagnosis.findings += _toolchain_findings(found, settings.build)
     with diagnosis.check():
         _check_sudo(diagnosis, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
     if found.l4t and found.uid:
@@ -75,7 +86,7 @@ def _examine(
 
 
 def _toolchain_findings(facts: BoardFacts, settings: config.Build) -> list[Finding]:
-    if settings.prebuilt or settings.image:
+    if settings.image:
         return []
     if settings.toolchain == "host":
         return list(host.toolchain(facts.platform, settings).findings)

@@ -1,5 +1,6 @@
 """Checks this machine, and then all the boards at once."""
 
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from crossprof.model.config import Board, Config
 from crossprof.model.events import Notify
 from crossprof.model.findings import Status
 from crossprof.workflows.doctor.board import check_board
-from crossprof.workflows.doctor.machine import check_machine
+from crossprof.workflows.doctor.machine import check_machine, compiles
 
 
 def diagnose(
@@ -25,5 +26,6 @@ def diagnose(
             boards = {only: Board(host=only)}
     # A pool's threads, unlike an executor's, let Ctrl-C end the program.
     with ThreadPool(max(len(boards), 1)) as pool:
-        diagnoses = pool.map(lambda board: check_board(board, settings, notify), boards.values(), chunksize=1)
+        check = partial(check_board, settings=settings, notify=notify, compiles=compiles(machine.project))
+        diagnoses = pool.map(check, boards.values(), chunksize=1)
     return machine, dict(zip(boards, diagnoses, strict=True))

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from crossprof.analysis.diagnosis import Diagnosis, MachineDiagnosis
 from crossprof.board.link.local import LOCAL
+from crossprof.build import no_build
 from crossprof.build.source import file_patterns
 from crossprof.build.source.refs import resolve
 from crossprof.docker_engine import Engine
@@ -33,7 +34,7 @@ def check_machine(config_file: Path | None) -> MachineDiagnosis:
     try:
         diagnosis.docker = Engine.connect().endpoint
     except BuildError as error:
-        if not settings.build.prebuilt and settings.build.toolchain != "host":
+        if compiles(diagnosis.project) and settings.build.toolchain != "host":
             diagnosis.fail(error)
     if not diagnosis.ssh and not settings.boards:  # With boards, their own checks say so.
         diagnosis.warn(
@@ -56,6 +57,14 @@ def check_machine(config_file: Path | None) -> MachineDiagnosis:
         message = f"Only {decimal(diagnosis.free_bytes)} is free in {folder}."
         diagnosis.warn("low-disk", message, "Make room; `crossprof clean` prunes what crossprof made.")
     return diagnosis
+
+
+def compiles(project: config.Project | None) -> bool:
+    """Say whether a toolchain is needed, as it is taken to be where there is no configuration yet."""
+    try:
+        return project is None or not (project.config.build.prebuilt or no_build.applies(project))
+    except UsageError:  # The check of the project reports it.
+        return False
 
 
 def _check_project(diagnosis: Diagnosis, project: config.Project) -> None:

@@ -79,7 +79,10 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
         with path.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
         written = config.load(path).config
-        findings = [*first.findings, *fitness(link, facts, written.board(name), written)]
+        findings = [
+            *first.findings,
+            *fitness(link, facts, written.board(name), written, compiles=bool(sources)),
+        ]
     if not first.programs:
         fix = "Set `run` under [app]. `crossprof build` lists the files that are shipped."
         findings.append(Finding("no-program", "warning", "crossprof cannot tell which program to run.", fix))

@@ -1,0 +1,75 @@
+"""This module recognises a project that has nothing to build, such as a Python script or a trtexec command.
+
+Its build is an empty folder that names a commit. All that it ships is in `tracked` and `files`.
+"""
+
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from crossprof.build import prebuilt
+from crossprof.build.build_cache import Artifact
+from crossprof.build.source import file_patterns, git, refs, source_folder
+from crossprof.build.workspace.build_systems import TOP_FILES
+from crossprof.build.workspace.spec import merged
+from crossprof.model.config import FILE_NAME, STORE_NAME, Project, Variant
+from crossprof.model.findings import UsageError
+
+
+def applies(project: Project, ref: str | None = None) -> bool:
+    """Say whether the program needs no build, and neither the working tree nor the ref has a build system."""
+    settings, folder = project.config.build, source_folder.find(project)
+    if settings.prebuilt or settings.command or settings.target or not folder.is_dir():
+        return False
+    if any((folder / name).exists() for name in TOP_FILES) or not _has_program(project):
+        return False
+    return not _has_ros_package(folder) and not (ref and _commit_builds(project, ref))
+
+
+def artifact(project: Project, variant: Variant, store: Path) -> Artifact:
+    """Return the empty build of a variant."""
+    settings = merged(project.config.build, variant)
+    if settings.defines or settings.cmake or settings.flags:
+        raise UsageError(
+            "nothing-to-build",
+            "The project has no build system, so `defines`, `cmake` and `flags` do nothing.",
+            "Compare by `args`, `env` or `ref`. Or set `source` or `command` under [build].",
+            stage="configure",
+        )
+    top = git.top_level(source_folder.find(project))
+    commit = git.commit(top, variant.ref or "HEAD") if top else None
+    dirty = bool(top and not variant.ref and _has_changes(top))
+    empty = prebuilt.keep_files({}, store)
+    record = empty.record.model_copy(update={"toolchain": "none", "commit": commit, "dirty": dirty})
+    return replace(empty, record=record)
+
+
+def _has_program(project: Project) -> bool:
+    """Say whether `run` starts with a program on the board, or with a file that exists without a build."""
+    app = project.config.app
+    if not app.run:
+        return False
+    program = app.run[0]
+    if "/" not in program or program.startswith("/") or (project.folder / program).is_file():
+        return True
+    patterns = [*(("files", each) for each in app.files), *(("tracked", each) for each in app.tracked)]
+    name = str(PurePosixPath(program))
+    return any(name in file_patterns.matching(project.folder, pattern, key) for key, pattern in patterns)
+
+
+def _has_ros_package(folder: Path) -> bool:
+    top = git.top_level(folder)
+    paths = (top / path for path in git.working_files(top)) if top else folder.rglob("package.xml")
+    return any(path.name == "package.xml" and path.is_relative_to(folder) for path in paths)
+
+
+def _commit_builds(project: Project, ref: str) -> bool:
+    root = refs.repository(project)
+    source = source_folder.find(project).relative_to(root)
+    paths = map(PurePosixPath, git.tree(root, refs.resolve(project, ref)))
+    inside = [path.relative_to(source) for path in paths if path.is_relative_to(source)]
+    return any(str(path) in TOP_FILES or path.name == "package.xml" for path in inside)
+
+
+def _has_changes(top: Path) -> bool:
+    changes = git.records(top, "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all")
+    return any({FILE_NAME, STORE_NAME}.isdisjoint(change[3:].split("/")) for change in changes)
