@@ -94,6 +94,13 @@ def step_failed(step: Step, result: JobResult, shell_command: str) -> list[Findi
     return [Finding(f"{step}-failed", "error", message, fix, stage=stage), *known]
 
 
+def unmeasured(error: CaptureError, result: JobResult, shell_command: str) -> Finding:
+    """Explain a run that ended well, but did not give the numbers that were wanted of it."""
+    found = error.finding
+    quoted = _last_lines(result) if found.code == "metric-not-found" else ""
+    return replace(found, message=found.message + quoted, fix=f"{found.fix} {_repeat(shell_command)}")
+
+
 def no_driver(warning: Finding, result: JobResult, shell_command: str) -> list[Finding]:
     """Make the verifier's warning of a missing driver the error, since no CUDA program can run without one.
 

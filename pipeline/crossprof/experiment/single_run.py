@@ -17,12 +17,16 @@ from crossprof.board.jobs.job import Cooling, Job, JobResult, Window
 from crossprof.board.jobs.lease import Lease
 from crossprof.experiment import run_errors
 from crossprof.experiment.connected_board import ConnectedBoard
+from crossprof.experiment.metrics.printed import keyword
+from crossprof.experiment.metrics.run import with_metrics
+from crossprof.experiment.metrics.wanted import wanted_metrics
 from crossprof.experiment.planning.environment import looks_secret
 from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.model.config import App, Prepare, Profile
 from crossprof.model.events import Progress
 from crossprof.model.findings import CaptureError
 from crossprof.model.manifest import Run
+from crossprof.model.profilers import BARE
 from crossprof.profilers.capture.recording import OUT, Profiler, Recording
 from crossprof.profilers.reading import Reading
 from crossprof.store.files import move_in
@@ -32,7 +36,7 @@ _RETRIES = 4  # On a busy board, nsys can lose a race with its own launcher.
 
 
 class ProgramRunner:
-    """Runs one build's program under a profiler, and its `prepare` and `check`."""
+    """Runs one build's program, under a profiler or bare, and its `prepare` and `check`."""
 
     def __init__(
         self,
@@ -52,6 +56,8 @@ class ProgramRunner:
         self._recorder = recorder
         self._scratch = scratch
         self._program = layout.resolve([*recorder.manifest.program, *recorder.manifest.builds[build].args])
+        # What a program prints of its speed means nothing while its kernels are replayed.
+        self._metrics = {} if board.profiler.counters else wanted_metrics(app)
 
     def prepare(self, preparer: Preparer, step: Prepare) -> dict[str, str]:
         """Put the step's outputs in this build's folder, from the cache if possible. Return their hashes."""
@@ -86,10 +92,13 @@ class ProgramRunner:
         run = Run(build=self._build, started=started, ended=datetime.now(UTC), conditions=conditions)
         move_in(result.out, raw)
         with self._checked_run(profiler, settings, result):
-            return run, self._read(profiler, settings, raw)
+            reading = self._read(profiler, settings, raw)
+            return run, reading if profiler.counters else self._with_metrics(reading, result, run)
 
     def command_line(self, profiler: Profiler, settings: Profile) -> list[str]:
         """Return the profiler's command as a person would repeat it, writing into the program's folder."""
+        if profiler.bare:
+            return self._program
         return [word.replace(OUT, ".") for word in profiler.recording(self._program, settings).command]
 
     def _capture(
@@ -112,11 +121,12 @@ class ProgramRunner:
             env=recording.env,
             as_root=profiler.needs_root,
             measured=Cooling(board_settings.cool_below, board_settings.cool_timeout),
+            keywords=[keyword(metric.pattern) for metric in self._metrics.values()],
         )
         result = self._run("capture", job)
         self._recorder.add(run_errors.disturbances(result, board_settings))
         result = replace(result, status=profiler.program_status(result.status, result.output))
-        if retries and run_errors.false_start(result):
+        if retries and not profiler.bare and run_errors.false_start(result):
             return self._capture(profiler, settings, recording, retries - 1)
         return result
 
@@ -133,9 +143,19 @@ class ProgramRunner:
 
     def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
         reading = profiler.read(raw, frame=self._app.frame, skip=self._app.skip)
-        if self._app.gpu and not reading.gpu_work:
+        if self._app.gpu and not (reading.gpu_work or profiler.bare):
             raise run_errors.no_gpu_work(settings)
         return reading
+
+    def _with_metrics(self, reading: Reading, result: JobResult, run: Run) -> Reading:
+        """Add the run's metrics. If one cannot be read, the profiler is not to blame."""
+        try:
+            return with_metrics(reading, result, run, self._metrics, self._app.metrics, self._without_secrets)
+        except CaptureError as error:
+            if full := run_errors.full_disk(result, self._lease.workdir):
+                raise CellFailure("board-failed", [full]) from error
+            finding = run_errors.unmeasured(error, result, self._shell_command(self._program))
+            raise CellFailure("nothing-measured", [finding]) from error
 
     def _diagnose(
         self, error: CaptureError, profiler: Profiler, settings: Profile, profiled: JobResult
@@ -147,13 +167,7 @@ class ProgramRunner:
         said = known_failures.explain(profiled.output)
         if full := run_errors.full_disk(profiled, self._lease.workdir):
             return CellFailure("board-failed", [full])
-        self._recorder.notify(
-            Progress("capture", f"{self._build}: the capture failed; trying the program alone")
-        )
-        limit = self._app.timeout
-        if settings.duration:
-            limit = (settings.delay or 0) + settings.duration
-        alone = self._run_unprofiled("alone", self._program, limit, as_root=profiler.needs_root)
+        alone = profiled if profiler.bare else self._run_alone(profiler, settings)
         if not _ended_well(alone, settings):
             shell_command = self._shell_command(self._program, as_root=profiler.needs_root)
             if warnings := self._recorder.withdraw("no-cuda-driver", self._build):
@@ -165,6 +179,15 @@ class ProgramRunner:
         return CellFailure(
             "nothing-measured", run_errors.capture_failed(error, said, profiler, profiled, shell_command)
         )
+
+    def _run_alone(self, profiler: Profiler, settings: Profile) -> JobResult:
+        self._recorder.notify(
+            Progress("capture", f"{self._build}: the capture failed; trying the program alone")
+        )
+        limit = self._app.timeout
+        if settings.duration:
+            limit = (settings.delay or 0) + settings.duration
+        return self._run_unprofiled("alone", self._program, limit, as_root=profiler.needs_root)
 
     def _check(self) -> None:
         if check := self._app.check:
@@ -214,6 +237,6 @@ def _ended_well(result: JobResult, settings: Profile) -> bool:
     Only `duration` lets the job stop a program, and after a trigger the profiler may be told to end it.
     """
     if result.ending == "exited":
-        may_be_ended = bool(settings.duration or settings.trigger)
+        may_be_ended = bool(settings.duration or (settings.trigger and settings.profiler != BARE))
         return result.status == 0 or (may_be_ended and result.status in _PLANNED_STOPS)
     return result.ending == "stopped" and settings.duration is not None

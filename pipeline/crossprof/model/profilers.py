@@ -6,8 +6,8 @@ profilers/capture/registry.py says which class drives each one.
 
 from typing import Final, Literal
 
-Tool = Literal["nsys", "nvprof", "ncu"]
-ProfilerName = Literal["auto", Tool, "none"]  # This is what `profiler` and --profiler accept.
+Tool = Literal["nsys", "nvprof", "ncu", "none"]
+ProfilerName = Literal["auto", Tool]  # This is what `profiler` and --profiler accept.
 BARE: Final = "none"  # The program runs without a profiler.
 
 _NO_LIMIT = 1000

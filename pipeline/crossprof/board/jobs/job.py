@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Self, cast
 
 Ending = Literal["exited", "stopped", "hung"]
+LINES_BYTES = 32_000_000  # job.sh keeps this much of the lines that have a keyword.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Job:
     env: Mapping[str, str] | None = None
     as_root: bool = False
     measured: Cooling | None = None  # A measured job waits for a cool board, and records its conditions.
+    keywords: Sequence[
+        str
+    ] = ()  # Lines that hold one are kept in `lines`. Each is made of letters, or empty.
 
     @property
     def longest_s(self) -> float:
@@ -61,7 +65,8 @@ class Job:
             max(cooling.below_c, 0) * 1000,
             cooling.limit_s,
         ]
-        request = " ".join([*(str(math.ceil(number)) for number in numbers), window.cue])
+        wanted = "|".join(word or "." for word in self.keywords) or "-"
+        request = " ".join([*(str(math.ceil(number)) for number in numbers), wanted, window.cue])
         first, *rest = map(shlex.join, self.commands)
         command = "\n".join([exports(self.env or {}), first, "status=$?", *rest, "exit $status\n"])
         return pack({"request": request, "command": command})

@@ -42,6 +42,7 @@ files=$workdir/holds/$id
 BUSY=75 GONE=76 RUNNING=77 BAD_LOCK=78
 GRACE=5 # seconds from SIGINT to SIGTERM, and from that to SIGKILL
 OUTPUT_BYTES=262144
+LINES_BYTES=32000000
 
 # Sets $uptime, and $now to its whole seconds.
 clock() {
@@ -158,8 +159,10 @@ read_job() {
     set -f
     set -- $1
     set +f
-    [ $# -ge 8 ] && are_numbers "$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" || return
-    number=$1 as_root=$2 measured=$3 limit=$4 window=$5 report_limit=$6 cool_below=$7 cool_limit=$8 cue=${9-}
+    [ $# -ge 9 ] && are_numbers "$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" || return
+    number=$1 as_root=$2 measured=$3 limit=$4 window=$5 report_limit=$6 cool_below=$7 cool_limit=$8
+    wanted=$9 cue=${10-}
+    case $wanted in *[!A-Za-z.\|-]*) return 1 ;; esac
     case $cue in *[!A-Za-z0-9.*_-]*) return 1 ;; esac
 }
 
@@ -269,6 +272,20 @@ cool_down() {
     rm -f "$job/cooling"
 }
 
+# Stores the end of a job's output, and those lines of all of it that match $wanted, unless that is `-`.
+# `lines` is absent if it could not be written. fold bounds the memory that grep needs for one line.
+keep_output() {
+    if [ "$wanted" = - ]; then
+        tail -c $OUTPUT_BYTES >"$job/output"
+        return
+    fi
+    { tee /dev/fd/3 | tail -c $OUTPUT_BYTES >"$job/output"; } 3>&1 |
+        tr '\r' '\n' | fold -b -w 1000000 | LC_ALL=C grep -aiE -e "$wanted" | {
+        head -c $LINES_BYTES >"$job/lines.new" && mv "$job/lines.new" "$job/lines"
+        cat >/dev/null # The program must not die of a closed pipe.
+    }
+}
+
 launch() {
     read_job "$1"
     job=results/$number meter=''
@@ -295,7 +312,7 @@ launch() {
         clock
         echo "$since $uptime" >"$job/uptime"
         echo "ended $code" >&8
-    } 2>&1 | tail -c $OUTPUT_BYTES >"$job/output" 8<&-
+    } 2>&1 | { exec 8<&- && keep_output; }
     [ -z "$meter" ] || kill "$meter" 2>/dev/null
     [ "$measured" = 0 ] || snapshot >>"$job/conditions"
     echo "drained $number" >&8

@@ -47,14 +47,30 @@ def _reading(line: str) -> _Reading:
     )
 
 
+def _readings(tegrastats: str) -> list[_Reading]:
+    whole_lines = tegrastats.rpartition("\n")[0] or tegrastats  # It may be killed in mid-line.
+    return [_reading(line) for line in whole_lines.splitlines() if "RAM " in line]
+
+
+def working_watts(tegrastats: str) -> float | None:
+    """Return the mean power from the first reading in which the GPU was busy to the last.
+
+    That leaves out the time in which a profiler starts, and writes its report.
+    """
+    readings = _readings(tegrastats)
+    busy = [index for index, reading in enumerate(readings) if reading.gpu_busy]
+    working = readings[busy[0] : busy[-1] + 1] if busy else []
+    watts = [reading.watts for reading in working if reading.watts is not None]
+    return fmean(watts) if watts else None
+
+
 def conditions(lines: str, tegrastats: str, seconds: float) -> Conditions:
     """Sum up a run that took `seconds`. `lines` holds a snapshot, the samples and another snapshot."""
     said: dict[str, list[str]] = defaultdict(list)
     for line in lines.splitlines():
         key, _, text = line.partition(" ")
         said[key].append(text.strip())
-    whole_lines = tegrastats.rpartition("\n")[0] or tegrastats  # It may be killed in mid-line.
-    readings = [_reading(line) for line in whole_lines.splitlines() if "RAM " in line]
+    readings = _readings(tegrastats)
 
     ranges = [text.split() for text in said["range"] if len(text.split()) == 3]
     gpu_range = next((it for it in ranges if it[0] == "gpu"), None)

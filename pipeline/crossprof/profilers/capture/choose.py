@@ -6,7 +6,8 @@ from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts
 from crossprof.model.findings import BoardError, Finding
 from crossprof.model.platforms import Platform, version
-from crossprof.model.profilers import supports
+from crossprof.model.profilers import BARE, supports
+from crossprof.profilers.bare.capture import Bare
 from crossprof.profilers.capture.installed import flaw_of, how_to_install, is_for_other_machine, merit
 from crossprof.profilers.capture.recording import Profiler
 from crossprof.profilers.capture.registry import PROFILERS
@@ -16,6 +17,9 @@ from crossprof.profilers.nvprof.capture import Nvprof, NvprofMetrics
 
 def choose(facts: BoardFacts, settings: config.Profile) -> tuple[Profiler, list[Finding]]:
     """Return the profiler for these settings, and findings about it and about the copies passed over."""
+    if settings.profiler == BARE:
+        bare = Bare.on_any_board(settings)
+        return bare, bare.cautions()
     platform, findings = facts.platform, []
     if settings.profiler == "auto":
         wanted = _tracers(platform)
@@ -79,6 +83,7 @@ def _first_usable(facts: BoardFacts, wanted: Sequence[type[Profiler]], settings:
     fix = how_to_install(tools[0], platform)
     if doubted := [copy.tool for copy in usable if copy.tool in tools]:
         fix += f' To try the one that is there all the same, set `profiler = "{doubted[0]}"` under [profile].'
+    fix += ' With `--profiler none`, or `profiler = "none"`, the program is timed without one.'
     raise BoardError(
         "no-profiler",
         f"The board has no working {' or '.join(tools)}.",

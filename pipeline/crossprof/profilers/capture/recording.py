@@ -10,7 +10,7 @@ from crossprof.model import config
 from crossprof.model.board_facts import InstalledProfiler
 from crossprof.model.findings import CaptureError, Finding, UsageError
 from crossprof.model.platforms import Release
-from crossprof.model.profilers import Tool
+from crossprof.model.profilers import BARE, Tool
 from crossprof.profilers.reading import Reading, Request, Unreadable
 
 # This stands in a command line for the run's output folder, until the board's path for it is known.
@@ -41,6 +41,11 @@ class Profiler(ABC):
     installed: InstalledProfiler
     settings: config.Profile
     needs_root: bool
+
+    @property
+    def bare(self) -> bool:
+        """Whether the program runs without a profiler."""
+        return self.tool == BARE
 
     @property
     def path(self) -> str:
@@ -80,10 +85,14 @@ class Profiler(ABC):
         """Return how the program ended, as a shell would say it. nsys and ncu exit with that themselves."""
         return status
 
-    def read(self, folder: Path, *, frame: str | None = None, skip: int = 0) -> Reading:
+    def read(
+        self, folder: Path, *, frame: str | None = None, skip: int = 0, fold: tuple[str, ...] = ()
+    ) -> Reading:
         """Return the rows of the recording in this folder, or raise a CaptureError."""
         try:
-            return self._read(folder, Request() if self.counters else Request(frame=frame, skip=skip))
+            return self._read(
+                folder, Request() if self.counters else Request(frame=frame, skip=skip, fold=fold)
+            )
         except Unreadable as error:
             message = f"The capture by {self.tool} {error}."
             raise CaptureError(error.code, message, error.fix, stage="read", path=folder) from error

@@ -1,0 +1,1 @@
+"""These modules time a program that runs without a profiler."""
