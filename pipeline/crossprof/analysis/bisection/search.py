@@ -1,0 +1,163 @@
+"""Searches a commit graph for the commit that made a row worse. docs/bisect.md explains the method."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import hypot
+from statistics import fmean
+from typing import Literal
+
+from crossprof.analysis.bisection.graph import CommitGraph
+
+Ending = Literal[
+    "found",
+    "broken-end",  # An end of the range cannot be measured.
+    "not-worse",  # The newer end was not shown to be worse than the older.
+    "diverged",  # It is worse, but only because the older end has commits that it lacks.
+    "broken-commits",  # The change lies among commits that cannot be measured.
+    "unconfirmed",  # No commit was shown to be worse than its parent.
+    "stopped",  # The board failed before the search had ended.
+]
+
+_MOST_TRIES = 3
+_LIKE_AN_END = 0.1  # A commit measures like an end if it is within this share of the whole change.
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How much worse one commit measured than another, as a log ratio."""
+
+    size: float
+    margin: float  # This is half the width of its 95% interval.
+    worse: bool  # The test's verdict says so.
+
+
+@dataclass(frozen=True)
+class Broken:
+    """These commits do not build, do not run, or lack the row."""
+
+    commits: frozenset[str]
+
+
+# It measures two commits interleaved. The first is the baseline.
+Measure = Callable[[str, str], Shift | Broken]
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    ending: Ending
+    suspects: Sequence[str] = ()  # The oldest comes first. A culprit is the only suspect.
+    parent: str | None = None  # The culprit was confirmed against this commit.
+
+    @property
+    def culprit(self) -> str | None:
+        return self.suspects[0] if self.ending == "found" else None
+
+
+def search(graph: CommitGraph, old: str, new: str, measure: Measure) -> Conclusion:
+    """Prove that `new` is worse than `old`, and find the commit that made it so. They must be related."""
+    whole = measure(old, new)
+    if isinstance(whole, Broken):
+        return Conclusion("broken-end")
+    if not whole.worse:
+        return Conclusion("not-worse")
+    searcher, fork = _Search(graph, measure), graph.fork(old, new)
+    assert fork is not None
+    if fork == old:
+        return searcher.along(graph.line(old, new), whole.size)
+    found = searcher.in_branch(fork, new, whole.size)
+    return found if found.suspects else Conclusion("diverged")
+
+
+class _Search:
+    def __init__(self, graph: CommitGraph, measure: Measure) -> None:
+        self._graph = graph
+        self._measure = measure
+        self._broken: set[str] = set()
+
+    def along(self, line: Sequence[str], size: float) -> Conclusion:
+        """Search a line of descent whose last commit is worse than its first by `size`."""
+        levels = {0: 0.0, len(line) - 1: size}  # how much worse each measured place is than the first
+        good, bad = levels
+        while (place := self._next_place(line, good, bad)) is not None:
+            level = self._level(line[0], line[place], levels[good], levels[bad])
+            if level is None:
+                continue
+            levels[place] = level
+            # The search follows the half that holds more of the change, in case several commits share it.
+            if level - levels[good] > levels[bad] - level:
+                bad = place
+            else:
+                good = place
+
+        confirmation = self._shift(line[good], line[bad])
+        if not (confirmation and confirmation.worse):
+            first, last = _rise(levels, good, bad)
+            return Conclusion("unconfirmed", self._graph.between(line[first], line[last]))
+        if bad > good + 1:
+            return Conclusion("broken-commits", self._graph.between(line[good], line[bad]))
+        return self._blame(line[good], line[bad], confirmation.size)
+
+    def in_branch(self, fork: str, tip: str, size: float) -> Conclusion:
+        """Search a branch that may hold a change of this size. There are no suspects if it does not."""
+        line, everything = self._graph.line(fork, tip), self._graph.between(fork, tip)
+        while len(working := [commit for commit in line if commit not in self._broken]) > 1:
+            first, last = working[0], working[-1]
+            if (shift := self._shift(first, last)) is None:
+                continue
+            if shift.worse:
+                return self.along(line[line.index(first) : line.index(last) + 1], shift.size)
+            if shift.size + shift.margin >= size / 2:
+                return Conclusion("unconfirmed", everything)
+            cleared = set(self._graph.between(first, last))
+            return Conclusion("broken-commits", [commit for commit in everything if commit not in cleared])
+        return Conclusion("broken-commits", everything)
+
+    def _blame(self, parent: str, commit: str, size: float) -> Conclusion:
+        """Blame a commit that is worse than its parent, unless it merges a branch that was worse already."""
+        doubts = []
+        for tip in self._graph.parents[commit]:
+            if tip != parent and (fork := self._graph.fork(parent, tip)):
+                found = self.in_branch(fork, tip, size)
+                if found.culprit:
+                    return found
+                if found.suspects:
+                    doubts.append(found)
+        if doubts:
+            suspects = dict.fromkeys(suspect for each in doubts for suspect in each.suspects)
+            return Conclusion(doubts[0].ending, [*suspects, commit])
+        return Conclusion("found", [commit], parent)
+
+    def _next_place(self, line: Sequence[str], good: int, bad: int) -> int | None:
+        """Return the middle of the longest stretch that is untried, which soon leaves broken ones behind."""
+        tried = [good, *(place for place in range(good + 1, bad) if line[place] in self._broken), bad]
+        start, end = max(pairwise(tried), key=lambda stretch: stretch[1] - stretch[0])
+        return (start + end) // 2 if end > start + 1 else None
+
+    def _level(self, base: str, commit: str, low: float, high: float) -> float | None:
+        """Measure a commit, and again while noise hides whether it is nearer to `low` or to `high`."""
+        shifts: list[Shift] = []
+        level = None
+        while len(shifts) < _MOST_TRIES and (shift := self._shift(base, commit)):
+            shifts.append(shift)
+            level = fmean(each.size for each in shifts)
+            margin = hypot(*(each.margin for each in shifts)) / len(shifts)
+            # A narrow interval around the middle is no accident: the change is spread over both halves.
+            if abs(level - (low + high) / 2) > margin or margin < (high - low) / 4:
+                break
+        return level
+
+    def _shift(self, baseline: str, candidate: str) -> Shift | None:
+        measured = self._measure(baseline, candidate)
+        if isinstance(measured, Shift):
+            return measured
+        self._broken |= measured.commits
+        return None
+
+
+def _rise(levels: dict[int, float], good: int, bad: int) -> tuple[int, int]:
+    """Widen two places to the nearest that measured like the two ends, so that the change lies between."""
+    size = levels[max(levels)]
+    first = max(place for place, level in levels.items() if place <= good and level <= size * _LIKE_AN_END)
+    last = min(place for place, level in levels.items() if place >= bad and level >= size * (1 - _LIKE_AN_END))
+    return first, last

@@ -1,0 +1,41 @@
+"""The `bisect` command finds the commit that made the program slower."""
+
+from typing import Annotated, Literal
+
+from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
+from crossprof.model.events import Notify
+from crossprof.model.profilers import ProfilerName
+from crossprof.report.document import Document
+
+
+def bisect(
+    notify: Notify,
+    range: Annotated[str, Argument("The commits to search, as FAST..SLOW, such as v1.0..HEAD.")],
+    row: Annotated[str | None, Option("The row to follow, by name or pattern. Default: the headline.")] = None,
+    board: Annotated[str | None, Option("The configured board to use, if there are several.")] = None,
+    rounds: Annotated[
+        int | Literal["auto"] | None, Option("How many times to run each commit in a step. Default: auto.")
+    ] = None,
+    profiler: Annotated[ProfilerName | None, Option("auto, nsys, nvprof or ncu; none runs it bare.")] = None,
+    threshold: Annotated[
+        float | None, Option("The smallest change that matters, in percent. Default: 3.")
+    ] = None,
+    config: ConfigFile = None,
+    store: StoreFolder = None,
+) -> Document:
+    """Find the commit in a range that made the program slower."""
+    from crossprof.model.config import load
+    from crossprof.report.results import bisection_document
+    from crossprof.store import Store
+    from crossprof.workflows.bisect.run import run_bisect
+
+    project = load(config)
+    saved = project.config
+    if rounds is None:
+        rounds = saved.profile.rounds or "auto"
+    project = project.override(
+        compare=saved.compare.override(threshold=threshold),
+        profile=saved.profile.override(profiler=profiler, rounds=rounds),
+    )
+    experiments = Store(project.store_folder(store))
+    return bisection_document(run_bisect(project, experiments, notify, span=range, board=board, row=row))
