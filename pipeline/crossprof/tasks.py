@@ -16,6 +16,7 @@ from crossprof.commands import registry
 from crossprof.frontend import execute
 
 __all__ = [
+    "bisect",
     "build",
     "clean",
     "compare",
@@ -78,6 +79,7 @@ profile = namespace["profile"]
 summarize = namespace["summarize"]
 compare = namespace["compare"]
 nightly = namespace["nightly"]
+bisect = namespace["bisect"]
 history = namespace["history"]
 explain = namespace["explain"]
 clean = namespace["clean"]

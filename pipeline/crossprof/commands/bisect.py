@@ -1,8 +1,8 @@
 """The `bisect` command finds the commit that made the program slower."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, Option, StoreFolder
+from crossprof.commands.options import Argument, ConfigFile, Option, RoundsOrAuto, StoreFolder
 from crossprof.model.events import Notify
 from crossprof.model.profilers import ProfilerName
 from crossprof.report.document import Document
@@ -11,10 +11,12 @@ from crossprof.report.document import Document
 def bisect(
     notify: Notify,
     range: Annotated[str, Argument("The commits to search, as FAST..SLOW, such as v1.0..HEAD.")],
-    row: Annotated[str | None, Option("The row to follow, by name or pattern. Default: the headline.")] = None,
+    row: Annotated[
+        str | None, Option("The row to follow, by name or pattern. Default: the headline.")
+    ] = None,
     board: Annotated[str | None, Option("The configured board to use, if there are several.")] = None,
     rounds: Annotated[
-        int | Literal["auto"] | None, Option("How many times to run each commit in a step. Default: auto.")
+        RoundsOrAuto, Option("How many times to run each commit in a step. Default: auto.")
     ] = None,
     profiler: Annotated[ProfilerName | None, Option("auto, nsys, nvprof or ncu; none runs it bare.")] = None,
     threshold: Annotated[

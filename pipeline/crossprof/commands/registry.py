@@ -21,6 +21,7 @@ NAMES = (
     "summarize",
     "compare",
     "nightly",
+    "bisect",
     "history",
     "explain",
     "clean",

@@ -31,22 +31,29 @@ def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experi
 def run_on(
     pool: BoardPool, plan: Plan, notify: Notify, *, stopping_rule: StoppingRule = never_stop_early
 ) -> Experiment:
-    """Run a plan on the caller's pool of boards, which stays open for further plans."""
+    """Run a plan on the caller's pool of boards, which stays open for further plans.
+
+    A step of `bisect` is stored apart, is never resumed, and measures nothing unless both commits built.
+    """
+    is_step = plan.manifest.command == "bisect"
+    store = plan.store.bisections if is_step else plan.store
     boards = _connect_boards(plan, pool)
-    experiment = plan.experiment or plan.store.create(plan.manifest, resume.serialize(plan))
+    experiment = plan.experiment or store.create(plan.manifest, resume.serialize(plan))
     with experiment.locked():
         experiment.update(resume.reopened)
         try:
             sessions = [
                 BoardSession(plan, pool.lease_keeper(recorder.board), recorder, layouts, stopping_rule)
                 for recorder, layouts in _build(plan, experiment, boards, notify)
+                if not is_step or len(layouts) == len(plan.builds)
             ]
             _in_parallel(sessions, notify)
         except KeyboardInterrupt:
             with suppress(Failure):
                 experiment.list_rounds()
-            message = f"{plan.manifest.id} keeps its finished rounds; `profile --resume` finishes it"
-            notify(Progress("store", message))
+            if not is_step:
+                message = f"{plan.manifest.id} keeps its finished rounds; `profile --resume` finishes it"
+                notify(Progress("store", message))
             raise
         experiment.finish()
     trim_caches(plan.store)

@@ -16,6 +16,7 @@ from crossprof.report.formats import registry
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from crossprof.analysis.bisection.steps import Bisection
     from crossprof.analysis.trends import History
 
 
@@ -62,6 +63,14 @@ def history_document(history: "History") -> Document:
         lambda: history_records.points(history.tracks),
     )
     return Document(history.findings, fields=fields, views=_views(report, registry.FOR_TIMES))
+
+
+def bisection_document(bisection: "Bisection") -> Document:
+    from crossprof.report.content.bisection import fields, sections
+    from crossprof.report.formats.terminal import Page
+
+    views = {"table": lambda: Page(sections(bisection))}
+    return Document(bisection.findings, bisection.status, fields(bisection), views)
 
 
 def _document(

@@ -25,6 +25,11 @@ class Store:
         self.folder = folder
         self.findings: list[Finding] = []  # the experiments that the last listing had to leave out
 
+    @property
+    def bisections(self) -> "Store":
+        """The store of `bisect`'s steps. It is apart, so that they are never `latest` or part of a trend."""
+        return Store(self.folder / "bisect")
+
     @staticmethod
     def new_id() -> str:
         """Return an id for a new experiment. Ids sort by time, to the second."""

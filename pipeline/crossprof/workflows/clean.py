@@ -49,7 +49,8 @@ def prune(
 def prune_store(store: Store, keep: int) -> str:
     """Remove the raw reports and binaries of all but the newest `keep` experiments.
 
-    An unfinished experiment keeps all that it has, since it may be running, or be resumed.
+    An unfinished experiment keeps all that it has, since it may be running, or be resumed. The steps of
+    `bisect` keep only their numbers.
     """
     newest_first = store.experiments()[::-1]
     keys, freed = set(), 0
@@ -58,6 +59,9 @@ def prune_store(store: Store, keep: int) -> str:
             keys |= build_keys(experiment.manifest.cells)
         else:
             freed += _remove(experiment.folder / "raw")
+    for step in store.bisections.experiments():
+        if step.heading.finished:
+            freed += _remove(step.folder / "raw")
     return f"freed {decimal(freed + build_cache.prune(store.folder, keys))}"
 
 

@@ -1,15 +1,19 @@
 """Measures the working tree against a pinned baseline, unattended, and tests a regression a second time."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from crossprof.analysis.bisection.steps import row_option
 from crossprof.analysis.result import Result
-from crossprof.build.source.refs import resolve
+from crossprof.build.source import git
+from crossprof.build.source.refs import repository, resolve
 from crossprof.experiment.planning.plan import freeze
 from crossprof.experiment.planning.variants import PlannedBuild
 from crossprof.experiment.run import run
 from crossprof.model.config import Project
 from crossprof.model.events import Notify, Progress, Question
-from crossprof.model.findings import Status, UsageError
+from crossprof.model.findings import Finding, Status, UsageError
 from crossprof.store import Store
 from crossprof.workflows.evaluate import evaluate
 
@@ -37,4 +41,22 @@ def run_nightly(
         return result
 
     notify(Progress("compare", "something is slower; testing that again with a fresh experiment"))
-    return evaluate(run(plan.confirmation(), unattended), store, gate=True)
+    result = evaluate(run(plan.confirmation(), unattended), store, gate=True)
+    return replace(result, findings=[*result.findings, *_bisect_commands(project, baseline, result)])
+
+
+def _bisect_commands(project: Project, baseline: str, result: Result) -> Iterator[Finding]:
+    """Give the command that finds the culprit, for each board that has a regression."""
+    head = git.commit(repository(project), "HEAD")
+    for comparison in result.comparisons:
+        regressed = [change for change in comparison.changes if change.regressed]
+        variant, board = comparison.baseline.variant, comparison.candidate.board
+        if not (regressed and head and variant and board) or variant.ref == head:
+            continue
+        command = ["crossprof", "bisect", f"{baseline}..{head[:12]}"]
+        if comparison.headline not in regressed:
+            command += ["--row", row_option(comparison, regressed[0])]
+        if len(project.config.boards) > 1:
+            command += ["--board", board]
+        message = f"To find the commit that did it, run `{shlex.join(command)}`."
+        yield Finding("bisect-command", "note", message, stage="compare", board=board)

@@ -159,5 +159,7 @@ def _rise(levels: dict[int, float], good: int, bad: int) -> tuple[int, int]:
     """Widen two places to the nearest that measured like the two ends, so that the change lies between."""
     size = levels[max(levels)]
     first = max(place for place, level in levels.items() if place <= good and level <= size * _LIKE_AN_END)
-    last = min(place for place, level in levels.items() if place >= bad and level >= size * (1 - _LIKE_AN_END))
+    last = min(
+        place for place, level in levels.items() if place >= bad and level >= size * (1 - _LIKE_AN_END)
+    )
     return first, last

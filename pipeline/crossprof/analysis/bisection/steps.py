@@ -39,15 +39,14 @@ def named_rows(comparison: Comparison, name: str | None) -> list[Change]:
     """Return the rows that a name or a pattern stands for. With no name, that is the headline."""
     if name is None:
         return [comparison.headline] if comparison.headline else []
-    exact = [change for change in comparison.distinct if change.key[1] == name]
-    return exact or [change for change in comparison.changes if row_names.matches(change.key, name)]
+    # If a range has the very name of a kernel, the one that changed more comes first.
+    exact = [change for change in comparison.changes if change.key[1] == name]
+    return exact[:1] or [change for change in comparison.changes if row_names.matches(change.key, name)]
 
 
 def chosen_row(comparison: Comparison, name: str | None) -> Change:
     """Return the one row that the user means, which both commits must have."""
     found = named_rows(comparison, name)
-    if len(found) > 1 and name is not None:  # An NVTX range often has the name of the kernel inside it.
-        found = [change for change in found if change.worsened and change.key[1] == name][:1] or found
     if len(found) == 1 and found[0].before and found[0].after:
         return found[0]
     if name is None:

@@ -31,17 +31,22 @@ def resolve(project: Project, ref: str) -> str:
     raise UsageError("unknown-ref", f"{ref!r} names no commit in {top}.", fix, stage="configure")
 
 
+def ends(project: Project, span: str) -> tuple[str, str]:
+    """Return the two commits that "A..B" names. B is HEAD if it is left out."""
+    start, dots, end = span.partition("..")
+    if not (dots and start) or end.startswith("."):
+        raise bad_range(span)
+    return resolve(project, start), resolve(project, end or "HEAD")
+
+
 def commits(project: Project, span: str) -> list[str]:
     """Return the commits of "A..B" along first parents, oldest first and with A included."""
-    start, dots, end = span.partition("..")
-    if dots and start and not end.startswith("."):
-        first, last = resolve(project, start), resolve(project, end or "HEAD")
-        listed = git.ask(repository(project), "rev-list", "--reverse", "--first-parent", f"{first}..{last}")
-        if listed:
-            return [first, *listed.split()]
-    raise UsageError(
-        "bad-range",
-        f"{span!r} is not a range that holds commits.",
-        "Write OLDER..NEWER, such as main~5..main.",
-        stage="configure",
-    )
+    first, last = ends(project, span)
+    if listed := git.ask(repository(project), "rev-list", "--reverse", "--first-parent", f"{first}..{last}"):
+        return [first, *listed.split()]
+    raise bad_range(span)
+
+
+def bad_range(span: str) -> UsageError:
+    message = f"{span!r} is not a range that holds commits."
+    return UsageError("bad-range", message, "Write OLDER..NEWER, such as main~5..main.", stage="configure")

@@ -88,7 +88,7 @@ class StepRunner:
         statuses = {str(manifest.builds[cell.build].ref): cell.status for cell in manifest.cells}
         if "board-failed" in statuses.values():
             raise Stopped(Status.BOARD_UNFIT, manifest.findings)
-        if failures := {commit: status for commit, status in statuses.items() if status != "ok"}:
+        if failures := {commit: each for commit, each in statuses.items() if each not in ("ok", "pending")}:
             return replace(step, failures=failures), manifest.findings
 
         change = self._change(result.comparisons[0])
@@ -108,7 +108,7 @@ class StepRunner:
         }
         plan = freeze(self._project, self._store, builds, command="bisect", boards=[self._board])
         rule = stopping.until_settled(self._awaited)
-        experiment = run_on(self._pool, plan, self._notify, stopping_rule=rule, into=self._store.bisections)
+        experiment = run_on(self._pool, plan, self._notify, stopping_rule=rule)
         return evaluate(experiment, self._store.bisections)
 
     def _awaited(self, comparison: Comparison) -> list[Change]:

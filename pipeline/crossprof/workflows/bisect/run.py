@@ -12,7 +12,7 @@ from crossprof.model.config import Project
 from crossprof.model.events import Notify
 from crossprof.model.findings import Status, UsageError
 from crossprof.store import Store
-from crossprof.workflows.bisect.measuring import Stopped, StepRunner
+from crossprof.workflows.bisect.measuring import StepRunner, Stopped
 
 
 def run_bisect(
@@ -26,12 +26,15 @@ def run_bisect(
         raise refs.bad_range(span)
     if graph.fork(old, new) is None:
         fix = "If this is a shallow clone, run `git fetch --unshallow`."
-        raise UsageError("bad-range", f"The ends of {span!r} have no history in common.", fix, stage="configure")
+        raise UsageError(
+            "bad-range", f"The ends of {span!r} have no history in common.", fix, stage="configure"
+        )
     if project.config.profile.rounds == 1:
         message = "One round cannot show that a commit is slower."
         raise UsageError("bad-usage", message, "Give --rounds auto, or 10.", stage="configure")
     board = board or _only_board(project)
 
+    store.prepare()
     pool = BoardPool(notify, keep_leases=True)
     runner = StepRunner(project, store, pool, notify, board=board, row=row)
     try:
