@@ -1,7 +1,9 @@
 """These functions give a kernel, copy, call or range one name, whichever tool wrote it."""
 
 import re
+from collections.abc import Sequence
 
+import polars as pl
 import pycxxfilt
 
 # CUPTI's numbers for the directions of a copy. nsys adds the last three.
@@ -41,6 +43,13 @@ def copy_name(label: str) -> str:
     direction = _DIRECTION.search(label)
     name = f"{direction[1]}to{direction[2]}" if direction else "other"
     return f"unified {name}" if "unified" in label.lower() else name
+
+
+def memory_kinds(by_number: Sequence[str]) -> pl.Expr:
+    """Name the `source` and `destination` of copies, if a table has them, given a tool's numbering."""
+    return pl.col("^(source|destination)$").replace_strict(
+        dict(enumerate(by_number)), default="unknown", return_dtype=pl.Enum(MEMORY_KINDS)
+    )
 
 
 def operation(label: str) -> tuple[str, str] | None:

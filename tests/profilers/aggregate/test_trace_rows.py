@@ -4,7 +4,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossprof.profilers.aggregate.trace_rows import trace_rows
+from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.parsing import sqlite
 from crossprof.profilers.reading import Request
@@ -54,5 +54,5 @@ def test_a_table_read_in_pieces_loses_no_row(reading, monkeypatch):
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), min_size=1, max_size=12))
 def test_gpu_busy_time_is_the_length_of_the_union(spans):
     work = pl.DataFrame([{"name": "k", "start": start, "duration": length} for start, length in spans])
-    table, _ = trace_rows(Trace({"kernel": work}, profiler="nsys"), Request(frozenset(["total"])))
+    table = aggregate(Trace({"kernel": work}, profiler="nsys"), Request(frozenset(["total"]))).table
     assert table["total_ns"].item() == len({at for start, n in spans for at in range(start, start + n)})

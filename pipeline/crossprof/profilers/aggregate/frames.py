@@ -3,15 +3,24 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.profilers.aggregate.frame_marker import find_marker
-from crossprof.profilers.aggregate.launches import DURATION, END, ISSUED, START, between, linked_work
+from crossprof.profilers.aggregate.intervals import FOR_EVER, integers
+from crossprof.profilers.aggregate.launches import (
+    DURATION,
+    END,
+    ISSUED,
+    START,
+    between,
+    gpu_work,
+    in_lanes,
+    linked_work,
+)
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Unreadable
-
-_FOR_EVER = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,14 @@ class Frames:
 
     trace: Trace  # without the skipped frames, and without a last frame that was cut short
     count: int
-    durations: pl.Series  # N launches of a marker kernel have only N - 1 periods between them
+    # Each frame's `start`, `end` and `thread`, and when its marker `opened`. N launches of a marker kernel
+    # have only N - 1 periods between them.
+    spans: pl.DataFrame
+    window: tuple[int, int]  # from the start of the first frame to the end of the last
+
+    @property
+    def durations(self) -> pl.Series:
+        return self.spans["end"] - self.spans["start"]
 
 
 def split_frames(trace: Trace, frame: str, skip: int) -> Frames:
@@ -40,13 +56,24 @@ def split_frames(trace: Trace, frame: str, skip: int) -> Frames:
             "Lower `skip`, or capture for longer.",
             "too-few-frames",
         )
+    as_issued = markers.sort("issued", maintain_order=True)
+    measured = _without_first_frames(trace, kind, as_issued, skip) if skip else trace
     if kind == "nvtx":
-        durations = _until_gpu_work_ends(markers, linked_work(trace)).slice(skip)
+        spans = _until_gpu_work_ends(markers, trace).slice(skip)
+        window = spans.select(START.min(), pl.col("end").max()).row(0)
     else:
-        durations = markers["start"].slice(skip).diff().drop_nulls()
-    if skip:
-        trace = _without_first_frames(trace, kind, markers.sort("issued", maintain_order=True), skip)
-    return Frames(trace, markers.height - skip, durations)
+        periods = markers.select("start", end=START.shift(-1), thread=pl.lit(None, pl.Int64), opened=START)
+        spans = periods.slice(skip).drop_nulls("end")
+        window = _window_of_kernels(measured, as_issued["issued"].slice(skip))
+    return Frames(measured, markers.height - skip, spans, window)
+
+
+def _window_of_kernels(trace: Trace, markers: pl.Series) -> tuple[int, int]:
+    """Return when the GPU began the frames that a kernel marks, and when it ended its last work."""
+    began = _frame_start(trace, markers, 0, -FOR_EVER) if len(markers) > 1 else -FOR_EVER
+    spans = [work.select(START.filter(began <= ISSUED).min(), end=END.max()) for work in gpu_work(trace)]
+    first, last = pl.concat(spans).select(START.min(), pl.col("end").max()).row(0)
+    return first, last
 
 
 def _finished_names(trace: Trace, kind: Kind) -> list[str]:
@@ -66,30 +93,30 @@ def _outermost(ranges: pl.DataFrame) -> pl.DataFrame:
     if not ranges.select(is_inside(END).any()).item():
         # This program does not nest its frames, so a range that it failed to close holds no others.
         return ranges
-    return ranges.filter(~is_inside(END.fill_null(_FOR_EVER)))
+    return ranges.filter(~is_inside(END.fill_null(FOR_EVER)))
 
 
-def _until_gpu_work_ends(ranges: pl.DataFrame, work: pl.DataFrame | None) -> pl.Series:
-    """Return how long each frame lasts: at least as long as its range, and until its GPU work has ended.
+def _until_gpu_work_ends(ranges: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """Return each frame's span. It lasts at least as long as its range, and until its GPU work has ended.
 
     A program may launch a frame while the one before still runs. That wait is the earlier frame's time,
     or else the frame time would grow with the depth of the queue.
     """
-    if work is None:
-        return ranges["duration"]
-    ranges = ranges.with_row_index("frame")
-    opened = ranges.select("frame", "thread", opened=START, closed=END)
-    work_ends = (
-        work.sort("issued")
-        .join_asof(opened, left_on="issued", right_on="opened", by="thread", check_sortedness=False)
-        .filter(pl.col("closed") > ISSUED)
-        .group_by("frame")
-        .agg(work_end=END.max())
+    lanes, opened, closed = in_lanes(ranges)
+    order = np.argsort(opened, kind="stable")
+    opened = opened[order]
+    ends = integers(ranges["start"]) + integers(ranges["duration"])
+    for work in linked_work(trace):
+        issued = lanes.place(integers(work["thread"]), integers(work["issued"]))
+        latest = np.searchsorted(opened, issued, "right") - 1
+        frame = order[latest]
+        inside = (latest >= 0) & (issued < closed[frame])
+        np.maximum.at(ends, frame[inside], integers(work["start"] + work["duration"])[inside])
+    end = pl.col("end")
+    begin = pl.max_horizontal(START, end.cum_max().shift().over("thread"))
+    return ranges.with_columns(end=ends).select(
+        pl.min_horizontal(begin, end - DURATION).alias("start"), "end", "thread", opened=START
     )
-    frames = ranges.join(work_ends, on="frame", how="left", maintain_order="left")
-    frames = frames.with_columns(end=pl.max_horizontal(END, "work_end"))
-    begin = pl.max_horizontal(START, pl.col("end").cum_max().shift().over("thread"))
-    return frames.select(pl.max_horizontal(DURATION, pl.col("end") - begin)).to_series()
 
 
 def _without_last_frame(trace: Trace, ranges: pl.DataFrame) -> Trace:
@@ -124,7 +151,7 @@ def _frame_start(trace: Trace, markers: pl.Series, index: int, earliest: int) ->
     The end of the run shows which things those are: what lies between the last two markers, but does
     not come again after the last, must lead up to a marker.
     """
-    after_marker = Counter(event for _, event in _issued(trace, markers[-1], _FOR_EVER))
+    after_marker = Counter(event for _, event in _issued(trace, markers[-1], FOR_EVER))
     before_marker = Counter(event for _, event in _issued(trace, markers[-2], markers[-1])) - after_marker
     start: int = markers[index]
     for issued, event in reversed(_issued(trace, earliest, start)):

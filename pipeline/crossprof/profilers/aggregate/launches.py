@@ -1,42 +1,97 @@
 """These functions tie GPU work to the call that launched it, since it may run long after that call."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from crossprof.model.table import GPU_KINDS
+from crossprof.profilers.aggregate.intervals import Integers, Lanes, batches, integers
 from crossprof.profilers.contents import Trace
 
 START, DURATION, ISSUED = pl.col("start"), pl.col("duration"), pl.col("issued")
 END = START + DURATION
 
 
+def gpu_work(trace: Trace) -> list[pl.DataFrame]:
+    """Return the tables of kernels, graphs, copies and memsets that have any events."""
+    return [events for kind, events in trace.events.items() if kind in GPU_KINDS and events.height]
+
+
 def link_launches(trace: Trace) -> Trace:
-    """Give every event the time when the program `issued` it, and GPU work the `thread` that did."""
-    calls = pl.DataFrame()
-    if "api" in trace.events:
-        calls = trace.events["api"].select("call", "thread", "start").drop_nulls("call").sort("call")
-    events = {}
-    for kind, table in trace.events.items():
-        if kind in GPU_KINDS and calls.height:
-            # A binary search takes a fraction of a join's memory, and one call of several with an id.
-            nearest = calls[calls["call"].search_sorted(table["call"]).clip(upper_bound=calls.height - 1)]
-            found = pl.when(pl.col("call") == nearest["call"])
-            issued = found.then(nearest["start"]).otherwise(START)
-            events[kind] = table.with_columns(thread=found.then(nearest["thread"]), issued=issued)
-        else:
-            events[kind] = table.with_columns(issued=START)
+    """Give every event the time when the program `issued` it.
+
+    GPU work also gets the `thread` that did, and the time when it was `launched`, which is the call's end.
+    """
+    events = {kind: table.with_columns(issued=START) for kind, table in trace.events.items()}
+    calls = trace.events.get("api", pl.DataFrame())
+    if "call" not in calls.columns or not calls["call"].count():
+        return replace(trace, events=events)
+    work = [kind for kind in events if kind in GPU_KINDS and "call" in events[kind].columns]
+    found = _rows_of(calls["call"], [events[kind]["call"] for kind in work])
+    for kind, rows in zip(work, found, strict=True):
+        began = calls["start"].gather(rows)
+        events[kind] = events[kind].with_columns(
+            thread=calls["thread"].gather(rows),
+            issued=began.fill_null(events[kind]["start"]),
+            launched=began + calls["duration"].gather(rows),
+        )
     return replace(trace, events=events)
 
 
-def linked_work(trace: Trace) -> pl.DataFrame | None:
-    """Return the GPU work of a linked trace whose thread is known, or None if there is none."""
-    work = [
-        events.select("thread", "issued", "start", "duration").drop_nulls()
-        for kind, events in trace.events.items()
-        if kind in GPU_KINDS and "thread" in events.columns
-    ]
-    return pl.concat(work) if any(events.height for events in work) else None
+def _rows_of(calls: pl.Series, wanted: Sequence[pl.Series]) -> list[pl.Series]:
+    """Find the first row that has each wanted id. A binary search takes a fraction of a join's memory."""
+    ids = integers(calls)
+    order = np.argsort(ids, kind="stable")
+
+    def find(some: pl.Series) -> pl.Series:
+        places = np.searchsorted(ids, integers(some), sorter=order)
+        rows = order[places.clip(max=len(ids) - 1)]
+        return pl.select(
+            pl.when(some == pl.Series(ids[rows])).then(pl.Series(rows, dtype=pl.UInt32))
+        ).to_series()
+
+    none = pl.Series(dtype=pl.UInt32)
+    return [pl.concat([none, *(find(each[batch]) for batch in batches(len(each)))]) for each in wanted]
+
+
+def linked_work(trace: Trace) -> Iterator[pl.DataFrame]:
+    """Yield, in batches, the GPU work of a linked trace whose thread is known."""
+    for events in gpu_work(trace):
+        if has_threads(events):
+            for batch in batches(events.height):
+                yield events[batch].select("thread", "issued", "start", "duration").drop_nulls()
+
+
+def has_threads(events: pl.DataFrame) -> bool:
+    return "thread" in events.columns and events["thread"].count() > 0
+
+
+def with_gpu_time(ranges: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """Add `gpu_ns` to finished ranges: the time of the work that each one's thread launched inside it.
+
+    It is null if the trace does not say who launched its work.
+    """
+    if ranges.is_empty() or not any(map(has_threads, gpu_work(trace))):
+        return ranges.with_columns(gpu_ns=pl.lit(None, pl.Int64))
+    lanes, opened, closed = in_lanes(ranges)
+    edges = np.sort(np.append(opened, closed))
+    before_edge = np.zeros(len(edges) + 1, np.int64)
+    for work in linked_work(trace):
+        issued = lanes.place(integers(work["thread"]), integers(work["issued"]))
+        np.add.at(before_edge, np.searchsorted(edges, issued, "right"), integers(work["duration"]))
+    so_far = np.cumsum(before_edge)
+    inside = so_far[np.searchsorted(edges, closed)] - so_far[np.searchsorted(edges, opened)]
+    return ranges.with_columns(gpu_ns=inside)
+
+
+def in_lanes(ranges: pl.DataFrame) -> tuple[Lanes, Integers, Integers]:
+    """Return lanes for the threads of some finished ranges, and where each range opens and closes."""
+    threads, starts = integers(ranges["thread"]), integers(ranges["start"])
+    ends = starts + integers(ranges["duration"])
+    lanes = Lanes(threads, int(starts.min()) - 1, int(ends.max()))
+    return lanes, lanes.place(threads, starts), lanes.place(threads, ends)
 
 
 def between(trace: Trace, first: int | None, last: int | None) -> Trace:

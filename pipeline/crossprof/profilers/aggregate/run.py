@@ -3,6 +3,7 @@
 from dataclasses import fields
 
 from crossprof.model.findings import Finding
+from crossprof.profilers.aggregate.measured import measure
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.aggregate.trace_rows import trace_rows
@@ -15,11 +16,16 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
     findings: tuple[Finding, ...] = ()
     match contents:
         case Trace():
-            table, findings = trace_rows(contents, request, delay)
+            measured = measure(contents, request, delay)
+            table, findings = trace_rows(measured, request), measured.findings
         case Summary():
             table, findings = summary_rows(contents.rows, request)
         case KernelMetrics():
             table = metric_rows(contents.samples, request)
     facts = {field.name: getattr(contents, field.name) for field in fields(RunFacts)}
     facts["findings"] = (*findings, *contents.findings)
+    if isinstance(contents, Trace):
+        facts["holds"] = contents.holds | {"idle"}
+    elif isinstance(contents, Summary):
+        facts["holds"] = contents.holds - {"idle"}
     return Reading(table, summed=isinstance(contents, Summary), **facts)

@@ -7,6 +7,7 @@ import polars as pl
 
 from crossprof.model.findings import Finding
 from crossprof.model.table import FRAME_TIME, GPU_BUSY, GPU_KINDS, run_table
+from crossprof.profilers.aggregate.folding import folded, suggest_folding
 from crossprof.profilers.aggregate.frame_marker import find_marker
 from crossprof.profilers.reading import Request, Unreadable
 from crossprof.profilers.shapes import commonest_shapes
@@ -15,14 +16,17 @@ from crossprof.profilers.shapes import commonest_shapes
 def summary_rows(
     rows: Iterable[Mapping[str, Any]], request: Request
 ) -> tuple[pl.DataFrame, tuple[Finding, ...]]:
-    table = _merged(run_table(rows))
+    table = run_table(rows)
+    is_range = pl.col("kind") == "nvtx"
+    ranges = folded(table.filter(is_range), request).cast({"name": pl.String})
+    table = _merged(pl.concat([table.remove(is_range), run_table(ranges)]))
     work = table.filter(pl.col("kind").is_in(GPU_KINDS))["total_ns"].drop_nulls()
     totals = [{"kind": "total", "name": GPU_BUSY, "count": 1, "total_ns": work.sum()}] if len(work) else []
-    findings: tuple[Finding, ...] = ()
+    findings = suggest_folding(table.filter(is_range)) if "nvtx" in request.kinds else ()
     if request.frame is not None and table.height:  # a run of nothing has a worse fault than no frames
         frames = _frame_time(table, request.frame, request.skip)
         totals.append(frames)
-        findings = _frames_end_early(request.frame, frames.get("total_ns"), float(work.sum()))
+        findings += _frames_end_early(request.frame, frames.get("total_ns"), float(work.sum()))
     return pl.concat([run_table(totals), table]).filter(pl.col("kind").is_in(request.kinds)), findings
 
 
@@ -50,6 +54,7 @@ def _merged(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col("count").sum(),
         total_ns=whole("total_ns"),
         gpu_ns=whole("gpu_ns"),
+        bytes=whole("bytes"),
         min_ns=pl.col("min_ns").min(),
         max_ns=pl.col("max_ns").max(),
         median_ns=pl.when(single_launches)

@@ -10,10 +10,10 @@ import polars as pl
 from crossprof.model.findings import Finding
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Trace
-from crossprof.profilers.names import COPY_KINDS, api_name, demangled, range_name
+from crossprof.profilers.names import COPY_KINDS, api_name, demangled, memory_kinds, range_name
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
-from crossprof.profilers.reading import Request
+from crossprof.profilers.reading import Gpu, Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 
 _TABLES: dict[Kind, str] = {
@@ -24,11 +24,18 @@ _TABLES: dict[Kind, str] = {
     "api": "CUPTI_ACTIVITY_KIND_RUNTIME",
     "nvtx": "NVTX_EVENTS",
 }
-_TIMES = {"start": "start", "duration": "nullif(end, 0) - start"}
-_PROCESS = ">> 24"  # a global id keeps the thread in its low 24 bits
-_CALL = f"((({{}} {_PROCESS}) & 0xffffff) << 32) | nullif(correlationId, 0)"  # each process counts its own
+_TIMES = {"start": "start", "duration": "end"}  # Polars subtracts faster than SQLite
+_THREADS = 1 << 24  # a global id keeps the thread in its low 24 bits, and the process in the next 24
 _RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
 _DOMAINS = "eventType = 75"
+_MEMORY = ("pageable", "pinned", "device", "array", "managed", "device", "managed")
+_GPU_FACTS = {
+    "sm_count": "smCount",
+    "max_warps_per_sm": "maxWarpsPerSm",
+    "max_blocks_per_sm": "maxBlocksPerSm",
+    "registers_per_sm": "maxRegistersPerSm",
+    "shared_bytes_per_sm": "maxShmemPerSm",
+}
 
 # Reading every launch's shape would triple the time for a large capture.
 SHAPES_PER_KERNEL = 1000
@@ -40,7 +47,7 @@ def load(path: Path, request: Request) -> Trace:
 
 
 def _trace(database: Database, request: Request) -> Trace:
-    if not database.has_rows(_TABLES["nvtx"]):  # then nothing needs the costly link from call to launch
+    if not database.has_rows(_TABLES["nvtx"]):  # then they do not need the costly link from call to launch
         request = replace(request, kinds=request.kinds - {"nvtx"})
     events = {
         kind: _events(database, kind, request)
@@ -54,9 +61,11 @@ def _trace(database: Database, request: Request) -> Trace:
         events,
         launches,
         span,
+        _pauses(database) if request.links_launches else None,
         profiler="nsys",
         gpu_work=gpu_work,
         device=_device(database),
+        gpu=_gpu(database),
         findings=tuple(_blind_spots(database, gpu_work)),
     )
 
@@ -72,63 +81,117 @@ def _events(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
     return _calls(database, request) if kind == "api" else _work(database, kind, request)
 
 
+def _narrowed(piece: pl.DataFrame) -> pl.DataFrame:
+    """Turn a piece of a table into events, in the narrowest types, since there may be tens of millions."""
+    piece = piece.cast(pl.Int64)
+    end, call, owner = pl.col("duration"), pl.col("call"), pl.col("globalId")
+    process = owner // _THREADS % _THREADS
+    forms = {
+        "duration": pl.when(end != 0).then(end - pl.col("start")),
+        "call": pl.when(call != 0).then(process * 2**32 + call),  # each process counts its own
+        "thread": _thread(pl.col("thread")),
+        **{column: pl.col(column).cast(pl.Int32, strict=False) for column in ("name", "stream", "row")},
+    }
+    if "thread" in piece.columns:
+        piece = piece.with_columns(globalId="thread")
+    wanted = {column: form for column, form in forms.items() if column in piece.columns}
+    return piece.with_columns(memory_kinds(_MEMORY), **wanted).drop("globalId", strict=False)
+
+
+def _thread(global_id: pl.Expr) -> pl.Expr:
+    """Return a thread's id in 32 bits. Linux needs 22 for it, and the rest tell processes apart."""
+    return (global_id // _THREADS % 2**10 * 2**22 + global_id % 2**22).cast(pl.UInt32)
+
+
 def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
     table, columns = _TABLES[kind], dict(_TIMES)
     if request.links_launches:
-        columns |= {"call": _CALL.format("globalPid")}
-    elif "total" not in request.kinds:
-        del columns["start"]
-    if request.timeline:
+        columns |= {"call": "correlationId", "globalId": "globalPid"}
         columns |= {"stream": database.column_or_null(table, "streamId")}
+    if kind in ("memcpy", "memset"):
+        columns |= {"bytes": database.column_or_null(table, "bytes")}
     if kind == "kernel":
         mangled = "mangledName" in database.columns(table)
         columns |= {"name": "coalesce(mangledName, demangledName)" if mangled else "demangledName"}
-        launches = database.integers(table, {**columns, "row": "rowid"})
+        launches = database.select(table, {**columns, "row": "rowid"}, _narrowed)
         return named(launches, lambda number: demangled(_string(database, number)))
     if kind == "memcpy":
-        copies = database.integers(table, {**columns, "name": "copyKind"})
+        columns |= {"source": database.column_or_null(table, "srcKind")}
+        columns |= {"destination": database.column_or_null(table, "dstKind")}
+        copies = database.select(table, {**columns, "name": "copyKind"}, _narrowed)
         return named(copies, lambda number: COPY_KINDS.get(number, "other"))
     if kind == "graph":
-        return named(database.integers(table, {**columns, "name": "graphId"}), "graph {}".format)
-    return database.integers(table, columns).with_columns(name=pl.lit(kind))
+        return named(database.select(table, {**columns, "name": "graphId"}, _narrowed), "graph {}".format)
+    return database.select(table, columns, _narrowed).with_columns(name=pl.lit(kind, pl.Enum([kind])))
 
 
 def _shapes(database: Database, kernels: pl.DataFrame) -> pl.DataFrame:
     # Rows are drawn by hash, since every Nth launch could fall in step with the program's own cycle.
     counts = dict(kernels["name"].to_physical().value_counts().iter_rows())
     launches = pl.col("name").to_physical().replace_strict(counts, return_dtype=pl.UInt64)
-    drawn = kernels.lazy().filter(pl.col("row").hash() % launches < SHAPES_PER_KERNEL).collect()
+    drawn = (
+        kernels.lazy()
+        .select("row", "name")
+        .filter(pl.col("row").cast(pl.Int64).hash() % launches < SHAPES_PER_KERNEL)
+        .collect()
+    )
     rows = database.rows(
         f"SELECT rowid, start, {', '.join(CUPTI_SHAPE.values())} FROM {_TABLES['kernel']}"
         " WHERE rowid IN (SELECT value FROM json_each(?))",
         json.dumps(drawn["row"].to_list()),
     )
     found = pl.DataFrame(rows, schema=dict.fromkeys(["row", "start", *CUPTI_SHAPE], pl.Int64), orient="row")
-    return cupti_shapes(drawn.select("row", "name").join(found, on="row").sort("row"))
+    return cupti_shapes(drawn.select(pl.col("row").cast(pl.Int64), "name").join(found, on="row").sort("row"))
 
 
 def _calls(database: Database, request: Request) -> pl.DataFrame:
-    links = {"call": _CALL.format("globalTid"), "thread": "globalTid"} if request.links_launches else {}
-    calls = database.integers(_TABLES["api"], {**_TIMES, **links, "name": "nameId"})
+    links = {"call": "correlationId", "thread": "globalTid"} if request.links_launches else {}
+    calls = database.select(_TABLES["api"], {**_TIMES, **links, "name": "nameId"}, _narrowed)
     return named(calls, lambda number: api_name(_string(database, number)))
 
 
 def _ranges(database: Database) -> pl.DataFrame:
     registered = database.column_or_null("NVTX_EVENTS", "textId")
     label = f"coalesce((SELECT value FROM StringIds WHERE id = {registered}), text)"
-    domain = f"globalTid {_PROCESS}, {database.column_or_null('NVTX_EVENTS', 'domainId')}"
-    domains = {
-        (process, number): name
-        for process, number, name in database.rows(
-            f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_DOMAINS}"
-        )
+    domain = database.column_or_null("NVTX_EVENTS", "domainId")
+    named_domains = f"SELECT globalTid / {_THREADS}, {domain}, {label} FROM NVTX_EVENTS WHERE {_DOMAINS}"
+    domains = {(process, number): name for process, number, name in database.rows(named_domains)}
+    columns = {
+        "start": "start",
+        # A range that was still open has no end or, in most versions, is given the capture's.
+        "duration": f"nullif(end, {_duration(database) or 'NULL'}) - start",
+        "thread": "globalTid",
+        "domain": domain,
+        "label": f"coalesce(CAST({label} AS BLOB), x'')",  # a program's text need not be UTF-8
     }
-    # A range that was still open has no end or, in most versions, is given the capture's.
-    columns = {"start": "start", "duration": f"nullif(end, {_duration(database) or 'NULL'}) - start"}
-    ranges = database.integers("NVTX_EVENTS", {**columns, "thread": "globalTid"}, _RANGES)
-    labels = database.each(f"SELECT {domain}, {label} FROM NVTX_EVENTS WHERE {_RANGES} ORDER BY rowid")
-    names = [range_name(domains.get((process, number)), text) for process, number, text in labels]
-    return ranges.with_columns(name=pl.Series(names, dtype=pl.String))
+
+    def with_names(piece: pl.DataFrame) -> pl.DataFrame:
+        piece = piece.with_columns(pl.exclude("label").cast(pl.Int64), pl.col("label").cast(pl.Binary))
+        piece = piece.with_columns(process=pl.col("thread") // _THREADS)
+        labels = piece.select("process", "domain", "label").unique()
+        names = [
+            range_name(domains.get((process, number)), text.decode(errors="replace"))
+            for process, number, text in labels.iter_rows()
+        ]
+        known = labels.with_columns(name=pl.Series(names, dtype=pl.Categorical))
+        piece = piece.join(known, on=labels.columns, nulls_equal=True, maintain_order="left")
+        return piece.select("name", "start", "duration", thread=_thread(pl.col("thread")))
+
+    return database.select("NVTX_EVENTS", columns, with_names, _RANGES)
+
+
+def _pauses(database: Database) -> pl.DataFrame:
+    return database.select("PROFILER_OVERHEAD", _TIMES, _narrowed)
+
+
+def _gpu(database: Database) -> Gpu:
+    """Return what all the machine's GPUs have in common. Old exports spread it over two tables."""
+    facts: dict[str, int] = {}
+    for table in database.tables & {"TARGET_INFO_GPU", "TARGET_INFO_CUDA_GPU"}:
+        columns = {fact: database.column_or_null(table, column) for fact, column in _GPU_FACTS.items()}
+        discrete = database.column_or_null(table, "isDiscrete")
+        facts |= database.common(table, {**columns, "shares_memory": f"NOT {discrete}"})
+    return Gpu.of(facts)
 
 
 def _duration(database: Database) -> int | None:

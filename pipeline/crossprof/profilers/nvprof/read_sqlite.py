@@ -15,10 +15,10 @@ from crossprof.model.findings import Finding
 from crossprof.model.table import Kind
 from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Trace
-from crossprof.profilers.names import COPY_KINDS, demangled, range_name
+from crossprof.profilers.names import COPY_KINDS, demangled, memory_kinds, range_name
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
-from crossprof.profilers.reading import Reading, Request
+from crossprof.profilers.reading import Gpu, Reading, Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -29,6 +29,16 @@ _MEMSETS, _MARKERS, _UNIFIED = (_CUPTI + table for table in ("MEMSET", "MARKER",
 _MIGRATIONS = {1: "unified HtoD", 2: "unified DtoH", 8: "unified DtoD"}
 _TIMED = "start > 0 AND end >= start"  # a record that did not fit the device's buffer has no times
 _OPENS, _CLOSES = 2, 4
+_PAUSES = "overheadKind IN (0x10000, 0x20000, 0x30000)"  # CUPTI's own; the driver's compiler is the program's
+_MEMORY = ("unknown", "pageable", "pinned", "device", "array", "managed", "device", "managed")
+_GPU_FACTS = {
+    "sm_count": "numMultiprocessors",
+    "max_warps_per_sm": "maxWarpsPerMultiprocessor",
+    "max_blocks_per_sm": "maxBlocksPerMultiprocessor",
+    "registers_per_sm": "maxRegistersPerMultiprocessor",
+    "shared_bytes_per_sm": "maxSharedMemoryPerMultiprocessor",
+}
+_TEGRA_CAPABILITIES = (32, 53, 62, 72)  # no discrete GPU has one of these
 
 
 def read_processes(paths: Sequence[Path], request: Request, delay: float = 0) -> Reading:
@@ -47,8 +57,11 @@ def _load(paths: Sequence[Path], request: Request) -> Trace:
         gpu_work = any(database.has_rows(table, _TIMED) for database in databases for table in _KERNELS)
         counters = any(it.has_rows(_CUPTI + table) for it in databases for table in ("METRIC", "EVENT"))
         device = next(filter(None, map(_device, databases)), None)
+        gpu = next(filter(None, map(_gpu, databases)), Gpu())
+        times = {"start": "start", "duration": "end - start"}
+        pauses = [it.integers(_CUPTI + "OVERHEAD", times, f"{_PAUSES} AND {_TIMED}") for it in databases]
 
-    joined = {kind: pl.concat(parts) for kind, parts in pieces.items()}
+    joined = {kind: pl.concat(parts, how="diagonal") for kind, parts in pieces.items()}
     span = (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
     findings: tuple[Finding, ...] = ()
     if counters:
@@ -59,10 +72,12 @@ def _load(paths: Sequence[Path], request: Request) -> Trace:
         joined,
         cupti_shapes(joined["kernel"]) if "kernel" in joined else None,
         span,
+        pl.concat(pauses),
         profiler="nvprof",
         counters=counters,
         gpu_work=gpu_work,
         device=device,
+        gpu=gpu,
         findings=findings,
     )
 
@@ -75,7 +90,7 @@ def _events(database: Database, process: int, request: Request) -> Iterator[tupl
             "call": f"{process << 32} | {correlation}",
             **more,
         }
-        if request.timeline and table not in _CALLS:
+        if request.links_launches and table not in _CALLS:
             columns["stream"] = database.column_or_null(table, "streamId")
         return database.integers(table, columns, where)
 
@@ -89,13 +104,29 @@ def _events(database: Database, process: int, request: Request) -> Iterator[tupl
             # A copy that the runtime asked for carries the id of that call apart from the driver's.
             by_runtime = "runtimeCorrelationId" if "runtimeCorrelationId" in database.columns(table) else "0"
             copies = timed(
-                table, correlation=f"coalesce(nullif({by_runtime}, 0), correlationId)", name="copyKind"
-            )
+                table,
+                correlation=f"coalesce(nullif({by_runtime}, 0), correlationId)",
+                name="copyKind",
+                bytes=database.column_or_null(table, "bytes"),
+                source=database.column_or_null(table, "srcKind"),
+                destination=database.column_or_null(table, "dstKind"),
+            ).with_columns(memory_kinds(_MEMORY))
             yield "memcpy", named(copies, lambda number: COPY_KINDS.get(number, "other"))
-        migrations = timed(_UNIFIED, f"counterKind IN {tuple(_MIGRATIONS)}", "NULL", name="counterKind")
+        migrations = timed(
+            _UNIFIED,
+            f"counterKind IN {tuple(_MIGRATIONS)}",
+            "NULL",
+            name="counterKind",
+            bytes=database.column_or_null(_UNIFIED, "value"),
+        )
         yield "memcpy", named(migrations, _MIGRATIONS.__getitem__)
     if request.needs("memset"):
-        yield "memset", timed(_MEMSETS).with_columns(name=pl.lit("memset"))
+        yield (
+            "memset",
+            timed(_MEMSETS, bytes=database.column_or_null(_MEMSETS, "bytes")).with_columns(
+                name=pl.lit("memset")
+            ),
+        )
     if request.needs("api"):
         for table, api in _CALLS.items():
             calls = timed(table, name="cbid", thread="(processId << 32) | (threadId & 0xffffffff)")
@@ -124,6 +155,17 @@ def _device(database: Database) -> str | None:
         return None
     names = database.rows(f"SELECT DISTINCT value FROM {_CUPTI}DEVICE JOIN StringTable s ON s._id_ = name")
     return ", ".join(sorted(name for (name,) in names)) or None
+
+
+def _gpu(database: Database) -> Gpu | None:
+    """Return what all the machine's GPUs have in common."""
+    table = _CUPTI + "DEVICE"
+    if not database.has_rows(table):
+        return None
+    facts = {fact: database.column_or_null(table, column) for fact, column in _GPU_FACTS.items()}
+    major, minor = (database.column_or_null(table, f"computeCapability{it}") for it in ("Major", "Minor"))
+    facts["shares_memory"] = f"{major} * 10 + {minor} IN {_TEGRA_CAPABILITIES}"
+    return Gpu.of(database.common(table, facts))
 
 
 def _function(api: str, number: int) -> str:

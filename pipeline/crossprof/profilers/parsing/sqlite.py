@@ -53,6 +53,12 @@ class Database:
     def has_rows(self, table: str, where: str = "1") -> bool:
         return table in self.tables and bool(self.rows(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1"))
 
+    def common(self, table: str, columns: Mapping[str, str]) -> dict[str, Any]:
+        """Return the value of each expression that has only one in a table, nulls apart."""
+        only = ", ".join(f"CASE WHEN min({it}) = max({it}) THEN min({it}) END" for it in columns.values())
+        (values,) = self.rows(f"SELECT {only} FROM {table}")
+        return {name: value for name, value in zip(columns, values, strict=True) if value is not None}
+
     def span(self, tables: Iterable[str]) -> tuple[int, int] | None:
         """Return the first start and the last end of the events in these tables."""
         queries = (
@@ -63,9 +69,18 @@ class Database:
 
     def integers(self, table: str, columns: Mapping[str, str], where: str = "1") -> pl.DataFrame:
         """Select integer expressions from a table of any size. A table that is absent has no rows."""
-        schema = dict.fromkeys(columns, pl.Int64)
+        return self.select(table, columns, lambda piece: piece.cast(pl.Int64), where)
+
+    def select(
+        self,
+        table: str,
+        columns: Mapping[str, str],
+        convert: Callable[[pl.DataFrame], pl.DataFrame],
+        where: str = "1",
+    ) -> pl.DataFrame:
+        """Select expressions in pieces. Each is converted as it arrives, so only that form is ever whole."""
         if not self.has_rows(table):
-            return pl.DataFrame(schema=schema)
+            return convert(pl.DataFrame(schema=dict.fromkeys(columns, pl.Int64)))
         selection = ", ".join(f'{expression} AS "{name}"' for name, expression in columns.items())
         self.rows(f"SELECT {selection} FROM {table} WHERE {where} LIMIT 0")  # this names a missing column
         ((first, last),) = self.rows(f"SELECT (SELECT min(rowid) FROM {table}), max(rowid) FROM {table}")
@@ -76,7 +91,7 @@ class Database:
             for low in range(first, last + 1, step)
         ]
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            pieces = [piece.cast(pl.Int64) for piece in pool.map(self._fetch, queries)]
+            pieces = list(pool.map(lambda query: convert(self._fetch(query)), queries))
         return pl.concat(pieces, rechunk=False)
 
     def _fetch(self, query: str) -> pl.DataFrame:

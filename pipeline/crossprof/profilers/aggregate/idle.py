@@ -1,0 +1,193 @@
+"""These functions find when the GPU did nothing, and give each nanosecond of that time a cause.
+
+A gap is blamed on the thread that launched the work which ended it. Each moment of the gap goes to the first
+of these that holds: the profiler was at work, the launch had been made, the thread was in a CUDA function,
+it was in an NVTX range, or it was in other host code. Without a launching call, the cause is unknown.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from crossprof.model.table import HOST_CODE, LAUNCH_LATENCY, PROFILER_OVERHEAD, UNKNOWN_CAUSE, run_table
+from crossprof.profilers.aggregate.intervals import (
+    FOR_EVER,
+    NOTHING,
+    Integers,
+    Intervals,
+    Lanes,
+    batches,
+    innermost,
+    integers,
+    outer_first,
+    outermost,
+)
+from crossprof.profilers.aggregate.launches import DURATION, END, START, gpu_work, has_threads
+from crossprof.profilers.aggregate.measured import Measured
+from crossprof.profilers.contents import Trace
+
+_FIXED_CAUSES = (PROFILER_OVERHEAD, LAUNCH_LATENCY, HOST_CODE, UNKNOWN_CAUSE)
+_OVERHEAD, _LATENCY, _HOST, _UNKNOWN = range(len(_FIXED_CAUSES))
+
+
+def busy_ns(trace: Trace) -> int:
+    """Return the time in which the GPU had any work. Work that overlaps counts once."""
+    ends, starts = _ends_and_starts(gpu_work(trace))
+    span = ends[-1] - starts[0]
+    gaps = np.subtract(starts[1:-1], ends[1:-1], out=starts[1:-1])
+    return int(span - gaps.sum(where=gaps > 0))
+
+
+def idle_rows(measured: Measured) -> pl.DataFrame:
+    """Return a row for each cause. It has no median, since the stretches are too many to keep."""
+    parts = [
+        stretches.group_by("name").agg(
+            count=pl.len(), total_ns=DURATION.sum(), min_ns=DURATION.min(), max_ns=DURATION.max()
+        )
+        for stretches in idle_stretches(measured)
+    ]
+    if not parts:
+        return run_table([])
+    rows = pl.concat(parts).group_by("name")
+    totals = rows.agg(pl.sum("count", "total_ns"), pl.min("min_ns"), pl.max("max_ns"))
+    return run_table(totals.with_columns(kind=pl.lit("idle")))
+
+
+def idle_stretches(measured: Measured) -> Iterator[pl.DataFrame]:
+    """Yield the idle time of a linked trace, in batches.
+
+    A stretch has a `start`, a `duration`, its cause as `name`, and the start of its `gap`.
+    """
+    trace, work = measured.trace, gpu_work(measured.trace)
+    if not work:
+        return
+    ends, starts = _ends_and_starts(work)
+    first, last = measured.frames.window if measured.frames else (starts[0], ends[-1])
+    causes = {name: number for number, name in enumerate(_FIXED_CAUSES)}
+    calls = _HostEvents(trace.events.get("api"), "", causes)
+    ranges = _HostEvents(trace.events.get("nvtx"), f"{HOST_CODE} in ", causes)
+    names = pl.Series(list(causes), dtype=pl.Enum(list(causes)))
+    for batch in batches(len(starts)):
+        gap_starts, gap_ends = ends[batch].clip(first, last), starts[batch].clip(first, last)
+        is_gap = gap_starts < gap_ends
+        if not is_gap.any():
+            continue
+        gaps = Intervals(gap_starts[is_gap], gap_ends[is_gap], np.arange(is_gap.sum()))
+        threads, launched = _launches(measured, starts[batch][is_gap])
+        yield pl.concat(
+            pl.DataFrame(
+                {
+                    "start": pieces.starts,
+                    "duration": pieces.ends - pieces.starts,
+                    "name": names.gather(np.full(len(pieces.starts), cause)),
+                    "gap": gaps.starts[pieces.labels],
+                }
+            )
+            for pieces, cause in _share_out(gaps, threads, launched, trace.pauses, calls, ranges)
+        )
+
+
+def _ends_and_starts(work: Sequence[pl.DataFrame]) -> tuple[Integers, Integers]:
+    """Return the ends and the starts of all work, each in order. The GPU rests where an end is the earlier.
+
+    With as many ends as starts behind it, the GPU has nothing running. The first end and the last start
+    stand for the time before and after all work.
+    """
+    count = sum(events.height for events in work)
+    ends, starts = np.full(count + 1, -FOR_EVER), np.full(count + 1, FOR_EVER)
+    filled = 0
+    for events in (each[batch] for each in work for batch in batches(each.height)):
+        rows = slice(filled, filled + events.height)
+        starts[rows] = integers(events["start"])
+        ends[rows] = starts[rows] + integers(events["duration"])
+        filled = rows.stop
+    ends.sort()
+    starts.sort()
+    return ends, starts
+
+
+def _launches(measured: Measured, starts: Integers) -> tuple[Integers, Integers]:
+    """Return the thread that launched the work with each of these starts, and when its call returned.
+
+    Of work that starts together, the first to be issued ends the gap. No work ends the last frame's last
+    gap, so it is left to the frame's own thread.
+    """
+    linked = [events for events in gpu_work(measured.trace) if has_threads(events)]
+    last_thread = measured.frames.spans.sort("end")["thread"].last() if measured.frames and linked else None
+    last = {"start": [FOR_EVER], "thread": [last_thread], "issued": [FOR_EVER], "launched": [FOR_EVER]}
+    columns = dict.fromkeys(last, pl.Int64)
+    within = START.is_between(starts[0], starts[-1])
+    parts = [events.select(list(columns)).filter(within).cast(pl.Int64) for events in linked]
+    work = pl.concat([*(part.drop_nulls() for part in parts), pl.DataFrame(last, schema=columns)])
+    work = work[np.lexsort((integers(work["issued"]), integers(work["start"])))]
+    known = integers(work["start"])
+    rows = np.searchsorted(known, starts)
+    return np.where(known[rows] == starts, integers(work["thread"])[rows], NOTHING), integers(
+        work["launched"]
+    )[rows]
+
+
+class _HostEvents:
+    """These are a trace's calls or its ranges. Each of their names is added to the causes."""
+
+    def __init__(self, events: pl.DataFrame | None, prefix: str, causes: dict[str, int]) -> None:
+        self._events = None
+        if events is None or not has_threads(events):
+            return
+        names = events["name"].cast(pl.Categorical) if events["name"].dtype == pl.String else events["name"]
+        self._events = events.select("start", "duration", "thread", name=names.to_physical())
+        self._longest = events.select(DURATION.max()).item() or 0
+        distinct = names.unique()
+        numbers = integers(distinct.to_physical())
+        self._causes = np.full(numbers.max() + 1, NOTHING)
+        self._causes[numbers] = [causes.setdefault(prefix + name, len(causes)) for name in distinct]
+
+    def during(self, first: int, last: int, lanes: Lanes) -> Intervals:
+        """Return the finished events between two moments, placed in lanes and labelled with their causes."""
+        if self._events is None:
+            return Intervals(*np.empty((3, 0), np.int64))
+        events = self._events.filter(START.is_between(first - self._longest, last)).filter(first < END)
+        # Events are put in order before they are cut to the lanes, which would hide which began first.
+        threads, starts = integers(events["thread"]), integers(events["start"])
+        ends, causes = starts + integers(events["duration"]), self._causes[integers(events["name"])]
+        order = outer_first(starts, ends)
+        placed = Intervals(lanes.place(threads, starts), lanes.place(threads, ends), causes)[order]
+        return placed[np.argsort(placed.starts, kind="stable")]
+
+
+def _share_out(
+    gaps: Intervals,
+    threads: Integers,
+    launched: Integers,
+    pauses: pl.DataFrame | None,
+    calls: _HostEvents,
+    ranges: _HostEvents,
+) -> Iterator[tuple[Intervals, int | Integers]]:
+    """Cut gaps into pieces, which keep their gap's label, and yield them with their causes."""
+    first, last = int(gaps.starts[0]), int(gaps.ends[-1])
+    if pauses is not None:
+        starts, ends = map(integers, pauses.filter(DURATION > 0).select(START, end=END).drop_nulls())
+        paused = Intervals(starts, ends, np.full_like(starts, _OVERHEAD))[outer_first(starts, ends)]
+        pieces, causes = outermost(paused).cut(gaps)
+        yield pieces[causes != NOTHING], _OVERHEAD
+        gaps = pieces[causes == NOTHING]
+
+    is_known = threads[gaps.labels] != NOTHING
+    yield gaps[~is_known], _UNKNOWN
+    gaps = gaps[is_known]
+
+    returned = launched[gaps.labels].clip(gaps.starts, gaps.ends)
+    yield Intervals(returned, gaps.ends, gaps.labels)[returned < gaps.ends], _LATENCY
+    gaps = Intervals(gaps.starts, returned, gaps.labels)[gaps.starts < returned]
+
+    lanes = Lanes(threads, first, last)
+    # This is how far each gap moves when it is placed in its thread's lane.
+    shifts = lanes.place(threads, np.full_like(threads, first)) - first
+    gaps = gaps.moved(shifts[gaps.labels])
+    for steps in (outermost(calls.during(first, last, lanes)), innermost(ranges.during(first, last, lanes))):
+        pieces, causes = steps.cut(gaps)
+        found = pieces[causes != NOTHING]
+        yield found.moved(-shifts[found.labels]), causes[causes != NOTHING]
+        gaps = pieces[causes == NOTHING]
+    yield gaps.moved(-shifts[gaps.labels]), _HOST

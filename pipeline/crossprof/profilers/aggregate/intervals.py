@@ -1,0 +1,113 @@
+"""These functions do arithmetic on millions of time intervals, as NumPy arrays of nanoseconds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+FOR_EVER = 2**63 - 1
+NOTHING = -1  # the label of time that no interval covers
+BATCH_ROWS = 100_000
+_MOST_BATCHES = 40
+
+
+def integers(column: pl.Series, unknown: int = NOTHING) -> Integers:
+    return column.cast(pl.Int64).fill_null(unknown).to_numpy()
+
+
+def batches(rows: int) -> Iterator[slice]:
+    """Divide rows so that the work on them needs little memory.
+
+    The number of batches is limited, since a caller may look through a whole table for each.
+    """
+    size = max(BATCH_ROWS, rows // _MOST_BATCHES + 1)
+    return (slice(first, first + size) for first in range(0, rows, size))
+
+
+class Lanes:
+    """Lanes lay the threads' time end to end on one axis, so that one search serves all threads."""
+
+    def __init__(self, threads: Integers, first: int, last: int) -> None:
+        self._threads = np.append(np.unique(threads), FOR_EVER)
+        self._first, self._last = first, last
+
+    def place(self, threads: Integers, times: Integers) -> Integers:
+        """Return where moments lie on the axis. Threads that have no lane share one beyond the rest."""
+        lanes = np.searchsorted(self._threads, threads)
+        lanes[self._threads[lanes] != threads] = len(self._threads) - 1
+        return lanes * (self._last - self._first + 1) + (times.clip(self._first, self._last) - self._first)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Each interval runs from its start to just before its end, and has a number as its label."""
+
+    starts: Integers
+    ends: Integers
+    labels: Integers
+
+    def __getitem__(self, rows: Integers | NDArray[np.bool_]) -> "Intervals":
+        return Intervals(self.starts[rows], self.ends[rows], self.labels[rows])
+
+    def moved(self, shifts: Integers) -> "Intervals":
+        return Intervals(self.starts + shifts, self.ends + shifts, self.labels)
+
+
+def outer_first(starts: Integers, ends: Integers) -> Integers:
+    """Return the order of intervals by start. Of those that start together, the longest is first."""
+    if np.all(starts[1:] > starts[:-1]):
+        return np.arange(len(starts))
+    return np.lexsort((-ends, starts))
+
+
+class Steps:
+    """Steps give every moment one label, which holds from one edge to the next."""
+
+    def __init__(self, edges: Integers, labels: Integers) -> None:
+        edges, labels = np.append(-FOR_EVER, edges), np.append(NOTHING, labels)
+        lasts = np.append(edges[:-1] < edges[1:], True)
+        edges, labels = edges[lasts], labels[lasts]
+        changes = np.append(True, labels[1:] != labels[:-1])
+        self._edges, self._labels = np.append(edges[changes], FOR_EVER), labels[changes]
+
+    def cut(self, intervals: Intervals) -> tuple[Intervals, Integers]:
+        """Cut intervals at the edges. Return the pieces, which keep their labels, and each step's label."""
+        first = np.searchsorted(self._edges, intervals.starts, "right") - 1
+        counts = np.searchsorted(self._edges, intervals.ends, "left") - first
+        whole = np.repeat(np.arange(len(counts)), counts)
+        step = np.arange(len(whole)) + (first - (np.cumsum(counts) - counts))[whole]
+        starts = np.maximum(intervals.starts[whole], self._edges[step])
+        ends = np.minimum(intervals.ends[whole], self._edges[step + 1])
+        return Intervals(starts, ends, intervals.labels[whole]), self._labels[step]
+
+
+def outermost(ordered: Intervals) -> Steps:
+    """Label each moment by the open interval that began first. The intervals are in order of start."""
+    covered = np.maximum.accumulate(np.append(-FOR_EVER, ordered.ends))
+    edges = np.column_stack((np.maximum(ordered.starts, covered[:-1]), covered[1:]))
+    labels = np.column_stack((ordered.labels, np.full_like(ordered.labels, NOTHING)))
+    return Steps(edges.ravel(), labels.ravel())
+
+
+def innermost(ordered: Intervals) -> Steps:
+    """Label each moment by the open interval that began last. The intervals are in order of start."""
+    # One interval that holds all others ends every search.
+    starts, ends = np.append(-FOR_EVER, ordered.starts), np.append(FOR_EVER, ordered.ends)
+    holders = np.arange(len(ends)) - 1
+    _climb(holders[1:], ends[1:], ends, holders)
+    edges = np.sort(np.append(ordered.starts, ordered.ends))
+    found = np.searchsorted(starts, edges, "right") - 1
+    _climb(found, edges, ends, holders)
+    return Steps(edges, np.append(NOTHING, ordered.labels)[found])
+
+
+def _climb(found: Integers, moments: Integers, ends: Integers, holders: Integers) -> None:
+    """Replace each interval in `found` with its holder, until it is one that ends after its moment."""
+    closed = np.flatnonzero(ends[found] <= moments)
+    while len(closed):
+        found[closed] = holders[found[closed]]
+        closed = closed[ends[found[closed]] <= moments[closed]]

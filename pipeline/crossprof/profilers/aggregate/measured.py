@@ -1,0 +1,70 @@
+"""`measure` finds the part of a trace that counts, from which its rows derive."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from crossprof.model.findings import Finding
+from crossprof.profilers.aggregate.folding import folded, suggest_folding
+from crossprof.profilers.aggregate.frames import Frames, split_frames
+from crossprof.profilers.aggregate.launches import DURATION, between, link_launches
+from crossprof.profilers.contents import Trace
+from crossprof.profilers.reading import Request
+
+
+@dataclass(frozen=True)
+class Measured:
+    """This is a trace without its incomplete records, its delay and the frames that are set aside."""
+
+    trace: Trace  # it is linked, if the request needs that
+    frames: Frames | None
+    findings: tuple[Finding, ...]
+
+
+def measure(trace: Trace, request: Request, delay: float = 0) -> Measured:
+    """Prepare a trace as the request asks. Its first `delay` seconds are left out."""
+    trace, findings = _without_incomplete_records(trace)
+    if "nvtx" in trace.events:
+        trace = replace(trace, events={**trace.events, "nvtx": folded(trace.events["nvtx"], request)})
+    if request.links_launches or delay:
+        trace = link_launches(trace)
+    if delay and trace.span:
+        trace = between(trace, min(trace.span[0] + round(delay * 1e9), trace.span[1]), None)
+    if "nvtx" in request.kinds & trace.events.keys():
+        findings += _unfinished_ranges(trace.events["nvtx"])
+        findings += suggest_folding(trace.events["nvtx"].group_by("name").len("count"))
+    if request.frame is None:
+        return Measured(trace, None, findings)
+    frames = split_frames(trace, request.frame, request.skip)
+    return Measured(frames.trace, frames, findings)
+
+
+def _without_incomplete_records(trace: Trace) -> tuple[Trace, tuple[Finding, ...]]:
+    """Drop the records that have no end, which a profiler leaves when it is stopped or its buffer is full."""
+    incomplete = (DURATION < 0).fill_null(True)
+    events = dict(trace.events)
+    names = []
+    for kind, table in trace.events.items():
+        if not table.select(incomplete.any()).item():
+            continue
+        if kind == "nvtx":  # an open range still says where a frame was cut short
+            events[kind] = table.with_columns(duration=pl.when(~incomplete).then(DURATION))
+        else:
+            events[kind] = table.remove(incomplete)
+            names += table.filter(incomplete)["name"].unique().to_list()
+    message = f"Records that the profiler never completed are left out: {_first_few(names)}"
+    return replace(trace, events=events), (Finding("incomplete-record", "note", message),) if names else ()
+
+
+def _unfinished_ranges(ranges: pl.DataFrame) -> tuple[Finding, ...]:
+    if not ranges["duration"].has_nulls():
+        return ()
+    names = ranges.filter(DURATION.is_null())["name"].unique()
+    message = f"NVTX ranges still open when the capture ended are left out: {_first_few(names)}"
+    return (Finding("unfinished-range", "note", message),)
+
+
+def _first_few(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:5]) + (" and more." if listed[5:] else ".")
