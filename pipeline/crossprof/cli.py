@@ -1,5 +1,6 @@
 """Offers the commands as `crossprof NAME`, through Typer."""
 
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterable
@@ -12,9 +13,13 @@ from crossprof.frontend import execute
 from crossprof.model.findings import Status
 from crossprof.report.console.streams import guarded_streams
 
+# Imports make many objects and little garbage. At Python's own threshold, collecting slows them by a tenth.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 def main() -> None:
     """Run the command line. Only the command that is named is loaded, since that starts faster."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     asked = [name for name in sys.argv[1:2] if name in registry.NAMES]
     with guarded_streams() as stdout:  # Typer itself prints the help, the version and usage errors.
         try:

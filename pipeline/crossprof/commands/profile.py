@@ -1,6 +1,8 @@
 """The `profile` command builds, measures and compares one or many builds on one or many boards."""
 
+import importlib
 import shlex
+import threading
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -56,15 +58,8 @@ def profile(
     ] = (),
 ) -> Document:
     """Build, verify, deploy, profile and compare."""
-    from crossprof.experiment.planning.plan import freeze, preview
-    from crossprof.experiment.planning.resume import load as stored_plan
-    from crossprof.experiment.planning.variants import choose_builds
-    from crossprof.experiment.run import run
+    from crossprof.experiment.background_probe import probing
     from crossprof.model.config import load
-    from crossprof.report.console.plan import plan_document
-    from crossprof.report.results import experiment_document
-    from crossprof.store import Store
-    from crossprof.workflows.evaluate import evaluate
 
     project = load(config)
     saved = project.config
@@ -87,18 +82,38 @@ def profile(
             duration=duration,
         ),
     )
-    experiments = Store(project.store_folder(store))
-    if resume:
-        plan = stored_plan(project, experiments)
-        if dry_run:
-            return plan_document(plan.manifest, {cell.build for cell in plan.manifest.cells if cell.built})
-    else:
-        builds = choose_builds(project, names=build, refs=ref, against=against)
-        if dry_run:
-            stored = [name for name, each in builds.items() if each.stored]
-            return plan_document(preview(project, experiments, builds, board), stored)
-        plan = freeze(project, experiments, builds, command="profile", boards=board, label=label)
-    return experiment_document(evaluate(run(plan, notify), experiments, gate=gate, per=per))
+    # The boards answer while the rest is imported, which takes about as long. A stored plan names its own.
+    boards = [] if dry_run or resume else board or list(saved.boards)
+    with probing(saved, boards) as probes:
+        from crossprof.experiment.planning.plan import freeze, preview
+        from crossprof.experiment.planning.resume import load as stored_plan
+        from crossprof.experiment.planning.variants import choose_builds
+        from crossprof.experiment.run import run
+        from crossprof.report.console.plan import plan_document
+        from crossprof.report.results import experiment_document
+        from crossprof.store import Store
+        from crossprof.workflows.evaluate import evaluate
+
+        experiments = Store(project.store_folder(store))
+        if resume:
+            plan = stored_plan(project, experiments)
+            if dry_run:
+                built = {cell.build for cell in plan.manifest.cells if cell.built}
+                return plan_document(plan.manifest, built)
+        else:
+            builds = choose_builds(project, names=build, refs=ref, against=against)
+            if dry_run:
+                stored = [name for name, each in builds.items() if each.stored]
+                return plan_document(preview(project, experiments, builds, board), stored)
+            plan = freeze(project, experiments, builds, command="profile", boards=board, label=label)
+        _preload(["rich.console", *(["scipy.special"] if len(plan.builds) > 1 else [])])
+        experiment = run(plan, notify, probes=probes)
+    return experiment_document(evaluate(experiment, experiments, gate=gate, per=per))
+
+
+def _preload(modules: Sequence[str]) -> None:
+    """Import what the result will need while this machine waits for the builds and the boards."""
+    threading.Thread(target=lambda: list(map(importlib.import_module, modules))).start()
 
 
 def _values_by_name(settings: Sequence[str], flag: str, bare: str | None = None) -> dict[str, list[str]]:

@@ -1,12 +1,12 @@
 """Keeps boards connected, probed and, if asked, leased, so that several plans can run on them in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from crossprof.board.jobs.lease import Lease
-from crossprof.board.link.connect import connect
+from crossprof.experiment.background_probe import BackgroundProbe
 from crossprof.experiment.connected_board import ConnectedBoard, connect_board
 from crossprof.experiment.recorder import Recorder
 from crossprof.model.config import Config
@@ -64,12 +64,21 @@ class BoardPool:
 
     The first plan that names a board chooses its profiler, so all plans must have the same settings under
     [boards] and [profile]. With `keep_leases`, a board stays locked from its first session until `close`.
+    `probes` are those that the caller has started already.
     """
 
-    def __init__(self, notify: Notify, *, ssh_config: Path | None = None, keep_leases: bool = False) -> None:
+    def __init__(
+        self,
+        notify: Notify,
+        *,
+        ssh_config: Path | None = None,
+        keep_leases: bool = False,
+        probes: Mapping[str, BackgroundProbe] | None = None,
+    ) -> None:
         self._notify = notify
         self._ssh_config = ssh_config
         self._keep_leases = keep_leases
+        self._probes = dict(probes or {})
         self._links = ExitStack()
         self._keepers: dict[str, LeaseKeeper] = {}
 
@@ -77,9 +86,9 @@ class BoardPool:
         """Connect to a board and probe it, unless that has been done."""
         if name not in self._keepers:
             settings, notify = config.board(name), _for_board(name, self._notify)
-            link = connect(settings.host, notify, ssh_config=self._ssh_config)
-            self._links.enter_context(closing(link))
-            board = connect_board(name, link, settings, config.profile, notify)
+            probe = self._probes.pop(name, None) or BackgroundProbe(settings, self._ssh_config)
+            self._links.enter_context(closing(probe))
+            board = connect_board(name, probe.link, probe.facts(notify), settings, config.profile, notify)
             self._keepers[name] = LeaseKeeper(board, keep=self._keep_leases)
         return self._keepers[name].board
 

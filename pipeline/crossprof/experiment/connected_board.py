@@ -1,10 +1,9 @@
-"""Probes a board, chooses its profiler and tries its sudo, before anything is built."""
+"""Chooses a probed board's profiler and tries its sudo, before anything is built."""
 
 from dataclasses import dataclass, field
 
 from crossprof.board.jobs import sudo
 from crossprof.board.link.protocol import Link
-from crossprof.board.probe.facts import probe
 from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts
 from crossprof.model.events import Notify, Progress
@@ -53,13 +52,12 @@ class ConnectedBoard:
 
 
 def connect_board(
-    name: str, link: Link, settings: config.Board, profile: config.Profile, notify: Notify
+    name: str, link: Link, facts: BoardFacts, settings: config.Board, profile: config.Profile, notify: Notify
 ) -> ConnectedBoard:
     """Make a board ready to be leased.
 
     If root is needed only to lock the clocks, a refusal by sudo is just a warning.
     """
-    facts = probe(link, settings)
     profiler, advice = choose(facts, profile)
     notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
     findings = [*facts.findings, *advice]

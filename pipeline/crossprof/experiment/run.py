@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from crossprof.board.deploy.layout import Layout
+from crossprof.experiment.background_probe import BackgroundProbe
 from crossprof.experiment.board_pool import BoardPool
 from crossprof.experiment.board_session import BoardSession
 from crossprof.experiment.build_stage import BuildStage
@@ -22,9 +23,15 @@ from crossprof.model.manifest import BoardRecord
 from crossprof.store import Experiment
 
 
-def run(plan: Plan, notify: Notify, *, ssh_config: Path | None = None) -> Experiment:
+def run(
+    plan: Plan,
+    notify: Notify,
+    *,
+    ssh_config: Path | None = None,
+    probes: Mapping[str, BackgroundProbe] | None = None,
+) -> Experiment:
     """Start a new plan, or finish a stored one. A broken build or a dead board fails only its own cells."""
-    with closing(BoardPool(notify, ssh_config=ssh_config)) as pool:
+    with closing(BoardPool(notify, ssh_config=ssh_config, probes=probes)) as pool:
         return run_on(pool, plan, notify)
 
 

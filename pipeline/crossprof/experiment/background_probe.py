@@ -1,0 +1,61 @@
+"""Connects to a board and probes it in a thread, so that the caller can load its libraries meanwhile.
+
+This module must stay quick to import: it loads neither Polars nor Docker.
+"""
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from crossprof.board.link.connect import connect
+from crossprof.board.probe.facts import probe
+from crossprof.model.board_facts import BoardFacts
+from crossprof.model.config import Board, Config
+from crossprof.model.events import Notify, Progress, Question
+
+
+class BackgroundProbe:
+    """A probe that has been started. The login's questions wait until somebody asks for the facts."""
+
+    def __init__(self, settings: Board, ssh_config: Path | None = None) -> None:
+        self._events: queue.SimpleQueue[tuple[Progress | Question, Future[str | None]] | None]
+        self._events = queue.SimpleQueue()
+        self._facts: Future[BoardFacts] = Future()
+        self.link = connect(settings.host, self._relay, ssh_config=ssh_config)
+        threading.Thread(target=self._probe, args=(settings,), daemon=True).start()
+
+    def facts(self, notify: Notify) -> BoardFacts:
+        """Wait for the probe. Its questions are asked in this thread, where Ctrl-C can end them."""
+        while not self._facts.done():
+            if waiting := self._events.get():
+                event, reply = waiting
+                reply.set_result(notify(event))
+        return self._facts.result()
+
+    def close(self) -> None:
+        """Close the link, and again when the probe ends, in case it is still connecting."""
+        self.link.close()
+        self._facts.add_done_callback(lambda _: self.link.close())
+
+    def _probe(self, settings: Board) -> None:
+        try:
+            self._facts.set_result(probe(self.link, settings))
+        except Exception as error:
+            self._facts.set_exception(error)
+        self._events.put(None)  # This wakes whoever waits.
+
+    def _relay(self, event: Progress | Question) -> str | None:
+        reply: Future[str | None] = Future()
+        self._events.put((event, reply))
+        return reply.result()
+
+
+@contextmanager
+def probing(config: Config, boards: Sequence[str]) -> Iterator[dict[str, BackgroundProbe]]:
+    """Start to probe these boards. An unknown name is left for the plan to refuse."""
+    with ExitStack() as stack:
+        known = [name for name in config.boards if name in boards]
+        yield {name: stack.enter_context(closing(BackgroundProbe(config.board(name)))) for name in known}
