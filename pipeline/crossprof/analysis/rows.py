@@ -54,6 +54,8 @@ class Row:
     unit: str | None = None
     better: Better | None = None
     built_in: bool | None = None
+    recurring_ns: float | None = None
+    shape_ns: float | None = None
 
     @property
     def key(self) -> Key:
@@ -78,7 +80,7 @@ class Row:
 def summarise(table: pl.DataFrame) -> dict[Key, Row]:
     """Return the rows of one build on one board, by kind and with the costliest first."""
     every_round = table["round"].unique().sort().to_list()
-    sums = pl.col("count", "total_ns", "gpu_ns", "bytes")
+    sums = pl.col("count", "total_ns", "gpu_ns", "bytes", "recurring_ns", "shape_ns")
     never_zero = (pl.col("kind") == "total") & pl.col("name").is_in([name for _, name in _NEVER_ZERO])
     runs = len(every_round)
     telling = pl.when(never_zero.first()).then(runs).otherwise(pl.len())

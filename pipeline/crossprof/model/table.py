@@ -70,6 +70,18 @@ LAYER = pl.Struct(
         "onnx_nodes": pl.List(pl.String),
     }
 )
+# A rule is one of ncu's own. It is local if ncu sized it for one unit of the GPU, and not for the kernel.
+RULE = pl.Struct({"name": pl.String, "text": pl.String, "saved_ns": pl.Float64, "local": pl.Boolean})
+GPU = pl.Struct(
+    {
+        "sm_count": pl.Int64,
+        "shares_memory": pl.Boolean,
+        "max_warps_per_sm": pl.Int64,
+        "max_blocks_per_sm": pl.Int64,
+        "registers_per_sm": pl.Int64,
+        "shared_bytes_per_sm": pl.Int64,
+    }
+)
 
 # One run. All but `kind` and `name` are null where the source does not say.
 RUN_SCHEMA = pl.Schema(
@@ -94,6 +106,11 @@ RUN_SCHEMA = pl.Schema(
         "better": pl.String(),
         "built_in": pl.Boolean(),  # The user did not ask for it, so it fails the gate only if it is named.
         "layer": LAYER,
+        # Advice rests on the last four, so that it needs no raw report.
+        "recurring_ns": pl.Float64(),  # the part of a copy's or an idle row's time that is not one-off
+        "shape_ns": pl.Float64(),  # the part of a kernel's time that its commonest launch shape took
+        "rules": pl.List(RULE),
+        "gpu": GPU,  # It is the same in every row of a run.
     }
 )
 

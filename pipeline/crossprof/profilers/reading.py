@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from crossprof.model.findings import Finding
+from crossprof.model.gpu import Gpu
 from crossprof.model.table import GPU_KINDS, KINDS, Kind
 
 
@@ -27,25 +28,6 @@ class Request:
     def needs(self, kind: Kind) -> bool:
         """Whether events of this kind go into the wanted rows."""
         return kind in self.kinds or self.links_launches or (kind in GPU_KINDS and "total" in self.kinds)
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """These are what a file says of the GPU that did its work."""
-
-    sm_count: int | None = None
-    shares_memory: bool | None = None  # with the CPU, as on a Jetson
-    max_warps_per_sm: int | None = None
-    max_blocks_per_sm: int | None = None
-    registers_per_sm: int | None = None
-    shared_bytes_per_sm: int | None = None
-
-    @classmethod
-    def of(cls, numbers: Mapping[str, int]) -> "Gpu":
-        """Make it from a database's numbers, where a size of 0 is one that was not recorded."""
-        sizes = {name: number or None for name, number in numbers.items() if name != "shares_memory"}
-        shares_memory = bool(numbers["shares_memory"]) if "shares_memory" in numbers else None
-        return cls(shares_memory=shares_memory, **sizes)
 
 
 @dataclass(frozen=True, kw_only=True)
