@@ -1,7 +1,6 @@
 """A `Request` says which rows of a file are wanted, and a `Reading` holds them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -38,7 +37,7 @@ class RunFacts:
     counters: bool = False  # the run measured kernel metrics, so its durations are not a trace's
     gpu_work: bool | None = None  # of the whole file; None if its format never holds kernels
     device: str | None = None
-    gpu: Gpu = Gpu()
+    gpu: Gpu = field(default_factory=Gpu)
     findings: tuple[Finding, ...] = ()
     holds: frozenset[Kind] = frozenset(KINDS)  # the kinds that a file of its format can have, found or not
 

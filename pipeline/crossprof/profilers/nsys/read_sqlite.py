@@ -8,12 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.model.findings import Finding
+from crossprof.model.gpu import Gpu
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, api_name, demangled, memory_kinds, range_name
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
-from crossprof.profilers.reading import Gpu, Request
+from crossprof.profilers.reading import Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 
 _TABLES: dict[Kind, str] = {

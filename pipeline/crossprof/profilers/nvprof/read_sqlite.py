@@ -12,13 +12,14 @@ from pathlib import Path
 import polars as pl
 
 from crossprof.model.findings import Finding
+from crossprof.model.gpu import Gpu
 from crossprof.model.table import Kind
 from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import COPY_KINDS, demangled, memory_kinds, range_name
 from crossprof.profilers.parsing.input_file import Format
 from crossprof.profilers.parsing.sqlite import Database, named, open_database
-from crossprof.profilers.reading import Gpu, Reading, Request
+from crossprof.profilers.reading import Reading, Request
 from crossprof.profilers.shapes import CUPTI_SHAPE, cupti_shapes
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
