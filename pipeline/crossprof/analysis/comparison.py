@@ -23,6 +23,12 @@ class Comparison(Pair):
     def totals(self) -> list[Change]:
         return [change for change in self.changes if change.key[0] == "total"]
 
+    @property
+    def printed(self) -> list[Change]:
+        """Return the metrics of [app.metrics] that count, in the user's order."""
+        changes = (self.change(key) for key in self.candidate.rows if key[0] == "metric")
+        return [change for change in changes if change and change.gated and not change.row.built_in]
+
     def change(self, key: Key) -> Change | None:
         return self._by_key.get(key)
 
@@ -53,16 +59,21 @@ class Comparison(Pair):
         """Return the changes that are worth a line each."""
         return [change for change in self.changes if change is not self.frame_range]
 
-    def per_of(self, key: Key) -> str:
-        """Return what one row's values are per. Frame time is always per frame, and a total has no calls."""
+    def per_of(self, key: Key) -> str | None:
+        """Return what one row's values are per.
+
+        Frame time is always per frame, a total has no calls, and a metric is never divided.
+        """
+        if key[0] == "metric":
+            return None
         if key == FRAME or (self.per == PER_CALL and key[0] == "total"):
             return "frame" if self.change(FRAME) else "run"
         return self.per or "run"
 
     @property
     def headline(self) -> Change | None:
-        """Return the total that is nearest to what the program's user waits for."""
-        found = (self.change(key) for key in (FRAME, BUSY, WALL))
+        """Return the user's first metric, or else the total that is nearest to what the user waits for."""
+        found = [*self.printed, *(self.change(key) for key in (FRAME, BUSY, WALL))]
         return next((change for change in found if change and change.ratio), None)
 
     @cached_property

@@ -38,6 +38,18 @@ def gate(comparisons: Sequence[Comparison], samples: Sequence[Sample]) -> tuple[
     return Status.worst(statuses), findings
 
 
+def unmeasured(comparisons: Sequence[Comparison], patterns: Sequence[str]) -> Iterator[Finding]:
+    """Warn of each entry of `gate` that guards nothing, because it is misspelt or was not measured."""
+    for comparison in comparisons:
+        metrics = [change.key for change in comparison.changes if change.is_metric]
+        if idle := [each for each in patterns if not any(row_names.matches(key, each) for key in metrics)]:
+            message = (
+                f"`gate` names {listed(map(repr, idle))}, but no such metric was measured in both builds."
+            )
+            fix = "docs/measures.md lists the built-in metrics, and what each needs."
+            yield about(comparison, "gate-not-measured", "warning", message, fix)
+
+
 def failure(sample: Sample) -> Status:
     """Return the exit status that a sample calls for, which is OK if it has a result."""
     status = EXIT_STATUS[sample.cell.status] if sample.cell else Status.OK
@@ -62,12 +74,14 @@ def confirm_regressions(
     findings = []
     if confirmed := [change for key, change in slower.items() if key in slower_before]:
         message = (
-            f"Slower both in experiment {origin} and in this fresh one: {_described(repeat, confirmed)}."
+            f"{_word(confirmed)} both in experiment {origin} and in this fresh one: "
+            f"{_described(repeat, confirmed)}."
         )
         findings.append(about(repeat, "regression-confirmed", "note", message))
     for here, there, where in ((slower_before, slower, origin), (slower, slower_before, "this repeat")):
         if once := [change for key, change in here.items() if key not in there]:
-            message = f"Slower only in {where}, which does not fail the gate: {_described(repeat, once)}."
+            message = f"{_word(once)} only in {where}, which does not fail the gate: "
+            message += f"{_described(repeat, once)}."
             fix = f"`crossprof compare {origin}` shows the first experiment. Lock the clocks if this recurs."
             findings.append(about(repeat, "regression-unconfirmed", "warning", message, fix))
     changes = [
@@ -87,10 +101,16 @@ def _untested(comparison: Comparison) -> Finding:
     return about(comparison, "nothing-tested", "error", message, _NEEDS)
 
 
+def _word(regressions: Sequence[Change]) -> str:
+    return "Worse" if any(change.is_metric for change in regressions) else "Slower"
+
+
 def _described(comparison: Comparison, changes: Sequence[Change]) -> str:
     def size(change: Change) -> str:
         if change.ratio:
             return f"{change.ratio - 1:+.1%}"
+        if change.is_metric:
+            return f"{change.baseline_value:g} to {change.candidate_value:g}"
         return "up from 0" if change.candidate_ns else "down to 0"
 
     labels = row_names.labels({change.key for change in (*comparison.changes, *changes)}, 60)
@@ -101,7 +121,7 @@ def _described(comparison: Comparison, changes: Sequence[Change]) -> str:
 def _judge(comparison: Comparison) -> Iterator[Finding]:
     gated = [change for change in comparison.changes if change.gated]
     if slower := [change for change in gated if change.regressed]:
-        message = f"Slower than {comparison.baseline.label}: {_described(comparison, slower)}."
+        message = f"{_word(slower)} than {comparison.baseline.label}: {_described(comparison, slower)}."
         fix = "If that is intended, move the baseline, or list the row under `ignore` in [compare]."
         yield about(comparison, REGRESSION, "error", message, fix)
     if comparison.work_vanished:

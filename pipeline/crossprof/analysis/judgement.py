@@ -44,7 +44,7 @@ def judge(
     status = Status.OK
     if gated:
         status, verdicts = gate.gate([each for each in comparisons if each not in stand_ins], samples)
-        findings += verdicts
+        findings += [*verdicts, *gate.unmeasured(comparisons, settings.gate)]
     else:
         findings += [gate.vanished(each, "warning") for each in comparisons if each.work_vanished]
     status = Status.worst([status, Status.USAGE if refused else Status.OK])

@@ -38,11 +38,13 @@ class Pair:
 
     @property
     def comparable(self) -> bool:
-        """Tell whether both sides are traces or both are kernel metrics.
+        """Tell whether both sides are traces, or both kernel metrics, or both bare runs.
 
-        A kernel that is replayed for its metrics does not take the time that it takes in a trace.
+        A kernel that is replayed for its metrics does not take the time that it takes in a trace, and any
+        profiler slows a program.
         """
-        return self.baseline.counters == self.candidate.counters
+        a, b = self.baseline, self.candidate
+        return a.counters == b.counters and a.bare == b.bare
 
 
 def within(samples: Sequence[Sample]) -> list[Pair]:

@@ -20,7 +20,7 @@ class Place:
 
     sample: Sample
     baseline: Sample
-    ns: float
+    value: float
     ratio: float
     change: Change | None
 
@@ -37,8 +37,9 @@ class Place:
 
 @dataclass(frozen=True)
 class Ranking:
-    name: str  # The total of this name decides the order.
-    places: Sequence[Place]  # The lowest ratio comes first.
+    name: str  # The total or metric of this name decides the order.
+    places: Sequence[Place]  # The best ratio comes first.
+    unit: str | None = None  # It is None for a duration.
 
     @property
     def ranks(self) -> list[int]:
@@ -58,7 +59,7 @@ class Ranking:
     def leader(self) -> Sample | None:
         """Return the first build, if the runs set it apart from all the others."""
         first, *rest = self.places
-        if self.ranks.count(1) > 1 or (first.change and first.verdict != "faster"):
+        if self.ranks.count(1) > 1 or (first.change and not first.change.improved):
             return None
         return first.sample if all(_is_ahead(first, other) for other in rest) else None
 
@@ -79,22 +80,23 @@ def rankings(comparisons: Sequence[Comparison]) -> list[Ranking]:
 def _rank(comparisons: Sequence[Comparison], *, with_baseline: bool) -> Ranking | None:
     sound = [comparison for comparison in comparisons if not comparison.work_vanished]
     lead = next((each.headline for each in sound if each.headline and each.headline.estimate), None)
-    if not (lead and lead.baseline_ns):
+    if not (lead and lead.baseline_value):
         return None
     places = list(_candidates(sound, lead))
     if len(places) < 2:
         return None
     if with_baseline:
         baseline = sound[0].baseline
-        places.insert(0, Place(baseline, baseline, lead.baseline_ns, 1, None))
-    return Ranking(lead.key[1], sorted(places, key=lambda place: place.ratio))
+        places.insert(0, Place(baseline, baseline, lead.baseline_value, 1, None))
+    places.sort(key=lambda place: place.ratio, reverse=lead.higher_is_better)
+    return Ranking(lead.key[1], places, lead.unit)
 
 
 def _candidates(comparisons: Sequence[Comparison], lead: Change) -> Iterator[Place]:
     for comparison in comparisons:
         change = comparison.change(lead.key)
-        if change and change.estimate and change.ratio and change.candidate_ns:
-            yield Place(comparison.candidate, comparison.baseline, change.candidate_ns, change.ratio, change)
+        if change and change.estimate and change.ratio and (value := change.candidate_value):
+            yield Place(comparison.candidate, comparison.baseline, value, change.ratio, change)
 
 
 def _is_ahead(first: Place, other: Place) -> bool:
@@ -103,9 +105,11 @@ def _is_ahead(first: Place, other: Place) -> bool:
     A verdict sets a build apart from the baseline. Two candidates need intervals that do not meet.
     """
     if first.change is None:
-        return other.verdict == "slower"
+        return bool(other.change and other.change.worsened)
     if other.change is None:
-        return first.verdict == "faster"
-    own, others = first.change.interval, other.change.interval
-    far_enough = other.ratio / first.ratio > 1 + first.change.threshold
-    return bool(far_enough and own and others and own[1] < others[0])
+        return first.change.improved
+    low, high = (
+        (other.change, first.change) if first.change.higher_is_better else (first.change, other.change)
+    )
+    far_enough = max(first.ratio, other.ratio) / min(first.ratio, other.ratio) > 1 + first.change.threshold
+    return bool(far_enough and low.interval and high.interval and low.interval[1] < high.interval[0])

@@ -29,7 +29,8 @@ class Metric:
 class Row:
     """A row holds the statistics of one kernel, copy, range, call, total or metric.
 
-    `count`, `total_ns`, `gpu_ns`, `bytes` and `value` are means per run. The median and p95 are medians over the runs.
+    `count`, `total_ns`, `gpu_ns`, `bytes` and `value` are means per run.
+    The median and p95 are medians over the runs.
     """
 
     kind: Kind

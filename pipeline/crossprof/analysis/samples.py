@@ -12,6 +12,7 @@ import polars as pl
 
 from crossprof.analysis.forms import Form, narrowed
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
+from crossprof.model.profilers import BARE
 from crossprof.model.table import GPU_KINDS
 
 if TYPE_CHECKING:  # Files are summarised without loading pydantic.
@@ -34,6 +35,11 @@ class Sample:
         if form == self.form:
             return self
         return replace(self, table=narrowed(self.table, self.form, form), form=form)
+
+    @property
+    def bare(self) -> bool:
+        """Tell whether the program ran without a profiler."""
+        return self.profiler == BARE
 
     @property
     def board(self) -> str | None:
@@ -144,7 +150,7 @@ class Sample:
     def spread(self, row: Row) -> float | None:
         """Return the relative standard deviation between runs."""
         values = row.values(self.rows.get(FRAME)).values()
-        return stdev(values) / fmean(values) if len(values) > 1 and any(values) else None
+        return stdev(values) / abs(fmean(values)) if len(values) > 1 and fmean(values) else None
 
     def readings(self, condition: str) -> list[float]:
         """Return one numeric field of the runs' conditions, where the board reported it."""

@@ -1,4 +1,4 @@
-"""Follows each row's time over many experiments."""
+"""Follows each row's time or value over many experiments."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,8 +39,10 @@ class Point:
 class Trend:
     key: Key
     values: Series  # Each point of the track has one, which is NaN where the row is missing.
-    latest_ns: float
+    latest: float
     change_points: Sequence[ChangePoint]
+    unit: str | None = None  # Only a metric has these two.
+    better: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Track:
 
     @property
     def relative(self) -> bool:
-        """Tell whether the values are ratios to the baseline rather than nanoseconds.
+        """Tell whether the values are ratios to the baseline rather than nanoseconds or a metric's unit.
 
         A ratio cancels what the room and the board did to both builds.
         """
@@ -98,24 +100,28 @@ def _points(manifest: Manifest) -> Iterator[Point]:
 
 
 class _Times:
-    """This holds the digests as arrays: each cell's row numbers, and its log times per frame or run."""
+    """This holds the digests as arrays: each cell's row numbers, and its values or times per frame or run."""
 
     def __init__(self, digests: pl.DataFrame) -> None:
-        keys = digests.select("kind", "name").unique().with_row_index("row")
+        identity = ["kind", "name", "unit", "better"]  # A metric in another unit is another row.
+        keys = digests.select(identity).unique().with_row_index("row")
+        self.measures: list[tuple[str | None, str | None]] = keys.select("unit", "better").rows()
         self.keys: list[Key] = keys.select("kind", "name").rows()
         self.loose = [
-            (kind, row_names.identity(name) if kind == "kernel" else name) for kind, name in self.keys
+            (kind, row_names.identity(name) if kind == "kernel" else name, measure)
+            for (kind, name), measure in zip(self.keys, self.measures, strict=True)
         ]
         is_frame = (pl.col("kind") == FRAME[0]) & (pl.col("name") == FRAME[1])
+        time = pl.col("total_ns") / pl.col("count").filter(is_frame).first().fill_null(1)
         cells = (
-            digests.join(keys, on=["kind", "name"])
+            digests.join(keys, on=identity, nulls_equal=True)
             .group_by("id", "board", "build")
-            .agg("row", (pl.col("total_ns") / pl.col("count").filter(is_frame).first().fill_null(1)).log())
+            .agg("row", pl.coalesce("value", time))
         )
         ends = np.cumsum(cells["row"].list.len().to_numpy())[:-1]
-        rows, logs = (np.split(cells[column].explode().to_numpy(), ends) for column in ("row", "total_ns"))
+        rows, values = (np.split(cells[column].explode().to_numpy(), ends) for column in ("row", "value"))
         self._cells = dict(
-            zip(cells.select("id", "board", "build").rows(), zip(rows, logs, strict=True), strict=False)
+            zip(cells.select("id", "board", "build").rows(), zip(rows, values, strict=True), strict=False)
         )
 
     def has(self, manifest: Manifest, cell: Cell) -> bool:
@@ -125,7 +131,7 @@ class _Times:
         return self._cells[manifest.id, cell.board, cell.build]
 
     def matrix(self, wanted: Sequence[int], cells: Sequence[tuple[Manifest, Cell]]) -> Series:
-        """Return a line of log times for each wanted row. A kernel whose signature changed keeps its line."""
+        """Return a line of values for each wanted row. A kernel whose signature changed keeps its line."""
         exact = np.full(len(self.keys), len(wanted))  # A spare last line takes the unwanted rows.
         exact[list(wanted)] = np.arange(len(wanted))
         uses = Counter(self.loose[row] for row in wanted)
@@ -133,34 +139,41 @@ class _Times:
         loose = np.array([lines.get(key, len(wanted)) for key in self.loose])
         matrix = np.full((len(wanted) + 1, len(cells)), np.nan)
         for column, cell in enumerate(cells):
-            rows, logs = self.of(*cell)
-            matrix[loose[rows], column] = logs
-            matrix[exact[rows], column] = logs
+            rows, values = self.of(*cell)
+            matrix[loose[rows], column] = values
+            matrix[exact[rows], column] = values
         return matrix[:-1]
 
 
 def _track(points: Sequence[Point], times: _Times, patterns: Sequence[str]) -> Track:
     newest = points[-1]
     rows = times.of(newest.manifest, newest.cell)[0].tolist()
-    logs = times.matrix(rows, [(point.manifest, point.cell) for point in points])
-    latest = np.exp(logs[:, -1]).tolist()
+    values = times.matrix(rows, [(point.manifest, point.cell) for point in points])
+    latest = values[:, -1].tolist()
     if newest.baseline:
-        logs -= times.matrix(rows, [(point.manifest, point.baseline) for point in points if point.baseline])
+        beside = [(point.manifest, point.baseline) for point in points if point.baseline]
+        values = _positive(values) / _positive(times.matrix(rows, beside))
     rebased = [
         index for index, (a, b) in enumerate(pairwise(points), 1) if a.baseline_commit != b.baseline_commit
     ]
     settings, trends = newest.manifest.compare, []
-    for row, line, ns in zip(rows, logs, latest, strict=True):
+    for row, line, last in zip(rows, values, latest, strict=True):
         key = times.keys[row]
         if not patterns or any(row_names.matches(key, pattern) for pattern in patterns):
             ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
             found = [] if ignored else list(_change_points(line, rebased, threshold(key, settings)))
-            trends.append(Trend(key, np.exp(line), ns, found))
+            trends.append(Trend(key, line, last, found, *times.measures[row]))
     return Track(points, rebased, sorted(trends, key=_place))
 
 
-def _change_points(line: Series, rebased: Sequence[int], threshold: float) -> Iterator[ChangePoint]:
+def _positive(values: Series) -> Series:
+    """Leave out a metric's values of 0 and below, which have neither a ratio nor a logarithm."""
+    return np.where(values > 0, values, np.nan)
+
+
+def _change_points(values: Series, rebased: Sequence[int], threshold: float) -> Iterator[ChangePoint]:
     """Search each baseline's stretch on its own, since every ratio jumps when the baseline moves."""
+    line = np.log(_positive(values))
     for start, stop in pairwise([0, *rebased, len(line)]):
         if stop - start >= 2 * LASTING:
             known = start + np.flatnonzero(~np.isnan(line[start:stop]))
@@ -169,4 +182,5 @@ def _change_points(line: Series, rebased: Sequence[int], threshold: float) -> It
 
 
 def _place(trend: Trend) -> tuple[int, bool, float, Key]:
-    return total_first(trend.key), not trend.change_points, -trend.latest_ns, trend.key
+    cost = trend.latest if trend.unit is None else 0
+    return total_first(trend.key), not trend.change_points, -cost, trend.key

@@ -32,7 +32,7 @@ def profile(
     rounds: Rounds = None,
     profiler: Annotated[
         ProfilerName | None,
-        Option("auto, nsys or nvprof to time; ncu for kernel metrics."),
+        Option("auto, nsys or nvprof to time; ncu for kernel metrics; none to run bare."),
     ] = None,
     profiler_arg: Annotated[Sequence[str], Option("Pass this argument on to the profiler. Repeatable.")] = (),
     kernel: Annotated[
@@ -45,7 +45,7 @@ def profile(
     threshold: Annotated[
         float | None, Option("The smallest change that matters, in percent. Default: 3.")
     ] = None,
-    gate: Annotated[bool, Option("Exit 3 if a build is slower than the baseline.")] = False,
+    gate: Annotated[bool, Option("Exit 3 if a build is slower or worse than the baseline.")] = False,
     allow: Allow = (),
     label: Label = None,
     dry_run: Annotated[bool, Option("Print the plan, and touch no board.")] = False,

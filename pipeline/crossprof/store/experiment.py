@@ -29,6 +29,9 @@ DIGEST_SCHEMA = pl.Schema(
         "count": pl.Float64,
         "total_ns": pl.Float64,
         "runs": pl.Int64,
+        "value": pl.Float64,
+        "unit": pl.String,
+        "better": pl.String,
     }
 )
 
@@ -68,7 +71,7 @@ class Experiment:
         """Return each row's typical count and time in a run, which is all that a trend needs.
 
         That is the geometric mean. A row that is absent from some runs counts as 0 in them, and gets the
-        plain mean.
+        plain mean. So does a metric's value.
         """
         values, runs = pl.col("count", "total_ns"), pl.col("runs").first()
         never_zero = (pl.col("kind") == "total") & (pl.col("name") != GPU_BUSY)  # Absent means unknown.
@@ -76,9 +79,14 @@ class Experiment:
         return (
             self.table()
             .with_columns(runs=pl.col("round").n_unique().over("board", "build").cast(pl.Int64))
-            .filter(pl.col("total_ns") > 0)
+            .filter((pl.col("total_ns") > 0) | pl.col("value").is_not_null())
             .group_by("board", "build", "kind", "name", maintain_order=True)
-            .agg(pl.when(geometric).then(values.log().mean().exp()).otherwise(values.sum() / runs), runs)
+            .agg(
+                pl.when(geometric).then(values.log().mean().exp()).otherwise(values.sum() / runs),
+                runs,
+                pl.col("value").mean(),
+                pl.col("unit", "better").first(),
+            )
         )
 
     @contextmanager

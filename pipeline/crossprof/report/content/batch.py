@@ -13,7 +13,11 @@ def ranking(ranked: Ranking) -> Section:
     lines = [
         Line(
             f"{rank}. {place.sample.label}",
-            [figures.duration(place.ns), figures.ratio(place.ratio), place.verdict or "baseline"],
+            [
+                figures.amount(place.value, ranked.unit),
+                figures.ratio(place.ratio),
+                place.verdict or "baseline",
+            ],
             tone=place.verdict,
         )
         for rank, place in sorted(zip(ranked.ranks, ranked.places, strict=True), key=lambda each: each[0])
@@ -36,7 +40,7 @@ def ranking(ranked: Ranking) -> Section:
 
 
 def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) -> Section | None:
-    """Show every build's headline time on every board."""
+    """Show every build's headline on every board."""
     lead = next((comparison.headline for comparison in comparisons if comparison.headline), None)
     boards = list(dict.fromkeys(sample.board for sample in samples))
     if lead is None or len(boards) < 2 or not all(comparison.interleaved for comparison in comparisons):
@@ -45,8 +49,8 @@ def across_boards(samples: Sequence[Sample], comparisons: Sequence[Comparison]) 
     for comparison in comparisons:
         if change := comparison.change(lead.key):
             a, b = comparison.baseline, comparison.candidate
-            cells[a.label, a.board] = figures.duration(change.baseline_ns)
-            cells[b.label, b.board] = figures.duration(change.candidate_ns)
+            cells[a.label, a.board] = figures.amount(change.baseline_value, change.unit)
+            cells[b.label, b.board] = figures.amount(change.candidate_value, change.unit)
     builds = dict.fromkeys(sample.label for sample in samples)
     lines = [
         Line(build, [cells.get((build, board), figures.UNKNOWN) for board in boards]) for build in builds

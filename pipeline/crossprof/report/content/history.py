@@ -9,6 +9,7 @@ import numpy as np
 from crossprof.analysis.change_points import ChangePoint, Series
 from crossprof.analysis.trends import Track, Trend
 from crossprof.model.manifest import Cell, Manifest
+from crossprof.model.profilers import BARE
 from crossprof.report.content import figures
 from crossprof.report.content.sections import BARS, Line, Section, Table, without_repeated_frame
 
@@ -54,10 +55,11 @@ def title(track: Track) -> str:
 
 
 def measure(track: Track) -> str:
+    manifest = track.newest.manifest
     return (
         "ratio to the baseline"
         if track.relative
-        else f"time per {'frame' if track.newest.manifest.frame else 'run'}"
+        else f"time per {'frame' if manifest.frame and manifest.profile.profiler != BARE else 'run'}"
     )
 
 
@@ -74,9 +76,9 @@ def remarks(track: Track) -> Iterator[str]:
         yield f"The baseline changed from {before} to {after} in {track.points[index].manifest.id}."
 
 
-def value(track: Track, number: float) -> str:
+def value(track: Track, trend: Trend, number: float) -> str:
     known = None if isnan(number) else number
-    return figures.ratio(known) if track.relative else figures.duration(known)
+    return figures.ratio(known) if track.relative else figures.amount(known, trend.unit)
 
 
 def described(track: Track, change: ChangePoint) -> str:
@@ -91,19 +93,22 @@ def described(track: Track, change: ChangePoint) -> str:
     return f"{change.kind} {figures.change(change.ratio)} {where}"
 
 
-def tone(trend: Trend) -> str | None:
-    if not trend.change_points:
-        return None
-    return "slower" if trend.change_points[-1].ratio > 1 else "faster"
+def tone(trend: Trend, change: ChangePoint) -> str:
+    """Return the verdict whose colour a step or a drift takes."""
+    return "faster" if (change.ratio > 1) == (trend.better == "higher") else "slower"
 
 
 def _track_section(track: Track) -> Section:
     lines = [
         Line(
             trend.key,
-            [value(track, trend.values[0]), value(track, trend.values[-1]), _spark(trend.values)],
+            [
+                value(track, trend, trend.values[0]),
+                value(track, trend, trend.values[-1]),
+                _spark(trend.values),
+            ],
             [described(track, change) for change in trend.change_points[-_MOST_CHANGES:]],
-            tone(trend),
+            tone(trend, trend.change_points[-1]) if trend.change_points else None,
         )
         for trend in track.trends[:_MOST_ROWS]
     ]
@@ -118,8 +123,9 @@ def _track_section(track: Track) -> Section:
 
 
 def _spark(values: Series) -> str:
-    """Draw the values as a line of bars, on a logarithmic scale."""
-    bins = [part[~np.isnan(part)] for part in np.array_split(np.log(values), min(len(values), _SPARK_WIDTH))]
+    """Draw the values as a line of bars, on a logarithmic scale unless a metric has been 0 or below."""
+    heights = values if (values <= 0).any() else np.log(values)
+    bins = [part[~np.isnan(part)] for part in np.array_split(heights, min(len(values), _SPARK_WIDTH))]
     levels = [float(part.mean()) if len(part) else None for part in bins]
     known = [level for level in levels if level is not None] or [0]
     low, span = min(known), max(max(known) - min(known), _LEAST_SPAN)

@@ -42,6 +42,8 @@ def tracks(found: Sequence[Track]) -> list[Record]:
                 {
                     "kind": trend.key[0],
                     "name": trend.key[1],
+                    "unit": _unit(track, trend),
+                    "better": trend.better or "lower",
                     "values": _numbers(track, trend),
                     "shifts": [_change_record(track, change) for change in trend.change_points],
                 }
@@ -63,12 +65,21 @@ def points(found: Sequence[Track]) -> Iterator[Record]:
                     **fields[index],
                     "kind": kind,
                     "name": name,
+                    "unit": _unit(track, trend),
                     "value": number,
                     "shift": marks.get(index),
                 }
 
 
+def _unit(track: Track, trend: Trend) -> str:
+    if track.relative:
+        return "ratio"
+    return "ns" if trend.unit is None else trend.unit
+
+
 def _numbers(track: Track, trend: Trend) -> list[float | None]:
+    if trend.unit is not None and not track.relative:
+        return pl.Series(trend.values, nan_to_null=True).round_sig_figs(9).to_list()
     return pl.Series(trend.values.round(5 if track.relative else 1), nan_to_null=True).to_list()
 
 

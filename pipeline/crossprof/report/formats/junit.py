@@ -17,7 +17,7 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 def render(report: Report) -> str:
     """Write a test case for each build and each gated row.
 
-    A slower row fails, an inconclusive one is skipped, and whatever kept a build untested is an error.
+    A slower or worse row fails, an inconclusive one is skipped, and what kept a build untested is an error.
     """
     result = report.subject
     assert isinstance(result, Result)
@@ -50,9 +50,10 @@ def _case(suite: Element, group: str, name: str) -> Element:
 
 
 def _judge(case: Element, change: Change) -> None:
-    times = f"{figures.duration(change.baseline_ns)} -> {figures.duration(change.candidate_ns)}"
-    detail = f"{times}, ratio {figures.ratio(change.ratio)}, 95% interval {comparison.interval(change)}"
-    if tag := {"slower": "failure", "inconclusive": "skipped"}.get(change.verdict):
+    sides = change.baseline_value, change.candidate_value
+    values = " -> ".join(figures.amount(side, change.unit) for side in sides)
+    detail = f"{values}, ratio {figures.ratio(change.ratio)}, 95% interval {comparison.interval(change)}"
+    if tag := {"slower": "failure", "worse": "failure", "inconclusive": "skipped"}.get(change.verdict):
         _mark(case, tag, comparison.phrase(change), detail)
     else:
         SubElement(case, "system-out").text = f"{comparison.phrase(change)}: {detail}"

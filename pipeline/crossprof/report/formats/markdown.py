@@ -40,7 +40,8 @@ def _table(table: Table) -> Iterator[str]:
         if noted:
             cells.append(_text(line.note))
         bold = [
-            f"**{cell}**" if cell == line.tone and cell in ("slower", "faster") else cell for cell in cells
+            f"**{cell}**" if cell == line.tone and cell in ("slower", "faster", "worse", "better") else cell
+            for cell in cells
         ]
         yield row([_code(label).replace("|", "\\|"), *bold])
 

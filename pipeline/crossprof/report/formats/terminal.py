@@ -13,7 +13,15 @@ from crossprof.model.kernel_names import function_name
 from crossprof.report.content.report import Report
 from crossprof.report.content.sections import BARS, Section, Table, printable
 
-_COLOURS = {"slower": "red", "faster": "green", "inconclusive": "yellow", "added": "cyan", "removed": "cyan"}
+_COLOURS = {
+    "slower": "red",
+    "faster": "green",
+    "worse": "red",
+    "better": "green",
+    "inconclusive": "yellow",
+    "added": "cyan",
+    "removed": "cyan",
+}
 _PLAIN_BARS = str.maketrans(BARS, "_.-:=+*#")
 _GAP = "  "
 _INDENT = "    "

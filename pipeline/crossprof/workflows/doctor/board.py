@@ -66,7 +66,8 @@ def _examine(
         diagnosis.findings += found.findings
         with diagnosis.check():
             profiler, advice = choose(found, settings.profile)
-            diagnosis.profiler_path, needs_root = profiler.path, profiler.needs_root
+            diagnosis.profiler_path = None if profiler.bare else profiler.path
+            needs_root = profiler.needs_root
             diagnosis.findings += advice
         flaws = (flaw_of(copy, found.platform) for copy in found.profilers)
         diagnosis.findings += [flaw for flaw in flaws if flaw and flaw not in diagnosis.findings]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
+from functools import partial
 from math import isnan
 
 from crossprof.analysis import row_names
@@ -46,7 +47,7 @@ def _trends(track: Track) -> Iterator[Chart]:
             Band(
                 change.start,
                 change.end,
-                "slower" if change.ratio > 1 else "faster",
+                history.tone(trend, change),
                 history.described(track, change),
             )
             for change in trend.change_points
@@ -57,7 +58,7 @@ def _trends(track: Track) -> Iterator[Chart]:
             [Curve(1, dots)],
             Scale(-0.5, len(points) - 0.5),
             (ends[0], ends[1]),
-            lambda number: history.value(track, number),
+            partial(history.value, track, trend),
             [*rebased, *bands],
             [band.tip for band in bands],
         )
