@@ -40,13 +40,17 @@ def test_the_builds_that_can_be_resumed_or_compared_with_are_never_trimmed(tmp_p
     assert names(store.folder / "builds") == ["latest", "lost", "nano", "unfinished"]
 
 
-def test_the_users_cache_is_trimmed_and_old_locks_go_unless_they_are_held(tmp_path, monkeypatch):
+def test_the_users_cache_is_trimmed_hourly_and_old_locks_go_unless_they_are_held(tmp_path, monkeypatch):
     monkeypatch.setitem(cache_limits.LIMIT_BYTES, "packages", 150)
     for days, name in enumerate(["new", "old"], start=1):
         (package := cache_folder() / "packages" / name).mkdir(parents=True)
         (package / "file").write_bytes(bytes(100))
         age(package, days)
     locks = cache_folder() / "locks"
+    cache.entry("trimmed").touch()
+    cache_limits.trim_caches(Store(tmp_path / "absent"))
+    assert names(cache_folder() / "packages") == ["new", "old"]
+    age(cache.entry("trimmed"), 1)
     with cache.locked(locks / "held"):
         for name, days in {"held": 40, "stale": 40, "recent": 1}.items():
             (locks / f"{name}.lock").touch()

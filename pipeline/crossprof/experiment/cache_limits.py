@@ -28,6 +28,15 @@ def trim_caches(store: Store, builds_limit: int = build_cache.LIMIT_BYTES) -> No
     with suppress(OSError, Failure):
         if cache.size(store.folder / "builds") > builds_limit:  # Only then are the manifests worth reading.
             build_cache.trim(store.folder, _needed_builds(store), builds_limit)
+    with suppress(OSError):
+        # Sizing the toolchains' packages takes a quarter of a second, and recent entries are spared anyway.
+        last_time = cache.entry("trimmed")
+        if not last_time.exists() or abs(time.time() - last_time.stat().st_mtime) > cache.IN_USE_S:
+            last_time.touch()
+            _trim_user_cache()
+
+
+def _trim_user_cache() -> None:
     for kind, limit in LIMIT_BYTES.items():
         with suppress(OSError):
             entries = (path for path in (cache_folder() / kind).iterdir() if path.suffix != ".lock")
