@@ -1,14 +1,68 @@
-"""A stopping rule says whether a board may skip the rest of its planned rounds."""
+"""A stopping rule says whether a board may skip the rest of its automatic rounds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
+import polars as pl
+
+from crossprof.analysis import pairs, sequential, verdicts
+from crossprof.analysis.change import Change
+from crossprof.analysis.comparison import Comparison
+from crossprof.analysis.samples import samples_of
 from crossprof.store import Experiment
 
+
+@dataclass(frozen=True)
+class Standing:
+    """How far a board is from its verdicts."""
+
+    done: bool
+    text: str = ""  # for the display of progress
+
+
 # A rule gets the experiment so far, a board's name, and the builds that still work there. It is asked before
-# each round, in that board's thread, and returns True to stop. The planned rounds stay the upper limit.
-StoppingRule = Callable[[Experiment, str, Sequence[str]], bool]
+# each automatic round, in that board's thread. It reads only what is stored, so a resumed experiment stops
+# where it would have stopped anyway.
+StoppingRule = Callable[[Experiment, str, Sequence[str]], Standing]
 
 
-def never_stop_early(experiment: Experiment, board: str, builds: Sequence[str]) -> bool:
-    """Run every planned round."""
-    return False
+def until_settled(awaited: Callable[[Comparison], Iterable[Change]]) -> StoppingRule:
+    """Return the rule that stops once the awaited rows of each comparison are settled or too noisy to be."""
+
+    def rule(experiment: Experiment, board: str, builds: Sequence[str]) -> Standing:
+        manifest = experiment.manifest
+        kept = [each.number for each in manifest.whole_rounds(board, builds) if not each.dropped]
+        if len(kept) < sequential.FIRST_LOOK:
+            return Standing(done=False)
+        comparisons = _compare(experiment, board, builds, kept)
+        changes = [change for each in comparisons for change in awaited(each) if change.estimate]
+        if not changes:
+            return Standing(done=True)
+        look = verdicts.look(changes, len(kept), manifest.planned_rounds, boards=len(manifest.boards))
+        return Standing(not look.open.any(), _described(look, comparisons))
+
+    return rule
+
+
+when_gate_is_settled = until_settled(lambda comparison: (each for each in comparison.changes if each.gated))
+
+
+def _compare(experiment: Experiment, board: str, builds: Sequence[str], kept: list[int]) -> list[Comparison]:
+    """Compare the builds as the report would, if the board stopped now."""
+    table = experiment.table().filter(pl.col("board") == board, pl.col("round").is_in(kept))
+    samples = [
+        replace(sample, cell=sample.cell.model_copy(update={"status": "ok"}))
+        for sample in samples_of(experiment.manifest, table)
+        if sample.cell and sample.board == board and sample.build in builds
+    ]
+    return verdicts.compare(pairs.within(samples), experiment.manifest.compare)
+
+
+def _described(look: sequential.Look, comparisons: Sequence[Comparison]) -> str:
+    text = f"{(look.changed | look.same).sum()} of {look.open.size} rows settled"
+    if look.too_noisy.any():
+        text += f", {look.too_noisy.sum()} too noisy"
+    headline = comparisons[0].headline if len(comparisons) == 1 else None
+    if headline and headline.ratio:
+        text += f"; {headline.key[1]} {headline.ratio - 1:+.1%} so far"
+    return text
