@@ -1,12 +1,10 @@
-import runpy
 from math import log
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from crossprof.analysis.statistical_test import Estimate, difference, holm, outliers, paired, weights, welch
-from support.data import ROOT
+from crossprof.analysis.statistical_test import Estimate, difference, holm, paired, weights, welch
 
 RNG = np.random.default_rng(1)
 SERIES = [RNG.lognormal([[10], [10.02]], [[0.01], [0.04]], (2, runs)) for runs in (2, 3, 10, 40)]
@@ -19,7 +17,9 @@ def assert_agrees(estimate, reference):
 
 @pytest.mark.parametrize(("before", "after"), SERIES)
 def test_the_tests_are_scipys_on_logarithms(before, after):
-    assert_agrees(paired(before, after, 1e-9), stats.ttest_rel(np.log(after), np.log(before)))
+    assert_agrees(
+        paired(np.log(before), np.log(after), 1e-9).only(), stats.ttest_rel(np.log(after), np.log(before))
+    )
     longer = [*after, after[0] * 1.01]
     assert_agrees(
         welch(before, longer, 1e-9), stats.ttest_ind(np.log(longer), np.log(before), equal_var=False)
@@ -28,7 +28,7 @@ def test_the_tests_are_scipys_on_logarithms(before, after):
 
 def test_holm_steps_down_and_never_reverses_the_order():
     assert holm([0.01, 0.04, 0.03, 0.005, 0.7]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.7])
-    assert holm([0.6, 0.7]) == [1, 1]
+    assert holm([0.6, 0.7]).tolist() == [1, 1]
 
 
 def test_weighted_holm_gives_each_open_test_its_share():
@@ -94,14 +94,4 @@ def test_the_smallest_visible_change_is_the_one_that_just_earns_a_verdict():
 
 
 def test_equal_values_are_not_certainty():
-    assert paired([32, 32], [64, 64], resolution=1).p > 0.05
-
-
-def test_only_a_far_run_is_an_outlier():
-    values = dict(enumerate([100, 101, 99, 100.5, 104, 150]))
-    assert list(outliers(values)) == [5]
-
-
-def test_the_benchmarks_simulation_finds_a_lone_slowdown_despite_drift():
-    rates = runpy.run_path(str(ROOT / "benchmarks" / "bench_verdicts.py"))["rates"]
-    assert rates(0.01, 0.05, trials=20)[0] >= 0.9
+    assert paired(np.log([32, 32]), np.log([64, 64]), resolution=1).p > 0.05

@@ -209,13 +209,6 @@ def test_dropped_rounds_are_counted_and_not_compared(store):
     assert "From 3 interleaved rounds" in result.words
 
 
-def test_an_outlying_run_is_pointed_out_and_kept(store):
-    experiment = measure(store, {"a": BASE, "b": BASE}, rounds=6, odd={("b", 4): SLOWER})
-    result = compared(store, experiment.folder)
-    assert "run 4 (" in result.message("outlying-runs")
-    assert result.change("blur(float*)")["ratio"] == pytest.approx(1.2 ** (1 / 6), rel=0.005)
-
-
 def test_energy_and_differing_conditions_are_told(store):
     conditions = {
         "a": Conditions(power_mode="MAXN", gpu_mhz=918, temperature_c=50, clocks_locked=True, energy_j=30),

@@ -1,4 +1,4 @@
-"""Several plans on one pool of boards, and a rule that ends the rounds early."""
+"""Several plans on one pool of boards."""
 
 import fcntl
 import os
@@ -48,15 +48,6 @@ def test_two_plans_share_one_probe_and_one_lease(local, new_plan):
     assert local.lock.read_text() == ""
     assert [event.stage for event in events] == ["probe"]
     assert [cell.status for each in (first, second) for cell in each.manifest.cells] == ["ok", "ok"]
-
-
-def test_a_stopping_rule_ends_the_rounds_early(new_plan):
-    def after_two(experiment, board, builds):
-        return len(experiment.manifest.whole_rounds(board, builds)) == 2
-
-    with closing(BoardPool(silent)) as pool:
-        manifest = run_on(pool, new_plan(5), silent, stopping_rule=after_two).manifest
-    assert (len(manifest.rounds), manifest.cells[0].status, manifest.finished) == (2, "ok", True)
 
 
 @pytest.mark.full

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
-from crossprof.analysis import forms, row_names
+import numpy as np
+
+from crossprof.analysis import forms, row_names, spikes
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import Comparison, recounted
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
-from crossprof.analysis.statistical_test import outliers
 from crossprof.model.findings import Finding, Severity
 from crossprof.model.manifest import differing_env
 
@@ -38,6 +39,8 @@ def on_samples(samples: Sequence[Sample]) -> Iterator[Finding]:
         rounds = [r for r in (sample.manifest.rounds if sample.manifest else ()) if r.board == sample.board]
         if reasons := Counter(round.dropped for round in rounds if round.dropped):
             message = f"{reasons.total()} of {len(rounds)} rounds were dropped: {listed(reasons)}."
+            if sample.manifest and sample.manifest.auto_rounds:
+                message += f" Up to {sample.manifest.spare_rounds} are replaced, and one more ends the run."
             throttled = any(round.dropped and not round.replaced for round in rounds)
             fix = _COOL_DOWN if throttled else None
             yield Finding("dropped-rounds", "warning", message, fix, "compare", sample.board)
@@ -52,13 +55,20 @@ def on_comparisons(comparisons: Sequence[Comparison]) -> list[Finding]:
     found = [
         finding
         for comparison in comparisons
-        for caveats in (_on_method, _on_forms, _on_rows, on_conditions, _on_outliers)
+        for caveats in (_on_method, _on_forms, _on_rows, on_conditions, _on_outliers, _on_stutter, _on_rounds)
         for finding in caveats(comparison)
     ]
     return list(dict.fromkeys(found))
 
 
 def incomparable(pair: Pair) -> Finding:
+    if pair.baseline.bare != pair.candidate.bare:
+        bare, other = sorted((pair.baseline, pair.candidate), key=lambda sample: not sample.bare)
+        message = (
+            f"{bare.label} ran without a profiler and {other.label} under {other.profiler or 'one'}, "
+            "which slows a program, so they are never compared."
+        )
+        return about(pair, "incomparable", "error", message, "Measure both with the same profiler.")
     replayed, traced = sorted((pair.baseline, pair.candidate), key=lambda sample: not sample.counters)
     message = (
         f"{replayed.label} holds kernels replayed for their metrics and {traced.label} is a trace. "
@@ -119,18 +129,75 @@ def _on_rows(comparison: Comparison) -> Iterator[Finding]:
         yield about(comparison, "launch-counts-differ", "warning", message, fix)
 
 
+def _counting(comparison: Comparison) -> list[Change]:
+    return [change for change in comparison.changes if change.gated and not change.minor]
+
+
 def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
-    gated = [change for change in comparison.changes if change.gated and not change.minor]
+    """Point out each build's spikes that were left out, and then its far runs that were kept."""
     for sample in (comparison.baseline, comparison.candidate):
-        odd: dict[int, str] = {}
-        for change in gated:
-            values = change.before_values if sample is comparison.baseline else change.after_values
-            for round, ratio in outliers(values).items():
-                odd.setdefault(round, f"run {round} ({row_names.label(change.key)} {ratio:.3g}x the median)")
-        if odd:
-            message = f"Far from the other runs, but kept: {listed(odd[round] for round in sorted(odd))}."
-            fix = "Something may have disturbed the board. The HTML report shows every run."
-            yield Finding("outlying-runs", "note", message, fix, "compare", sample.board, sample.label)
+        left_out: dict[int, str] = {}
+        kept: dict[int, str] = {}
+        for change in _counting(comparison):
+            values, spiked, tested = change.before_values, change.before_spikes, change.before_kept
+            if sample is not comparison.baseline:
+                values, spiked, tested = change.after_values, change.after_spikes, change.after_kept
+            for run in spiked | _far_runs(tested):
+                ratio = values[run] / median(value for value in values.values() if value > 0)
+                text = f"run {run} ({row_names.label(change.key)} {ratio:.3g}x the median)"
+                (kept if run in tested else left_out).setdefault(run, text)
+        kept = {run: text for run, text in kept.items() if run not in left_out}
+        for words, runs in (
+            ("Spikes, left out of the test", left_out),
+            ("Far from the other runs, but kept", kept),
+        ):
+            if runs:
+                message = f"{words}: {listed(runs[run] for run in sorted(runs))}."
+                fix = "Something may have disturbed the board. The HTML report shows every run."
+                yield Finding("outlying-runs", "note", message, fix, "compare", sample.board, sample.label)
+
+
+def _far_runs(values: Mapping[int, float]) -> set[int]:
+    """Return the runs that lie far from the median, on either side."""
+    positive = {run: value for run, value in values.items() if value > 0}
+    distances = spikes.distances(np.log(list(positive.values())))
+    return {run for run, distance in zip(positive, distances, strict=True) if distance}
+
+
+def _on_stutter(comparison: Comparison) -> Iterator[Finding]:
+    """Warn of a candidate that spikes more often than its baseline, which no verdict would show."""
+
+    def stutters(change: Change) -> bool:
+        expected = len(change.before_spikes) * len(change.after_values) / len(change.before_values)
+        return len(change.after_spikes) >= 2 * expected + 2
+
+    if changes := [change for change in _counting(comparison) if change.estimate and stutters(change)]:
+        worst = max(changes, key=lambda change: len(change.after_spikes))
+        message = (
+            f"{comparison.candidate.label} stutters: {row_names.label(worst.key)} spiked in "
+            f"{len(worst.after_spikes)} of its {len(worst.after_values)} runs, and in "
+            f"{len(worst.before_spikes)} of {comparison.baseline.label}'s {len(worst.before_values)}."
+        )
+        fix = "Look for a stall that only some runs meet. More --rounds would tell it from chance."
+        yield about(comparison, "stutter", "warning", message, fix)
+
+
+def _on_rounds(comparison: Comparison) -> Iterator[Finding]:
+    """Say how many rounds would do, where a fixed number left rows that count without a verdict."""
+    manifest = comparison.baseline.manifest
+    if not (manifest and comparison.interleaved) or manifest.auto_rounds:
+        return
+    unsure = (change for change in _counting(comparison) if change.verdict == "inconclusive")
+    needed = {each: rounds for each in unsure if (rounds := each.rounds_needed) and rounds > each.runs}
+    if needed:
+        labels = row_names.labels((change.key for change in needed), 60)
+        rounds = max(needed.values())
+        message = (
+            f"{max(change.runs for change in needed)} rounds were too few for "
+            f"{listed(labels[change.key] for change in needed)}. At this noise, about {rounds} would do."
+        )
+        fix = f"Use --rounds {rounds} or --rounds auto, or steady the board with lock_clocks."
+        yield about(comparison, "too-few-rounds", "note", message, fix)
 
 
 def on_conditions(pair: Pair) -> Iterator[Finding]:

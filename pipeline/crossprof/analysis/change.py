@@ -26,6 +26,19 @@ class Change:
     p_adjusted: float | None = None
     tests: float = 1  # A lone change in this row needs a p below ALPHA / tests.
     verdict: Verdict = "inconclusive"
+    before_spikes: frozenset[int] = frozenset()  # These are the rounds in which the baseline spiked.
+    after_spikes: frozenset[int] = frozenset()
+    before_left_out: frozenset[int] = frozenset()  # A paired test leaves a spike's round out on both sides.
+    after_left_out: frozenset[int] = frozenset()
+
+    @property
+    def before_kept(self) -> dict[int, float]:
+        """Return the values from which the verdict and the ratio come."""
+        return {run: value for run, value in self.before_values.items() if run not in self.before_left_out}
+
+    @property
+    def after_kept(self) -> dict[int, float]:
+        return {run: value for run, value in self.after_values.items() if run not in self.after_left_out}
 
     @property
     def is_metric(self) -> bool:
@@ -60,11 +73,11 @@ class Change:
 
     @cached_property
     def baseline_value(self) -> float | None:
-        return self._middle(self.before_values)
+        return self._middle(self.before_kept)
 
     @cached_property
     def candidate_value(self) -> float | None:
-        return self._middle(self.after_values)
+        return self._middle(self.after_kept)
 
     @property
     def baseline_ns(self) -> float | None:

@@ -48,6 +48,11 @@ def left_out(spikes: Flags) -> Flags:
     return spikes & is_rare
 
 
+def rounds_left_out(before: Flags, after: Flags) -> Flags:
+    """Return the rounds that a paired test leaves out, given each build's spikes."""
+    return left_out(before) | left_out(after)
+
+
 def _median(values: Floats) -> Floats:
     """Return what `np.median` does with `keepdims`, in a fraction of its time for short rows."""
     ordered, count = np.sort(values), values.shape[-1]

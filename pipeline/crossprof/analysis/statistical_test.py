@@ -4,20 +4,22 @@ The tests are on logarithms, or on the times themselves where some are 0.
 """
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import exp, fsum, inf, log, log1p, sqrt
-from statistics import covariance, fmean, median
+from math import exp, fsum, inf, log, sqrt
+from statistics import covariance, fmean
 from typing import Literal
 
-Verdict = Literal["slower", "faster", "same", "inconclusive", "added", "removed"]
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crossprof.analysis import spikes
+from crossprof.analysis.spikes import Flags, Floats
+
+Verdict = Literal["slower", "faster", "worse", "better", "same", "inconclusive", "added", "removed"]
 ALPHA = 0.05
 UNGATED_SHARE = 0.1  # The rows that cannot fail the gate get no more than this share of ALPHA.
 MOST_ROUNDS = 1000
-
-_MAD_TO_SIGMA = 1.4826
-_OUTLIER_SIGMAS = 6  # This is far out, because ten runs give only a rough idea of the spread.
-_OUTLIER_CHANGE = 0.10
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Estimate:
 
         It is None if MOST_ROUNDS would not.
         """
-        change = max(abs(self.mean), self._shift(1 + threshold))
+        change = max(abs(self.mean), self.shift(1 + threshold))
 
         def enough(more: int) -> bool:
             error, freedom = self.error * sqrt(runs / more), self.freedom * (more - 1) / (runs - 1)
@@ -76,13 +78,14 @@ class Estimate:
         """Return the ratio that a difference on the test's own scale stands for."""
         return exp(min(shift, 100))
 
-    def _shift(self, ratio: float) -> float:
+    def shift(self, ratio: float) -> float:
+        """Return the difference on the test's own scale that stands for a ratio."""
         return log(ratio)
 
 
 @dataclass(frozen=True)
 class Difference(Estimate):
-    """This estimate is a difference between mean times, for a row that takes no time in some runs."""
+    """This estimate is a difference between means, for a row that is 0 or less in some runs."""
 
     baseline: float  # This is the baseline's mean.
     baseline_variance: float  # This is the variance of that mean.
@@ -101,18 +104,53 @@ class Difference(Estimate):
         return max(1 + (b - reach) / a, 0), 1 + (b + reach) / a
 
     def _ratio(self, shift: float) -> float:
-        return 1 + shift / self.baseline if self.baseline else inf
+        return 1 + shift / abs(self.baseline) if self.baseline else inf
 
-    def _shift(self, ratio: float) -> float:
-        return (ratio - 1) * self.baseline
+    def shift(self, ratio: float) -> float:
+        return (ratio - 1) * abs(self.baseline)
 
 
-def paired(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
-    """Run the paired t-test, for builds that took turns.
+@dataclass(frozen=True)
+class Estimates:
+    """Many estimates at once, as arrays of one shape."""
+
+    mean: Floats
+    error: Floats
+    freedom: Floats
+
+    @property
+    def p(self) -> Floats:
+        from scipy.special import stdtr
+
+        p: Floats = 2 * stdtr(self.freedom, -abs(self.mean) / self.error)
+        return p
+
+    def margin(self, alpha: float) -> Floats:
+        from scipy.special import stdtrit
+
+        freedoms, places = np.unique(self.freedom, return_inverse=True)  # The quantile is slow to compute.
+        margin: Floats = -stdtrit(freedoms, alpha / 2)[places].reshape(self.freedom.shape) * self.error
+        return margin
+
+    def only(self) -> Estimate:
+        return Estimate(self.mean.item(), self.error.item(), self.freedom.item())
+
+
+def paired(before: Floats, after: Floats, resolution: float, kept: Flags | bool = True) -> Estimates:
+    """Run the paired t-test on the kept rounds, which lie along the last axis, of builds that took turns.
 
     No spread is taken to be below `resolution`, so that equal values do not mean certainty.
     """
-    return _paired(list(map(log, before)), list(map(log, after)), resolution)
+    steps = after - before
+    runs = np.broadcast_to(kept, steps.shape).sum(axis=-1)
+    mean = (steps * kept).sum(axis=-1) / runs
+    variance = ((steps - mean[..., None]) ** 2 * kept).sum(axis=-1) / (runs - 1)
+    return Estimates(mean, np.sqrt(np.maximum(variance, resolution**2) / runs), runs - 1.0)
+
+
+def paired_without_spikes(before: Floats, after: Floats, resolution: float) -> Estimates:
+    """Run the paired t-test on logarithms, without the rounds in which either build spiked."""
+    return paired(before, after, resolution, ~spikes.rounds_left_out(*spikes.in_pairs(before, after)))
 
 
 def welch(before: Sequence[float], after: Sequence[float], resolution: float) -> Estimate:
@@ -123,17 +161,15 @@ def welch(before: Sequence[float], after: Sequence[float], resolution: float) ->
 def difference(
     before: Sequence[float], after: Sequence[float], resolution: float, *, in_pairs: bool
 ) -> Difference:
-    """Run the same tests on plain times. `resolution` is a fraction of the longest."""
-    t_test = _paired if in_pairs else _welch
-    test = t_test(before, after, resolution * max(*before, *after))
+    """Run the same tests on plain values. `resolution` is a fraction of the largest."""
+    finest = resolution * max(map(abs, (*before, *after)))
+    if in_pairs:
+        test = paired(np.array(before), np.array(after), finest).only()
+    else:
+        test = _welch(before, after, finest)
     variance = _variance_of_mean(before, 0)
     together = covariance(before, after) / len(before) if in_pairs else 0
     return Difference(test.mean, test.error, test.freedom, fmean(before), variance, together - variance)
-
-
-def _paired(first: Sequence[float], second: Sequence[float], resolution: float) -> Estimate:
-    steps = [b - a for a, b in zip(first, second, strict=True)]
-    return Estimate(fmean(steps), sqrt(_variance_of_mean(steps, resolution)), len(steps) - 1)
 
 
 def _welch(first: Sequence[float], second: Sequence[float], resolution: float) -> Estimate:
@@ -157,26 +193,16 @@ def weights(gated: Sequence[bool]) -> list[float]:
     return [1.0 if each else light for each in gated]
 
 
-def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> list[float]:
-    """Adjust p-values so that the chance of any false alarm among them stays at the chosen level.
+def holm(p_values: ArrayLike, weights: ArrayLike = 1.0) -> Floats:
+    """Adjust the p-values along the last axis, so that the chance of any false alarm stays at their level.
 
     This is Holm's weighted procedure: each test still open has its weight's share of the level.
     """
-    weights = weights or [1.0] * len(p_values)
-    scaled = [p / weight for p, weight in zip(p_values, weights, strict=True)]
-    adjusted, highest, still_open = list(p_values), 0.0, fsum(weights)
-    for index in sorted(range(len(scaled)), key=scaled.__getitem__):
-        adjusted[index] = highest = max(highest, min(1.0, scaled[index] * still_open))
-        still_open -= weights[index]
+    scaled = np.divide(p_values, weights)
+    order = np.argsort(scaled)
+    in_order = np.take_along_axis(np.broadcast_to(weights, scaled.shape), order, axis=-1)
+    still_open = np.cumsum(in_order[..., ::-1], axis=-1)[..., ::-1]
+    rising = np.maximum.accumulate(np.take_along_axis(scaled, order, axis=-1) * still_open, axis=-1)
+    adjusted = np.empty(scaled.shape)
+    np.put_along_axis(adjusted, order, np.minimum(rising, 1), axis=-1)
     return adjusted
-
-
-def outliers(values: Mapping[int, float]) -> dict[int, float]:
-    """Return the rounds that lie far from the rest, each with its ratio to the median."""
-    values = {round: value for round, value in values.items() if value}
-    if len(values) < 5:
-        return {}
-    middle = median(values.values())
-    distances = {round: abs(log(value / middle)) for round, value in values.items()}
-    limit = max(_OUTLIER_SIGMAS * _MAD_TO_SIGMA * median(distances.values()), log1p(_OUTLIER_CHANGE))
-    return {round: values[round] / middle for round, distance in distances.items() if distance > limit}

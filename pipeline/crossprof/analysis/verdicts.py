@@ -1,46 +1,52 @@
 """Tests each row of some pairs and gives it a verdict. docs/comparing.md has the rules and their reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
-from crossprof.analysis import statistical_test
+import numpy as np
+
+from crossprof.analysis import sequential, spikes, statistical_test
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import Comparison, recounted
 from crossprof.analysis.matching import line_up
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.rows import BUSY
-from crossprof.analysis.statistical_test import Estimate
+from crossprof.analysis.spikes import Flags, Floats
+from crossprof.analysis.statistical_test import Estimate, Estimates
 from crossprof.model.config import Compare
 from crossprof.model.table import GPU_KINDS
 
 _TICK_NS = 32  # The GPU's timer on a Jetson advances in steps of this size.
-_FINEST_SPREAD = 1e-4  # Text reports round to about five digits.
+FINEST_SPREAD = 1e-4  # Text reports round to about five digits.
 
 
 def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) -> list[Comparison]:
     """Line up each pair and give its rows verdicts.
 
-    All the tests of all the pairs are corrected together, so the whole report has one chance of a false
-    alarm.
+    All the tests of all the pairs are corrected together, and for every look that automatic rounds may take,
+    so the whole report has one chance of a false alarm.
     """
     comparisons = [line_up(pair, settings, per) for pair in pairs if pair.comparable]
-    estimates: dict[Change, Estimate] = {}
+    tested: dict[Change, Change] = {}
+    shares: list[float] = []
     for comparison in comparisons:
-        for change in comparison.changes:
-            if estimate := _estimate(comparison, change):
-                estimates[change] = estimate
-    weights = statistical_test.weights([change.gated for change in estimates])
-    adjusted = statistical_test.holm([estimate.p for estimate in estimates.values()], weights)
+        own = {each: _tested(comparison, each) for each in comparison.changes if _testable(comparison, each)}
+        tested |= own
+        shares += [_share_of_look(comparison)] * len(own)
+    weights = statistical_test.weights([change.gated for change in tested])
+    adjusted = statistical_test.holm(_estimates(list(tested.values())).p / shares, weights) if tested else []
     whole = sum(weights)
     judged = {
-        change: replace(
+        original: replace(
             change,
-            estimate=estimate,
-            p_adjusted=p,
-            tests=whole / weight,
-            verdict=estimate.verdict(p, change.threshold),
+            p_adjusted=float(p),
+            tests=whole / weight / share,
+            verdict=change.worded(_estimate(change).verdict(p, change.threshold)),
         )
-        for (change, estimate), p, weight in zip(estimates.items(), adjusted, weights, strict=True)
+        for (original, change), p, weight, share in zip(
+            tested.items(), adjusted, weights, shares, strict=True
+        )
     }
     return [
         _without_gains_from_lost_work(
@@ -50,23 +56,95 @@ def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) ->
     ]
 
 
-def _estimate(comparison: Comparison, change: Change) -> Estimate | None:
-    """Test one row, or return None if its two sides cannot be tested against each other."""
-    before, after = change.before_values, change.after_values
+def look(changes: Sequence[Change], rounds: int, max_rounds: int, *, boards: int) -> sequential.Look:
+    """Tell where one board's tested rows stand. The report will correct for the other boards' rows too."""
+    share = sequential.share(rounds, max_rounds)
+    return sequential.look(
+        _estimates(changes),
+        np.array([change.p_adjusted for change in changes]) * boards,
+        limit=np.array([_estimate(change).shift(1 + change.threshold) for change in changes]),
+        tests=np.array([change.tests for change in changes]) * share * boards,
+        rounds=rounds,
+        max_rounds=max_rounds,
+    )
+
+
+def _share_of_look(pair: Pair) -> float:
+    """Return the share of ALPHA for a pair's rounds, which is all of it if their number was fixed."""
+    manifest = pair.baseline.manifest
+    if not (manifest and manifest.auto_rounds and pair.interleaved):
+        return 1
+    rounds = set(pair.baseline.rounds) & set(pair.candidate.rounds)
+    return sequential.share(len(rounds), manifest.planned_rounds)
+
+
+def _estimate(change: Change) -> Estimate:
+    assert change.estimate
+    return change.estimate
+
+
+def _estimates(changes: Sequence[Change]) -> Estimates:
+    return Estimates(*np.array([(e.mean, e.error, e.freedom) for e in map(_estimate, changes)]).T)
+
+
+def _testable(comparison: Comparison, change: Change) -> bool:
+    """Tell whether a row's two sides can be tested against each other."""
     if not (change.before and change.after and comparison.same_board and comparison.same_profiler):
-        return None
+        return False
     if change.runs < 2 or change.uneven or not change.timed:
-        return None
-    if comparison.per and comparison.per_of(change.key) == "run" and recounted(comparison.changes):
-        return None  # These totals are per run, and the runs did different amounts of work.
-    shortest = min(ns for row in (change.before, change.after) for ns in row.totals.values() if ns)
-    resolution = max(_FINEST_SPREAD, _TICK_NS / shortest)
-    first, second = list(before.values()), list(after.values())
-    in_pairs = comparison.interleaved and before.keys() == after.keys()
+        return False
+    is_per_run = comparison.per and comparison.per_of(change.key) == "run" and not change.is_metric
+    return not (is_per_run and recounted(comparison.changes))  # The runs did different amounts of work.
+
+
+def _tested(comparison: Comparison, change: Change) -> Change:
+    """Return the change with its spikes and its estimate."""
+    in_pairs = comparison.interleaved and change.before_values.keys() == change.after_values.keys()
+    resolution = _resolution(change)
     if change.has_zeros:
-        return statistical_test.difference(first, second, resolution, in_pairs=in_pairs)
-    test = statistical_test.paired if in_pairs else statistical_test.welch
-    return test(first, second, resolution)
+        values = list(change.before_values.values()), list(change.after_values.values())
+        return replace(change, estimate=statistical_test.difference(*values, resolution, in_pairs=in_pairs))
+    logs = _logarithms(change.before_values), _logarithms(change.after_values)
+    change = _with_spikes(change, *logs, in_pairs=in_pairs)
+    if in_pairs:
+        kept = np.array([run not in change.before_left_out for run in change.before_values])
+        return replace(change, estimate=statistical_test.paired(*logs, resolution, kept).only())
+    values = list(change.before_kept.values()), list(change.after_kept.values())
+    return replace(change, estimate=statistical_test.welch(*values, resolution))
+
+
+def _resolution(change: Change) -> float:
+    if change.is_metric:
+        return FINEST_SPREAD
+    shortest = min(ns for row in (change.before, change.after) if row for ns in row.totals.values() if ns)
+    return max(FINEST_SPREAD, _TICK_NS / shortest)
+
+
+def _logarithms(values: Mapping[int, float]) -> Floats:
+    return np.log(np.array(list(values.values()), dtype=np.float64))
+
+
+def _with_spikes(change: Change, before: Floats, after: Floats, *, in_pairs: bool) -> Change:
+    if change.higher_is_better:  # A frame rate spikes downwards.
+        before, after = -before, -after
+    first, second = spikes.in_pairs(before, after) if in_pairs else map(spikes.alone, (before, after))
+    if not (first.any() or second.any()):
+        return change
+    if in_pairs:
+        first_out = second_out = spikes.rounds_left_out(first, second)
+    else:
+        first_out, second_out = spikes.left_out(first), spikes.left_out(second)
+    return replace(
+        change,
+        before_spikes=_rounds(change.before_values, first),
+        after_spikes=_rounds(change.after_values, second),
+        before_left_out=_rounds(change.before_values, first_out),
+        after_left_out=_rounds(change.after_values, second_out),
+    )
+
+
+def _rounds(values: Mapping[int, float], marked: Flags) -> frozenset[int]:
+    return frozenset(compress(values, marked))
 
 
 def _without_gains_from_lost_work(comparison: Comparison) -> Comparison:

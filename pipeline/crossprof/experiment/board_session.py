@@ -17,7 +17,7 @@ from crossprof.experiment.board_pool import LeaseKeeper
 from crossprof.experiment.planning.plan import Plan, order
 from crossprof.experiment.recorder import CellFailure, Recorder
 from crossprof.experiment.single_run import ProgramRunner
-from crossprof.experiment.stopping import StoppingRule
+from crossprof.experiment.stopping import Standing, StoppingRule
 from crossprof.model.config import Prepare, Profile
 from crossprof.model.events import Progress
 from crossprof.model.findings import BoardError, has_errors
@@ -150,20 +150,38 @@ class BoardSession:
     def _rounds(self, settings: Profile) -> None:
         """Warm up, and run rounds until all that are planned are done or the stopping rule ends them."""
         recorder, planned = self._recorder, self._recorder.manifest.planned_rounds
+        auto = recorder.manifest.auto_rounds
         if not self._runners:
             return
         recorder.notify(Progress("capture", "warm-up", done=0, total=self._rounds_left() + 1))
         self._warm_up(settings)
         done = 1
         while left := self._rounds_left():
-            if self._stopping_rule(recorder.experiment, recorder.board, recorder.pending_builds()):
+            standing = self._standing()
+            if standing.done:
+                self._record_settled()
                 break
-            title = f"round {planned - left + 1} of {planned}"
+            title = f"round {planned - left + 1} of {'at most ' if auto else ''}{planned}"
+            if standing.text:
+                title += f": {standing.text}"
             recorder.notify(Progress("capture", title, done=done, total=done + left))
             self._round(max((each.number for each in recorder.rounds()), default=0) + 1, settings)
             done += 1
         if self._runners:
             recorder.notify(Progress("capture", "done", done=done, total=done))
+
+    def _standing(self) -> Standing:
+        recorder = self._recorder
+        if not recorder.manifest.auto_rounds:
+            return Standing(done=False)
+        return self._stopping_rule(recorder.experiment, recorder.board, recorder.pending_builds())
+
+    def _record_settled(self) -> None:
+        """Record that this board needs no more rounds, for as long as its last one counts."""
+        recorder = self._recorder
+        whole = recorder.manifest.whole_rounds(recorder.board, recorder.pending_builds())
+        last = {recorder.board: max((each.number for each in whole if not each.dropped), default=0)}
+        recorder.experiment.update(lambda old: old.model_copy(update={"settled": old.settled | last}))
 
     def _in_order(self, number: int) -> list[str]:
         return [build for build in order(self._plan.manifest, number) if build in self._runners]
