@@ -16,7 +16,7 @@ from crossprof.experiment.connected_board import ConnectedBoard
 from crossprof.experiment.planning import resume
 from crossprof.experiment.planning.plan import Plan
 from crossprof.experiment.recorder import CellFailure, Recorder
-from crossprof.experiment.stopping import StoppingRule, never_stop_early
+from crossprof.experiment.stopping import StoppingRule, when_gate_is_settled
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError, Failure, UsageError
 from crossprof.model.manifest import BoardRecord
@@ -36,7 +36,7 @@ def run(
 
 
 def run_on(
-    pool: BoardPool, plan: Plan, notify: Notify, *, stopping_rule: StoppingRule = never_stop_early
+    pool: BoardPool, plan: Plan, notify: Notify, *, stopping_rule: StoppingRule = when_gate_is_settled
 ) -> Experiment:
     """Run a plan on the caller's pool of boards, which stays open for further plans.
 
