@@ -27,13 +27,15 @@ def row(name, ms, kind="kernel", count=10, **more):
 
 def run(rows, *, noise=0.0, rng=random, frames=None, host_ms=50.0):
     """One run of these rows, with the totals that a reader would add."""
-    rows = [{**each, "total_ns": each["total_ns"] * rng.lognormvariate(0, noise)} for each in rows]
+    metrics = [each for each in rows if each["kind"] == "metric"]
+    timed = (each for each in rows if each["kind"] != "metric")
+    rows = [{**each, "total_ns": each["total_ns"] * rng.lognormvariate(0, noise)} for each in timed]
     busy = sum(each["total_ns"] for each in rows if each["kind"] in GPU_KINDS) / MS
     wall = busy + host_ms * rng.lognormvariate(0, noise)
     totals = [row(WALL_TIME, wall, "total", 1)]
     totals += [row(GPU_BUSY, busy, "total", 1)] if busy else []
     totals += [row(FRAME_TIME, wall, "total", frames)] if frames else []
-    return run_table(totals + rows)
+    return run_table(totals + metrics + rows)
 
 
 def manifest(store, builds=("base",), boards=("orin",), *, status=None, commits=None, **fields):
@@ -48,6 +50,7 @@ def manifest(store, builds=("base",), boards=("orin",), *, status=None, commits=
         "version": "0.1.0",
         "command": "profile",
         "seed": 1,
+        "gate": fields.pop("gate_names", ()),
         "planned_rounds": 10,
         "program": ("./app",),
         "boards": {board: BoardRecord(host=board, machine_id=board, profiler="nsys") for board in boards},

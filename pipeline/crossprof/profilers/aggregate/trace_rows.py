@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from crossprof.model.table import FRAME_TIME, GPU_BUSY, WALL_TIME, Kind, run_table
+from crossprof.model.table import FRAME_P95, FRAME_TIME, GPU_BUSY, WALL_TIME, Kind, metric_row, run_table
 from crossprof.profilers.aggregate.frames import Frames
 from crossprof.profilers.aggregate.idle import busy_ns, idle_rows
 from crossprof.profilers.aggregate.launches import DURATION, gpu_work, with_gpu_time
@@ -30,6 +30,9 @@ def trace_rows(measured: Measured, request: Request) -> pl.DataFrame:
         rows.append(_totals(trace))
         if measured.frames:
             rows.append(_frame_time(measured.frames))
+    if "metric" in request.kinds and measured.frames:
+        p95_ns = measured.frames.durations.quantile(0.95, "linear")
+        rows.append(run_table([metric_row(FRAME_P95, p95_ns / 1e6, "ms")] if p95_ns else []))
     return pl.concat([run_table([]), *rows])
 
 

@@ -20,7 +20,8 @@ from crossprof.build.workspace.build_systems import MAKEFILES
 from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts
 from crossprof.model.events import Notify, Progress
-from crossprof.model.findings import Failure, Finding, UsageError
+from crossprof.model.findings import BoardError, Failure, Finding, UsageError
+from crossprof.profilers.capture.choose import choose
 from crossprof.store import Store
 from crossprof.workflows.doctor.board import fitness
 from crossprof.workflows.init import programs
@@ -63,6 +64,7 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
             "",
             *_board_lines(name, host, facts),
             "",
+            *_profile_lines(facts),
             *_BUILDS,
         ]
         if sources:
@@ -81,6 +83,7 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
         written = config.load(path).config
         findings = [
             *first.findings,
+            *_tracer_faults(facts),
             *fitness(link, facts, written.board(name), written, compiles=bool(sources)),
         ]
     if not first.programs:
@@ -192,6 +195,25 @@ def _board_lines(name: str, host: str, facts: BoardFacts) -> list[str]:
         lines.append("# lock_clocks = true  # steadier timings, but it needs sudo")
     free_gb = facts.free_bytes / 1e9
     return [*lines, f'# workdir = "/mnt/ssd"  # the default, ~/.cache, has {free_gb:.0f} GB free']
+
+
+def _profile_lines(facts: BoardFacts) -> list[str]:
+    """Have the program run bare on a board that cannot trace it, so that the file works as it is."""
+    if not _tracer_faults(facts):
+        return []
+    return [
+        "[profile]",
+        'profiler = "none"  # the board has no working profiler; remove this once it has',
+        "",
+    ]
+
+
+def _tracer_faults(facts: BoardFacts) -> Sequence[Finding]:
+    try:
+        choose(facts, config.Profile())
+    except BoardError as error:
+        return error.findings
+    return ()
 
 
 def _board_name(host: str, otherwise: str) -> str:
