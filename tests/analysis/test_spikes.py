@@ -1,0 +1,56 @@
+"""Spikes are left out of the test, shown, and counted against a build that has more of them."""
+
+import numpy as np
+import pytest
+
+from crossprof.analysis import spikes
+from support.experiments import compared, measure, profiled, row
+
+BASE, SLOWER, SPIKE = ([row("blur", ms)] for ms in (10, 10.5, 30))
+
+
+def test_only_a_run_far_above_the_others_is_a_spike():
+    logs = np.log([100, 101, 99, 100.5, 104, 150, 50])
+    assert np.flatnonzero(spikes.alone(logs)).tolist() == [5]
+    assert not spikes.alone(logs[2:6]).any()
+
+
+def test_drift_is_no_spike_and_hides_none():
+    before = np.log(np.linspace(100, 160, 10))
+    after = before + np.tile([0.002, -0.002], 5)
+    after[7] += 0.15
+    assert [np.flatnonzero(side).tolist() for side in spikes.in_pairs(before, after)] == [[], [7]]
+    assert [np.flatnonzero(side).tolist() for side in spikes.in_pairs(after, before)] == [[7], []]
+
+
+@pytest.mark.parametrize("spiking", ["a", "b"])
+def test_a_spike_in_either_build_is_shown_and_hides_no_regression(store, spiking):
+    result = profiled(store, {"a": BASE, "b": SLOWER}, rounds=8, odd={(spiking, 4): SPIKE}, gate=True)
+    change = result.change("blur")
+    assert (result.status, change["verdict"]) == (3, "slower")
+    assert change["ci_low"] < change["ratio"] == pytest.approx(1.05, rel=0.005)
+    assert "Spikes, left out of the test: run 4 (" in result.message("outlying-runs")
+    assert "stutter" not in result.codes
+
+
+def test_spikes_are_left_out_of_runs_that_did_not_take_turns(store):
+    before = measure(store, {"a": BASE}, rounds=6, odd={("a", 2): SPIKE})
+    result = compared(store, before.folder, measure(store, {"a": SLOWER}, rounds=5).folder)
+    assert result.change("blur")["verdict"] == "slower"
+    assert result.change("blur")["ratio"] == pytest.approx(1.05, rel=0.005)
+
+
+@pytest.mark.parametrize(("spiked", "verdict"), [(3, "same"), (4, "inconclusive")])
+def test_a_candidate_that_stutters_is_reported_and_frequent_spikes_are_kept(store, spiked, verdict):
+    odd = {("b", 2 * number + 1): SPIKE for number in range(spiked)}
+    experiment = measure(store, {"a": BASE, "b": BASE}, rounds=10, odd=odd)
+    result = compared(store, experiment.folder)
+    assert f"spiked in {spiked} of its 10 runs, and in 0 of" in result.message("stutter")
+    assert result.change("blur")["verdict"] == verdict
+    assert "stutter" not in compared(store, "latest:b", "latest:a").codes
+
+
+def test_a_run_far_below_the_others_is_pointed_out_and_kept(store):
+    result = profiled(store, {"a": BASE, "b": BASE}, rounds=6, odd={("b", 4): [row("blur", 5)]})
+    assert "but kept: run 4 (" in result.message("outlying-runs")
+    assert result.change("blur")["ratio"] == pytest.approx(0.5 ** (1 / 6), rel=0.005)
