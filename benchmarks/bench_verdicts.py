@@ -36,9 +36,9 @@ class Case:
         return np.array([True] * (KERNELS - self.tiny) + [False] * self.tiny + [True])
 
 
-def simulate(case, trials):
+def simulate(case, trials, seed=SEED):
     """Return times by build, trial, row and round. The last row is the total."""
-    rng = np.random.default_rng(SEED)
+    rng = np.random.default_rng(seed)
     rounds = MAX_ROUNDS if case.auto else ROUNDS
     second_leads = (rng.integers(2, size=(trials, 1, rounds // 2)).repeat(2, axis=-1) + np.arange(rounds)) % 2
     places = 2 * np.arange(rounds) + np.stack([second_leads, 1 - second_leads])

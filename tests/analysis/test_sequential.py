@@ -28,8 +28,8 @@ def test_the_looks_share_the_whole_error_and_no_more(max_rounds):
 
 
 def test_the_simulation_reaches_its_aims(bench):
-    for auto in (False, True):
-        assert bench.measure(bench.Case(0.03, spikes=True, auto=auto), 100)[0] <= 0.05
+    assert bench.measure(bench.Case(0.03, spikes=True), 1000)[0] <= 0.05
+    assert bench.measure(bench.Case(0.03, spikes=True, auto=True), 100)[0] <= 0.05
     assert bench.measure(bench.Case(0.01, 0.05, spikes=True), 100)[0] >= 0.95
     assert bench.measure(bench.Case(0.03, 0.05, auto=True), 100)[0] >= 0.9
     assert bench.measure(bench.Case(0.005, auto=True), 100)[2] <= 6

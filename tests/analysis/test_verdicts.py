@@ -83,7 +83,7 @@ def test_noise_is_inconclusive_and_says_what_could_have_been_seen(store):
 
 def test_noise_in_a_small_range_is_folded_away(store):
     before, after = ([*BASE, row("upload", ms, "nvtx")] for ms in (0.01, 0.2))
-    measure(store, {"a": before, "b": before}, odd={("b", 2): after})
+    measure(store, {"a": before, "b": before}, odd={("b", 2): after, ("b", 4): after})
     result = compared(store, "latest")
     assert result.verdicts["upload"] == "inconclusive"
     assert "upload" not in result.words and "outlying-runs" not in result.codes

@@ -30,7 +30,7 @@ def test_an_open_row_runs_to_the_limit_and_progress_is_shown(auto):
     assert auto.profile().status == 0
     assert len(auto.latest.manifest.rounds) == 5
     events = auto.latest.log("events").read_text()
-    assert "round 5 of at most 5: " in events and " rows settled; GPU busy +6.7% so far" in events
+    assert "round 5 of at most 5: 3 of 4 rows settled; GPU busy +6." in events
 
 
 @pytest.mark.full

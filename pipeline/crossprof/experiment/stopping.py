@@ -1,15 +1,24 @@
-"""A stopping rule says whether a board may skip the rest of its automatic rounds."""
+"""A stopping rule says whether a board may skip the rest of its automatic rounds.
+
+The statistics are imported at the first look, since NumPy would otherwise delay every first run.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from crossprof.analysis import pairs, sequential, verdicts
-from crossprof.analysis.change import Change
-from crossprof.analysis.comparison import Comparison
-from crossprof.analysis.samples import samples_of
+from crossprof.analysis import pairs
+from crossprof.analysis.samples import Sample, samples_of
 from crossprof.store import Experiment
+
+if TYPE_CHECKING:
+    from crossprof.analysis.change import Change
+    from crossprof.analysis.comparison import Comparison
+    from crossprof.analysis.sequential import Look
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,13 @@ def until_settled(awaited: Callable[[Comparison], Iterable[Change]]) -> Stopping
     """Return the rule that stops once the awaited rows of each comparison are settled or too noisy to be."""
 
     def rule(experiment: Experiment, board: str, builds: Sequence[str]) -> Standing:
+        from crossprof.analysis import sequential, verdicts
+
         manifest = experiment.manifest
         kept = [each.number for each in manifest.whole_rounds(board, builds) if not each.dropped]
         if len(kept) < sequential.FIRST_LOOK:
             return Standing(done=False)
-        comparisons = _compare(experiment, board, builds, kept)
+        comparisons = verdicts.compare(pairs.within(_samples(experiment, board, builds, kept)), manifest.compare)
         changes = [change for each in comparisons for change in awaited(each) if change.estimate]
         if not changes:
             return Standing(done=True)
@@ -47,18 +58,17 @@ def until_settled(awaited: Callable[[Comparison], Iterable[Change]]) -> Stopping
 when_gate_is_settled = until_settled(lambda comparison: (each for each in comparison.changes if each.gated))
 
 
-def _compare(experiment: Experiment, board: str, builds: Sequence[str], kept: list[int]) -> list[Comparison]:
-    """Compare the builds as the report would, if the board stopped now."""
+def _samples(experiment: Experiment, board: str, builds: Sequence[str], kept: list[int]) -> list[Sample]:
+    """Return the samples that the report would have, if the board stopped now."""
     table = experiment.table().filter(pl.col("board") == board, pl.col("round").is_in(kept))
-    samples = [
+    return [
         replace(sample, cell=sample.cell.model_copy(update={"status": "ok"}))
         for sample in samples_of(experiment.manifest, table)
         if sample.cell and sample.board == board and sample.build in builds
     ]
-    return verdicts.compare(pairs.within(samples), experiment.manifest.compare)
 
 
-def _described(look: sequential.Look, comparisons: Sequence[Comparison]) -> str:
+def _described(look: Look, comparisons: Sequence[Comparison]) -> str:
     text = f"{(look.changed | look.same).sum()} of {look.open.size} rows settled"
     if look.too_noisy.any():
         text += f", {look.too_noisy.sum()} too noisy"
