@@ -1,6 +1,6 @@
 """Draws a result as a page: its comparisons, each run in order, and its provenance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
 from typing import Any
 
@@ -11,6 +11,7 @@ from crossprof.analysis.rows import BUSY, FRAME, WALL
 from crossprof.analysis.samples import Sample
 from crossprof.report.console.findings import without_repeated_fixes
 from crossprof.report.content import comparison, figures, outline, summary
+from crossprof.report.formats.html import pictures
 from crossprof.report.formats.html.charts import Chart, Curve, Dot, Scale
 from crossprof.report.formats.html.page import MOST_ROWS, render_template
 from crossprof.report.formats.html.provenance import provenance
@@ -39,6 +40,8 @@ def result_page(result: Result) -> str:
         overview=[*outline.overview(result), *outline.failures(result)],
         gate=next(outline.gate(result), None),
         comparisons=list(map(_comparison, result.comparisons)),
+        pictures=list(_pictures(result)),
+        bar_label=pictures.bar_label,
         courses={board: charts for board, charts in courses.items() if charts},
         summaries=list(outline.summaries(result, result.samples, limit=MOST_ROWS)),
         provenance={manifest.id: list(provenance(manifest)) for manifest in result.manifests},
@@ -81,6 +84,29 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
         "left_out": len(compared.distinct) - len(changes),
         "scale": Scale.of_ratios([*ratios, *(end for end in ends if low < end < high)]),
     }
+
+
+def _pictures(result: Result) -> Iterator[dict[str, Any]]:
+    """Yield what the template needs to draw each board's builds side by side."""
+    room = pictures.MOST_BARS
+    for board in dict.fromkeys(sample.board for sample in result.samples):
+        samples = [sample for sample in result.samples if sample.board == board and sample.usable]
+        scale, histograms = pictures.histograms(samples)
+        time_bars, tracks = pictures.time_bars(samples), pictures.tracks(samples, room)
+        drawn = [track for picture in tracks.values() for track in picture]
+        room -= sum(pictures.bars(track.window) for track in drawn)
+        left_out = {sample for sample in samples if sample.timelines} - {track.sample for track in drawn}
+        if time_bars or histograms or tracks or left_out:
+            yield {
+                "board": board,
+                "framed": any(FRAME in sample.rows for sample in samples),
+                "time_bars": time_bars,
+                "scale": scale,
+                "ticks": pictures.time_ticks(scale),
+                "histograms": histograms,
+                "tracks": tracks,
+                "left_out": len(left_out),
+            }
 
 
 def _course(samples: Sequence[Sample], colours: dict[str, int]) -> list[Chart]:

@@ -1,0 +1,44 @@
+"""A timeline is the little that is kept of a run's single events, for the pictures in the HTML report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+
+class Bar(NamedTuple):
+    """A bar is one event, or several that are too short to tell apart. Times count from its window's start."""
+
+    start_ns: int
+    end_ns: int
+    kind: str
+    name: str  # of the longest of its events
+    events: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window shows one frame, or the whole of a capture that has no frames."""
+
+    frame: int | None  # its place among the measured frames, from 1
+    duration_ns: int
+    lanes: dict[str, Sequence[Bar]]  # by title, from top to bottom
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        lanes: dict[str, Sequence[Bar]] = {
+            title: [Bar(*bar[: len(Bar._fields)]) for bar in bars] for title, bars in stored["lanes"].items()
+        }
+        return cls(stored["frame"], stored["duration_ns"], lanes)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    typical: Window
+    slowest: Window | None  # None if there are no two frames to tell apart
+    frames: int
+    frame_ns: Sequence[int]  # the frames' times in rising order, or evenly spaced quantiles if there are many
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        slowest = stored["slowest"] and Window.from_json(stored["slowest"])
+        return cls(Window.from_json(stored["typical"]), slowest, stored["frames"], stored["frame_ns"])
