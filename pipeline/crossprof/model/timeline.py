@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 
 class Bar(NamedTuple):
-    """A bar is one event, or several that are too short to tell apart. Times count from its window's start."""
+    """A bar is one event, or several that are too short to tell apart. Times count from the window."""
 
     start_ns: int
     end_ns: int

@@ -73,11 +73,20 @@ def _within(events: pl.DataFrame, kind: Kind, first: int, last: int) -> pl.DataF
 def _merged(events: pl.DataFrame, slot: int) -> pl.DataFrame:
     """Make one bar of a lane's short events that start in the same slot. A slot of 0 merges nothing."""
     duration = pl.col("end") - START
-    long = events.filter(duration >= slot).top_k(MOST_EVENTS, by=duration).with_columns(events=pl.lit(1, pl.Int64))
+    long = (
+        events.filter(duration >= slot)
+        .top_k(MOST_EVENTS, by=duration)
+        .with_columns(events=pl.lit(1, pl.Int64))
+    )
     short = (
         events.filter(duration < slot)
         .group_by("kind", "lane", slot=START // max(slot, 1))
-        .agg(pl.col("name").get(duration.arg_max()), START.min(), pl.col("end").max(), events=pl.len().cast(pl.Int64))
+        .agg(
+            pl.col("name").get(duration.arg_max()),
+            START.min(),
+            pl.col("end").max(),
+            events=pl.len().cast(pl.Int64),
+        )
     )
     name = pl.col("name").cast(pl.String).str.slice(0, _LONGEST_NAME)
     return pl.concat([long, short.select(long.columns)]).with_columns(name, pl.col("kind").cast(pl.String))

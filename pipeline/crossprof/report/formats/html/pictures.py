@@ -108,7 +108,9 @@ def time_ticks(scale: Scale) -> list[float]:
     if not scale.logarithmic:
         return scale.ticks
     steps = (1, 3) if log(scale.high / scale.low, 10) < 4 else (1,)
-    return [tick for power in range(13) for step in steps if scale.low < (tick := step * 10**power) < scale.high]
+    return [
+        tick for power in range(13) for step in steps if scale.low < (tick := step * 10**power) < scale.high
+    ]
 
 
 def _weighted(timelines: Iterable[Timeline]) -> Iterator[tuple[int, float]]:
