@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from crossprof.analysis.forms import Form, narrowed
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, summarise
 from crossprof.model.profilers import BARE
 from crossprof.model.table import GPU_KINDS
+from crossprof.model.timeline import Timeline
 
 if TYPE_CHECKING:  # Files are summarised without loading pydantic.
     from crossprof.model.manifest import Cell, Manifest, Run, VariantRecord
@@ -29,6 +30,7 @@ class Sample:
     manifest: Manifest | None = None
     cell: Cell | None = None
     form: Form = field(default_factory=Form)
+    read_timelines: Callable[[], Mapping[int, Timeline]] = dict  # Only the HTML report calls it.
 
     def in_form(self, form: Form) -> Sample:
         """Return the same runs, with only what a form that tells less would hold."""
@@ -107,6 +109,11 @@ class Sample:
         return self.table["round"].unique().sort().to_list()
 
     @cached_property
+    def timelines(self) -> Mapping[int, Timeline]:
+        """Return the timeline of each run that has one, by round."""
+        return self.read_timelines()
+
+    @cached_property
     def rows(self) -> dict[Key, Row]:
         return summarise(self.table)
 
@@ -162,7 +169,11 @@ class Sample:
         return fmean(values) if values else None
 
 
-def samples_of(manifest: Manifest, table: pl.DataFrame) -> list[Sample]:
+def samples_of(
+    manifest: Manifest,
+    table: pl.DataFrame,
+    timelines: Callable[[str, str], Mapping[int, Timeline]] | None = None,
+) -> list[Sample]:
     """Return a sample for each cell, failed ones included, board by board and with the baseline first."""
     parts = table.partition_by("board", "build", as_dict=True)
     boards, builds = list(manifest.boards), list(manifest.builds)
@@ -174,6 +185,7 @@ def samples_of(manifest: Manifest, table: pl.DataFrame) -> list[Sample]:
             manifest.boards[cell.board].counters,
             manifest=manifest,
             cell=cell,
+            read_timelines=partial(timelines, cell.board, cell.build) if timelines else dict,
         )
         for cell in sorted(
             manifest.cells, key=lambda cell: (boards.index(cell.board), builds.index(cell.build))

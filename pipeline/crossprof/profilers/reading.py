@@ -7,6 +7,7 @@ import polars as pl
 from crossprof.model.findings import Finding
 from crossprof.model.gpu import Gpu
 from crossprof.model.table import GPU_KINDS, KINDS, Kind
+from crossprof.model.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Reading(RunFacts):
 
     table: pl.DataFrame
     summed: bool = False  # it is a summary: GPU busy is the sum of its rows, and a frame is only its range
+    timeline: Timeline | None = None
 
 
 class Unreadable(Exception):

@@ -1,13 +1,16 @@
 """One stored experiment: its manifest, its rounds, its raw reports and its logs."""
 
 import fcntl
+import gzip
 import json
 import os
 import re
 import shutil
 import threading
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from crossprof import cache
 from crossprof.model.findings import UsageError
 from crossprof.model.manifest import FORMAT, Manifest, Round
 from crossprof.model.table import GPU_BUSY, SCHEMA
+from crossprof.model.timeline import Timeline
 from crossprof.store.files import make_folder, write_file, write_table, writing
 
 MANIFEST = "manifest.json"
@@ -158,6 +162,23 @@ class Experiment:
     def raw_folder(self, board: str, build: str, round: int) -> Path:
         """Make a folder for the profiler's own reports of one run."""
         return make_folder(self.folder / "raw" / _file_name(board) / _file_name(build) / f"round-{round:03}")
+
+    def add_timeline(self, board: str, build: str, round: int, timeline: Timeline) -> None:
+        content = gzip.compress(json.dumps(asdict(timeline)).encode(), compresslevel=1)
+        write_file(self._timeline_file(board, build, round), content)
+
+    def timelines(self, board: str, build: str) -> dict[int, Timeline]:
+        """Return a cell's timelines, by the round's number. A report does without those that are lost."""
+        found = {}
+        for round in self.manifest.rounds:
+            if round.board == board and not round.dropped and any(run.build == build for run in round.runs):
+                with suppress(OSError, EOFError, ValueError, zlib.error):
+                    stored = gzip.decompress(self._timeline_file(board, build, round.number).read_bytes())
+                    found[round.number] = Timeline.from_json(json.loads(stored))
+        return found
+
+    def _timeline_file(self, board: str, build: str, round: int) -> Path:
+        return self.folder / "timelines" / _file_name(board) / f"{_file_name(build)}-{round:03}.json.gz"
 
     def log(self, name: str) -> Path:
         """Return the path at which to write a log."""

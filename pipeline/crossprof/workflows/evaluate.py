@@ -48,7 +48,7 @@ def evaluate(experiment: Experiment, store: Store, *, gate: bool = False, per: s
 
 
 def _read_samples(experiment: Experiment) -> list[Sample]:
-    return samples_of(experiment.manifest, experiment.table())
+    return samples_of(experiment.manifest, experiment.table(), experiment.timelines)
 
 
 def _changes_since(samples: Sequence[Sample], store: Store, per: str | None) -> list[Comparison]:

@@ -120,7 +120,7 @@ class Loader:
                 "Use `compare --per NAME`, or give the profiler's own files under its raw/ folder.",
                 stage="read",
             )
-        every = samples_of(manifest, experiment.table())
+        every = samples_of(manifest, experiment.table(), experiment.timelines)
         samples = [each for each in every if chooses(choice, each.build, each.board)]
         if not samples:
             raise UsageError(
@@ -154,6 +154,8 @@ class Loader:
             for number, each in enumerate(readings, 1)
         )
         sample = Sample(label, table, first.profiler, first.counters, first.device, form=form)
+        timelines = {number: each.timeline for number, each in enumerate(readings, 1) if each.timeline}
+        sample = replace(sample, read_timelines=lambda: timelines)
         return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
     def _has_ranges(self, path: Path, reading: Reading) -> bool:
