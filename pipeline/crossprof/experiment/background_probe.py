@@ -13,19 +13,20 @@ from pathlib import Path
 from crossprof.board.link.connect import connect
 from crossprof.board.probe.facts import probe
 from crossprof.model.board_facts import BoardFacts
-from crossprof.model.config import Board, Config
+from crossprof.model.config import Board, Config, Container
 from crossprof.model.events import Notify, Progress, Question
 
 
 class BackgroundProbe:
     """A probe that has been started. The login's questions wait until somebody asks for the facts."""
 
-    def __init__(self, settings: Board, ssh_config: Path | None = None) -> None:
+    def __init__(self, config: Config, board: str, ssh_config: Path | None = None) -> None:
+        settings = config.board(board)
         self._events: queue.SimpleQueue[tuple[Progress | Question, Future[str | None]] | None]
         self._events = queue.SimpleQueue()
         self._facts: Future[BoardFacts] = Future()
         self.link = connect(settings.host, self._relay, ssh_config=ssh_config)
-        threading.Thread(target=self._probe, args=(settings,), daemon=True).start()
+        threading.Thread(target=self._probe, args=(settings, config.app.container), daemon=True).start()
 
     def facts(self, notify: Notify) -> BoardFacts:
         """Wait for the probe. Its questions are asked in this thread, where Ctrl-C can end them."""
@@ -40,9 +41,9 @@ class BackgroundProbe:
         self.link.close()
         self._facts.add_done_callback(lambda _: self.link.close())
 
-    def _probe(self, settings: Board) -> None:
+    def _probe(self, settings: Board, container: Container | None) -> None:
         try:
-            self._facts.set_result(probe(self.link, settings))
+            self._facts.set_result(probe(self.link, settings, container))
         except Exception as error:
             self._facts.set_exception(error)
         self._events.put(None)  # This wakes whoever waits.
@@ -58,4 +59,4 @@ def probing(config: Config, boards: Sequence[str]) -> Iterator[dict[str, Backgro
     """Start to probe these boards. An unknown name is left for the plan to refuse."""
     with ExitStack() as stack:
         known = [name for name in config.boards if name in boards]
-        yield {name: stack.enter_context(closing(BackgroundProbe(config.board(name)))) for name in known}
+        yield {name: stack.enter_context(closing(BackgroundProbe(config, name))) for name in known}

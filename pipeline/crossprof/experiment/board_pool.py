@@ -86,7 +86,7 @@ class BoardPool:
         """Connect to a board and probe it, unless that has been done."""
         if name not in self._keepers:
             settings, notify = config.board(name), _for_board(name, self._notify)
-            probe = self._probes.pop(name, None) or BackgroundProbe(settings, self._ssh_config)
+            probe = self._probes.pop(name, None) or BackgroundProbe(config, name, self._ssh_config)
             self._links.enter_context(closing(probe))
             board = connect_board(name, probe.link, probe.facts(notify), settings, config.profile, notify)
             self._keepers[name] = LeaseKeeper(board, keep=self._keep_leases)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from crossprof.board.deploy.layout import Layout
-from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.board.probe.libraries import BoardLibraries, program_libraries
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
 from crossprof.build.sysroot.volume import Sysroot, sysroot
@@ -38,7 +38,7 @@ class BuildStage:
             variant = self._plan.builds[cell.build]
             search = self._config.library_path(board.name, variant)
             if tuple(search) not in libraries:
-                libraries[tuple(search)] = BoardLibraries(board.link, search)
+                libraries[tuple(search)] = program_libraries(board.link, board.facts, search)
             try:
                 artifact = self._artifact(cell, board, recorder)
                 self._verify(cell, artifact, board, libraries[tuple(search)], recorder)

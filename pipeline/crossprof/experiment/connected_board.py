@@ -48,6 +48,7 @@ class ConnectedBoard:
             profiler_version=self.profiler.version,
             counters=self.profiler.counters,
             state=self.facts.state,
+            image=self.facts.container.image if self.facts.container else None,
         )
 
 

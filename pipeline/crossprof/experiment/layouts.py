@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from crossprof import cache
+from crossprof.board.container.launcher import ContainerLauncher
 from crossprof.board.deploy import prepare
 from crossprof.board.deploy.layout import Layout, ShippedFile
 from crossprof.build import build_cache
@@ -65,19 +66,28 @@ def on_board(
     variant: Variant,
     built: Artifact,
 ) -> Layout:
-    """Give a layout its folder and its environment, which is the same with and without sudo."""
+    """Give a layout its folder and its environment, which is the same with and without sudo.
+
+    In a container, the environment is the image's own, since its programs and models are found by that.
+    """
     facts = board.facts
-    env = {
-        "PATH": _PATH,
-        "HOME": f"{facts.workdir}/home",  # Root must leave nothing in the user's own home.
-        "TMPDIR": f"{facts.workdir}/tmp",
-        "PYTHONUSERBASE": f"{facts.home}/.local",
-        "LC_ALL": "C",
-        **config.environment(board.name, variant),
-    }
-    libraries = [str(folder / each) for each in library_folders(built.folder)]
-    if search := ":".join([*libraries, *config.library_path(board.name, variant)]):
-        env["LD_LIBRARY_PATH"] = search
+    env = {"TMPDIR": f"{facts.workdir}/tmp"}
+    search = [str(folder / each) for each in library_folders(built.folder)]
+    search += config.library_path(board.name, variant)
+    if facts.container:
+        search += facts.container.library_path
+        profilers = tuple(each.path for each in (board.profiler, board.tracer) if each and not each.bare)
+        layout = replace(layout, container=ContainerLauncher(facts.container, facts.workdir, profilers))
+    else:
+        env |= {
+            "PATH": _PATH,
+            "HOME": f"{facts.workdir}/home",  # Root must leave nothing in the user's own home.
+            "PYTHONUSERBASE": f"{facts.home}/.local",
+            "LC_ALL": "C",
+        }
+    env |= config.environment(board.name, variant)
+    if search:
+        env["LD_LIBRARY_PATH"] = ":".join(search)
     return replace(layout, folder=folder, env=env)
 
 

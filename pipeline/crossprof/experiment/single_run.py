@@ -113,6 +113,8 @@ class ProgramRunner:
             self._layout.launch([word.replace(OUT, out) for word in argv])
             for argv in (recording.command, *recording.exports)
         ]
+        if self._layout.container and recording.salvage:  # An image may lack what the importer needs.
+            commands.append([word.replace(OUT, out) for word in recording.salvage])
         job = Job(
             commands,
             limit_s=limit,

@@ -28,6 +28,17 @@ class InstalledProfiler:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ContainerFacts:
+    """The image that the program runs in, as the board has it."""
+
+    docker: str  # the path of the board's client
+    name: str
+    image: str  # its digest, by which it is run, since a name can be moved to another image
+    args: tuple[str, ...]
+    library_path: tuple[str, ...] = ()  # the LD_LIBRARY_PATH that the image and its entrypoint set
+
+
+@dataclass(frozen=True, kw_only=True)
 class MachineFacts:
     """What can be said of any Linux machine, even one that crossprof cannot build for."""
 
@@ -48,6 +59,7 @@ class MachineFacts:
     jetson_clocks: str | None
     tegrastats: str | None
     holder: str | None  # who has the board's lock
+    container: ContainerFacts | None = None  # With one, `cuda` and `cuda_home` are the image's.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -162,6 +162,19 @@ def _metric_name(name: str) -> str:
     return name
 
 
+def _attached(option: str) -> str:
+    if re.fullmatch(r"-i?[dt][dit]*|--(detach|name|restart|tty)(=.*)?", option):
+        raise ValueError(f"leave out {option}, since crossprof starts, reads and removes the container")
+    return option
+
+
+class Container(ConfigTable):
+    """[app.container] names the image on the board in which `run`, `check` and `prepare` happen."""
+
+    image: Annotated[Text, Field(min_length=1)]
+    args: tuple[Annotated[Text, AfterValidator(_attached)], ...] = ()
+
+
 class App(ConfigTable):
     """[app] says what to run, and which files it needs."""
 
@@ -172,6 +185,7 @@ class App(ConfigTable):
     tracked: tuple[Text, ...] = ()
     prepare: Annotated[Prepare | None, BeforeValidator(_as_prepare)] = None
     check: Command | None = None
+    container: Container | None = None
     frame: Text | None = None
     skip: Annotated[int, Field(ge=0)] = 0
     metrics: dict[Annotated[Text, AfterValidator(_metric_name)], Metric] = {}

@@ -103,6 +103,7 @@ class BoardRecord(Record):
     profiler_version: str | None = None
     counters: bool = False  # Kernel metrics were measured, so the durations are not a trace's.
     state: str | None = None  # a hash of its packages and libraries
+    image: str | None = None  # the digest of the image that the program ran in
 
 
 class BuildRecord(Record):

@@ -1,14 +1,15 @@
 """Builds and verifies as an experiment would, but deploys and runs nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from crossprof.analysis.build_result import BuildResult, VerifiedBuild
 from crossprof.board.link.connect import connect
 from crossprof.board.link.protocol import Link, LinkLost
 from crossprof.board.probe.facts import probe
-from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.board.probe.libraries import BoardLibraries, program_libraries
 from crossprof.build import no_build
 from crossprof.build.build_cache import Artifact
 from crossprof.build.compile import build
@@ -54,19 +55,19 @@ class _Builder:
 
     def for_platform(self, platform: Platform) -> None:
         self.result.findings += platform.findings
-        self._make(platform, None, None, None)
+        self._make(platform, None, None)
 
     def for_board(self, name: str) -> None:
         settings = self._project.config.board(name)
         try:
             with closing(connect(settings.host, self._notify)) as link:
                 try:
-                    facts = probe(link, settings)
+                    facts = probe(link, settings, self._project.config.app.container)
                 except LinkLost as error:
                     return self._while_away(name, error)
                 self.result.findings += [finding.at(board=name) for finding in facts.findings]
                 root = self._sysroot(name, link, facts)
-                self._make(facts.platform, root, link, name)
+                self._make(facts.platform, root, name, partial(program_libraries, link, facts))
         except (BoardError, BuildError) as error:
             self._failed(error, name, None)
 
@@ -82,9 +83,15 @@ class _Builder:
             raise error
         message = f"The board is away, so this builds against the last copy of its libraries. {error}"
         self.result.findings.append(Finding("board-away", "warning", message, stage="probe", board=name))
-        self._make(root.platform, root, None, name)
+        self._make(root.platform, root, name)
 
-    def _make(self, platform: Platform, root: Sysroot | None, link: Link | None, board: str | None) -> None:
+    def _make(
+        self,
+        platform: Platform,
+        root: Sysroot | None,
+        board: str | None,
+        libraries_in: Callable[[Sequence[str]], BoardLibraries] | None = None,
+    ) -> None:
         for name, variant in self._builds.items():
             self._notify(Progress("build", f"{name}, for {platform}", board))
             try:
@@ -99,11 +106,9 @@ class _Builder:
             except BuildError as error:
                 self._failed(error, board, name)
                 continue
-            libraries = (
-                BoardLibraries(link, self._project.config.library_path(board, variant))
-                if link and board
-                else None
-            )
+            libraries = None
+            if board and libraries_in:
+                libraries = libraries_in(self._project.config.library_path(board, variant))
             verification = verify([artifact.folder], platform, libraries=libraries, allow=self._allowed)
             self._record(artifact, verification, variant, board, name)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crossprof.board.link.connect import connect
 from crossprof.board.probe.facts import probe
-from crossprof.board.probe.libraries import BoardLibraries
+from crossprof.board.probe.libraries import program_libraries
 from crossprof.model.config import Config
 from crossprof.model.events import Notify
 from crossprof.verify import Verification, verify
@@ -19,8 +19,8 @@ def verify_on_board(
     """Probe the board and verify. The probe's findings come before the verifier's."""
     settings = config.board(board)
     with closing(connect(settings.host, notify)) as link:
-        facts = probe(link, settings)
-        libraries = BoardLibraries(link, config.library_path(board))
+        facts = probe(link, settings, config.app.container)
+        libraries = program_libraries(link, facts, config.library_path(board))
         verification = verify(paths, facts.platform, libraries=libraries, allow=[*allow, *config.build.allow])
     findings = tuple(finding.at(board=board) for finding in (*facts.findings, *verification.findings))
     return replace(verification, findings=findings)

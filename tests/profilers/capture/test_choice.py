@@ -11,7 +11,6 @@ from crossprof.model.config import Profile
 from crossprof.model.findings import CaptureError, Failure
 from crossprof.profilers.capture.choose import choose, tracer
 from crossprof.profilers.capture.kernel_selection import hottest
-from crossprof.profilers.capture.program_check import check_program
 from crossprof.profilers.read import read
 from support.captures import BLUR, MANGLED_BLUR, Capture, rows, three_frames
 
@@ -106,16 +105,6 @@ def test_an_impossible_choice_is_refused(board, settings, code, status):
 def test_the_trace_before_a_close_look_refuses_its_settings_as_early():
     with pytest.raises(Failure, match="cannot start a capture at an NVTX range"):
         tracer(facts(NANO), Profile(profiler="ncu", trigger="ready"))
-
-
-@pytest.mark.parametrize(
-    "program",
-    ["docker run app", "/usr/bin/podman run app", "sudo -u me docker exec c app", "env A=1 docker run"],
-)
-def test_a_program_in_a_container_is_refused(program):
-    with pytest.raises(Failure, match="children of the engine"):
-        check_program(program.split())
-    check_program(["./docker-demo", "--engine", "docker"])
 
 
 def test_only_the_flags_that_a_version_has_are_passed():

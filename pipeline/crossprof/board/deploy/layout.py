@@ -4,9 +4,12 @@ import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from shlex import quote
 from typing import Self
 
 from crossprof import cache
+from crossprof.board.container.launcher import ContainerLauncher
+from crossprof.board.jobs.job import exports
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Layout:
     links: Mapping[str, str]
     cwd: str
     env: Mapping[str, str]
+    container: ContainerLauncher | None = None
 
     @property
     def launcher(self) -> PurePosixPath:
@@ -42,6 +46,12 @@ class Layout:
         It stays on the board, so that people can repeat a run.
         """
         return self.folder.with_name(f"{self.folder.name}.sh")
+
+    def launcher_script(self) -> str:
+        cwd = self.folder / self.cwd
+        if self.container:
+            return self.container.script(cwd, self.env)
+        return f'{exports(self.env)}cd {quote(str(cwd))} && unset OLDPWD && exec "$@"\n'
 
     def resolve(self, command: Sequence[str]) -> list[str]:
         """Give a shipped program its full path, so that it is found whatever `cwd` is.

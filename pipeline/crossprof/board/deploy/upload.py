@@ -12,7 +12,6 @@ from rich.filesize import decimal
 from crossprof import cache
 from crossprof.board.deploy import content_store
 from crossprof.board.deploy.layout import Layout, ShippedFile
-from crossprof.board.jobs.job import exports
 from crossprof.board.jobs.lease import Lease
 from crossprof.model.events import Notify, Progress
 from crossprof.model.findings import BoardError
@@ -77,8 +76,7 @@ def _layout_lines(layouts: Sequence[Layout]) -> Iterator[str]:
             yield f"put {file.sha256} {755 if file.executable else 644} {quote(str(folder / path))}"
         for path, target in layout.links.items():
             yield f"ln -s -- {quote(target)} {quote(str(folder / path))}"
-        launcher = f'{exports(layout.env)}cd {quote(str(cwd))} && unset OLDPWD && exec "$@"\n'
-        yield f"(umask 077; printf %s {quote(launcher)} >{quote(str(layout.launcher))})"
+        yield f"(umask 077; printf %s {quote(layout.launcher_script())} >{quote(str(layout.launcher))})"
 
 
 def _upload(lease: Lease, missing: Mapping[ShippedFile, int], notify: Notify) -> None:

@@ -30,9 +30,10 @@ umask 022
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 lease_folder=${0%/*}
 cd "$lease_folder" || exit 76 # GONE
-. ./settings # id owner workdir root_jobs holder lease_s lock_wait_s clocks jetson_clocks tegrastats
+. ./settings # id owner workdir root_jobs holder lease_s lock_wait_s clocks jetson_clocks tegrastats docker image
 . ./conditions.sh
 . ./processes.sh
+. ./containers.sh
 
 user=$(id -un)
 is_owner() { [ "$user" = "$owner" ]; }
@@ -82,6 +83,7 @@ undo() {
     kill_all "$lease_folder"
     kill_all "$lease_folder.meter"
     chown_to_owner
+    clear_containers
     if [ -s clocks ] && ! restore_clocks "$lease_folder/clocks"; then
         echo "clocks-not-restored $lease_folder/clocks"
         set -- "$lease_folder/results"
@@ -95,6 +97,7 @@ undo() {
 # Clears away the user's dead leases, and marks this one with the boot id.
 sweep() {
     boot=$(cat /proc/sys/kernel/random/boot_id)
+    clear_containers
     for old in "$workdir"/holds/*; do
         # Boards can share a home folder, so a lease of another boot may be another board's.
         [ "$(cat "$old/held" 2>/dev/null)" = "$boot" ] || continue
@@ -204,6 +207,7 @@ begin() {
 end() {
     phase=ended ended=$now code=$1
     kill_all "$lease_folder"
+    clear_containers
 }
 
 # Samples the conditions and enforces the job's deadlines, once a second.
@@ -236,11 +240,10 @@ await_cue() {
 # Sends the program, and only the program, its next signal. The profiler then has `report_limit` seconds
 # to write.
 stop_program() {
-    targets=$(programs)
     stop_at=$((now + GRACE))
-    [ -n "$targets" ] || return
+    look_at=$stop_at # From now on, only this function looks. `programs` takes Docker's client for one.
     set -- $signals
-    kill "-$1" $targets 2>/dev/null
+    if [ -n "$docker" ]; then signal_in_container "$1"; else signal_programs "$1"; fi || return
     shift
     ending=stopped signals=$* last_seen=$now
 }

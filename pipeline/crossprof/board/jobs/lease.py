@@ -30,7 +30,7 @@ LEASE_S = 30  # A board that hears nothing for this long ends the job, restores 
 RECONNECT_S = 60
 RENEW_S = 5
 _BUSY, _GONE, _RUNNING, _BAD_LOCK = 75, 76, 77, 78
-_SCRIPTS = ("job.sh", "conditions.sh", "processes.sh")
+_SCRIPTS = ("job.sh", "conditions.sh", "processes.sh", "containers.sh")
 
 # This unpacks the scripts into the folder $1 and takes the lease. The archive comes straight from us, through
 # no file that the user could change. The lines before the mark are skipped, since sudo may not have read the
@@ -129,6 +129,8 @@ class Lease:
             clocks=root and self._settings.lock_clocks,
             jetson_clocks="jetson_clocks" if system_tools else facts.jetson_clocks,
             tegrastats="tegrastats" if system_tools else facts.tegrastats,
+            docker=facts.container and facts.container.docker,
+            image=facts.container and facts.container.image,
         )
         scripts = {name: (Path(__file__).parent / name).read_text() for name in _SCRIPTS}
         prefix = sudo.command(password) if through_sudo else ""

@@ -41,6 +41,13 @@ programs() {
     done 2>/dev/null
 }
 
+# Sends signal $1 to the user's program, and fails if that has ended.
+signal_programs() {
+    targets=$(programs)
+    [ -n "$targets" ] || return
+    kill "-$1" $targets 2>/dev/null || true
+}
+
 kill_all() {
     for _ in 1 2 3 4 5 6 7 8 9 10; do
         targets=$(processes "$1")

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
 from crossprof import cache
+from crossprof.board.container import image
 from crossprof.board.link.protocol import Link
 from crossprof.board.probe.platform import Answers, identify, l4t_version, toolkit_version
 from crossprof.board.probe.profilers import ProfilerCache
@@ -17,9 +19,28 @@ from crossprof.model.findings import BoardError
 PATIENCE_S = 20  # The probe waits this long for any one program.
 
 
-def probe(link: Link, settings: config.Board) -> BoardFacts:
+def probe(link: Link, settings: config.Board, container: config.Container | None = None) -> BoardFacts:
     """Ask a board for its facts. Raise a BoardError if crossprof cannot build for it."""
-    return recognise(*survey(link, settings), settings)
+    found, answers = survey(link, settings)
+    if container:
+        found, answers = in_container(link, found, answers, settings, container)
+    return recognise(found, answers, settings)
+
+
+def in_container(
+    link: Link, found: MachineFacts, answers: Answers, settings: config.Board, container: config.Container
+) -> tuple[MachineFacts, Answers]:
+    """Put the image's CUDA and state into a survey. The GPU and the profilers stay the board's."""
+    facts, inside = image.examine(link, container, settings.env.get("PATH") or "/usr/local/cuda/bin")
+    answers = defaultdict(list, {**answers, "cuda": inside["cuda"], "cuda-home": inside["cuda-home"]})
+    found = replace(
+        found,
+        container=facts,
+        cuda=toolkit_version(answers),
+        cuda_home=next(iter(inside["cuda-home"]), None),
+        state=_digest([found.state, facts.image, *facts.args]),
+    )
+    return found, answers
 
 
 def recognise(found: MachineFacts, answers: Answers, settings: config.Board) -> BoardFacts:

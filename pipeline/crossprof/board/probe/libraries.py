@@ -8,7 +8,9 @@ import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 
+from crossprof.board.container.image import program_link
 from crossprof.board.link.protocol import Link
+from crossprof.model.board_facts import MachineFacts
 from crossprof.model.libraries import LOADERS, Library, VersionNeed, Wanted
 
 # The loader resolves a preloaded name as it would a needed one. It also wants a main object, and
@@ -67,6 +69,12 @@ class BoardLibraries:
                 return None
             self._known |= {it: _library(it.name, answer) for it, answer in zip(new, answers, strict=True)}
         return {each: self._known[each] for each in wanted}
+
+
+def program_libraries(link: Link, facts: MachineFacts, search: Sequence[str]) -> BoardLibraries:
+    """Return the libraries that the program will find, which are its image's if it runs in a container."""
+    images_own = facts.container.library_path if facts.container else ()
+    return BoardLibraries(program_link(link, facts), [*search, *images_own])
 
 
 def _library(name: str, trace: str) -> Library:

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from crossprof import cache
+from crossprof.board.container.image import program_link
 from crossprof.board.link.protocol import Link
 from crossprof.build import disk_limit, streams
 from crossprof.build.sysroot import inventory, transfer
@@ -55,7 +56,8 @@ def sysroot(
 ) -> Sysroot | None:
     """Return the board's sysroot, brought up to date, or None where none applies.
 
-    Without a link, it returns the board's last copy, if there is one.
+    If the program runs in a container, the files are its image's. Without a link, it returns the board's
+    last copy, if there is one.
     """
     settings = project.config.build
     if settings.sysroot is False or settings.prebuilt or settings.toolchain == "host":
@@ -72,6 +74,7 @@ def sysroot(
     if link is None or facts is None:
         return _from_record(engine, last, board, host, None) if usable and "home" in last else None
 
+    link = program_link(link, facts)
     # The board's state says nothing about the user's own folders.
     added = inventory.added(link, paths)
     state = cache.digest(

@@ -22,6 +22,7 @@ from crossprof.experiment import layouts
 from crossprof.experiment.planning import data_files, environment, shipped_files
 from crossprof.experiment.planning.data_files import DataFile
 from crossprof.experiment.planning.latest import last_measured
+from crossprof.experiment.planning.program_check import check_program
 from crossprof.experiment.planning.variants import PlannedBuild
 from crossprof.model.config import Config, Profile, Project, Variant
 from crossprof.model.findings import BuildError, Finding, UsageError
@@ -35,7 +36,6 @@ from crossprof.model.manifest import (
     ProfileRecord,
     VariantRecord,
 )
-from crossprof.profilers.capture.program_check import check_program
 from crossprof.store import Experiment, Store
 from crossprof.verify import allowed_codes
 

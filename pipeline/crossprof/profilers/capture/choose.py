@@ -74,7 +74,8 @@ def _first_usable(facts: BoardFacts, wanted: Sequence[type[Profiler]], settings:
     for kind, candidates in attempts:
         if copies := [copy for copy in candidates if copy.tool == kind.tool]:
             best = max(copies, key=lambda copy: merit(copy, platform))
-            as_root = _needs_root(kind, platform) if settings.root is None else settings.root
+            needs_sudo = _needs_root(kind, platform) and not facts.container  # It is root in there.
+            as_root = needs_sudo if settings.root is None else settings.root
             profiler = kind(best, settings, as_root)
             profiler.recording(["program"], settings)  # This refuses impossible settings early.
             return profiler

@@ -27,6 +27,7 @@ class Recording:
     command: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     exports: tuple[tuple[str, ...], ...] = ()  # run afterwards, on the board
+    salvage: tuple[str, ...] = ()  # run outside the program's container, to finish what failed in it
     stop_after: float | None = None  # seconds, after which the program is asked to stop
     cue: str | None = None  # those seconds start when a file in TMPDIR matches this pattern
 

@@ -32,6 +32,21 @@ _RIVALS = {
 _EXPORT = "--export=sqlite"
 # nsys creates this in TMPDIR at the moment when it starts to collect.
 _STREAM = "nsys-report-*.qdstrm"
+# The importer needs libraries, such as libdw, that many images lack. nsys then leaves only its raw stream.
+_SALVAGE = """
+nsys=$1 out=$2
+export HOME="$out/../home" TMPDIR="$out/.."
+for stream in "$out"/*.qdstrm; do
+    report=${stream%.qdstrm}
+    for importer in "${nsys%/*}"/../host-linux-*/QdstrmImporter "${nsys%/*}/QdstrmImporter"; do
+        [ -s "$stream" ] && [ -x "$importer" ] && [ ! -s "$report.sqlite" ] || continue
+        rm -f "$report.nsys-rep" "$report.sqlite"
+        "$importer" --input-file "$stream" --output-file "$report.nsys-rep" >/dev/null &&
+            "$nsys" export --type sqlite --output "$report.sqlite" "$report.nsys-rep" >/dev/null &&
+            rm "$stream"
+    done
+done
+"""
 
 
 class Nsys(Profiler):
@@ -62,18 +77,23 @@ class Nsys(Profiler):
             *(self._triggered(settings.trigger, settings) if settings.trigger else self._timed(settings)),
         ]
         command = (self.path, "profile", *overridden(options, settings.args, _RIVALS), *program)
+        salvage = ("/bin/sh", "-c", _SALVAGE, "salvage", self.path, OUT)
         if not settings.trigger:
-            return Recording(command, stop_after=window_end(settings))
+            return Recording(command, salvage=salvage, stop_after=window_end(settings))
         # By default only a registered string can be a trigger, and few programs register theirs.
         env = {"NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
         return Recording(
-            command, env, stop_after=settings.duration, cue=_STREAM if settings.duration else None
+            command,
+            env,
+            salvage=salvage,
+            stop_after=settings.duration,
+            cue=_STREAM if settings.duration else None,
         )
 
     def unexported(self, recording: Recording) -> Recording:
         command = list(recording.command)
         command.remove(_EXPORT)
-        return replace(recording, command=tuple(command))
+        return replace(recording, command=tuple(command), salvage=())
 
     def _timed(self, settings: config.Profile) -> list[str]:
         options = [f"--delay={math.ceil(settings.delay)}"] if settings.delay else []

@@ -56,6 +56,7 @@ def _fields(diagnosis: BoardDiagnosis) -> dict[str, Any]:
         "jetpack": platform and platform.release and platform.release.jetpack,
         "sm": platform and f"sm_{platform.sm}",
         **{name: found and getattr(found, name) for name in plain},
+        "image": found and found.container and found.container.image,
         "profiler": diagnosis.profiler_path,
         "profilers": [
             {
@@ -86,6 +87,8 @@ def _board_rows(diagnosis: BoardDiagnosis) -> list[tuple[str, str]]:
         ("platform", str(found.platform) if isinstance(found, BoardFacts) else "not recognised"),
         ("CUDA", f"{found.cuda or 'a toolkit'} in {found.cuda_home}" if found.cuda_home else "no toolkit"),
     ]
+    if found.container:
+        rows.insert(1, ("image", f"{found.container.name}, {found.container.image:.19}"))
     for profiler in found.profilers:
         remark = ""
         if profiler.problem:

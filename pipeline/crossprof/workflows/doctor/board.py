@@ -14,7 +14,7 @@ from crossprof.board.jobs import sudo, telemetry
 from crossprof.board.jobs.lease import bad_lock
 from crossprof.board.link.connect import connect
 from crossprof.board.link.protocol import Link
-from crossprof.board.probe.facts import recognise, survey
+from crossprof.board.probe.facts import in_container, recognise, survey
 from crossprof.build.toolchain import host, images
 from crossprof.model import config
 from crossprof.model.board_facts import BoardFacts, MachineFacts
@@ -36,6 +36,9 @@ def check_board(
     diagnosis = BoardDiagnosis(host=board.host)
     with diagnosis.check(), closing(connect(board.host, notify)) as link:
         diagnosis.survey, answers = survey(link, board)
+        if container := settings.app.container:
+            with diagnosis.check():
+                diagnosis.survey, answers = in_container(link, diagnosis.survey, answers, board, container)
         with diagnosis.check():
             diagnosis.survey = recognise(diagnosis.survey, answers, board)
         _examine(diagnosis, link, diagnosis.survey, board, settings, compiles=compiles)
@@ -76,7 +79,7 @@ def _examine(
                 diagnosis.findings += _toolchain_findings(found, settings.build)
     with diagnosis.check():
         _check_sudo(diagnosis, link, found, needs_root=needs_root, lock_clocks=board.lock_clocks)
-    if found.l4t and found.uid:
+    if found.l4t and found.uid and not settings.app.container:
         _check_groups(diagnosis, link, found, needs_root=needs_root)
     if found.holder:
         fix = "Wait for them; the board's `wait` says for how long crossprof will."

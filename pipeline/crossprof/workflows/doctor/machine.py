@@ -12,9 +12,9 @@ from crossprof.build import no_build
 from crossprof.build.source import file_patterns
 from crossprof.build.source.refs import resolve
 from crossprof.docker_engine import Engine
+from crossprof.experiment.planning.program_check import check_program
 from crossprof.model import config
 from crossprof.model.findings import BuildError, UsageError
-from crossprof.profilers.capture.program_check import check_program
 
 LOW_DISK_BYTES = 2 * 10**9
 
