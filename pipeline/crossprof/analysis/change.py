@@ -133,7 +133,9 @@ class Change:
 
     @property
     def renamed(self) -> bool:
-        return bool(self.before and self.after and self.before.name != self.after.name)
+        """Tell whether a kernel's signature changed."""
+        names = {row.name for row in (self.before, self.after) if row}
+        return self.key[0] == "kernel" and len(names) > 1
 
     @property
     def worsened(self) -> bool:

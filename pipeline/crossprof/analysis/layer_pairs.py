@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from crossprof.analysis.rows import Row
+from crossprof.analysis.rows import Key, Row
 
 _FUSION = re.compile(r" \+ | \|\| ")
 _MYELIN_POSITION = re.compile(r"_myl\d+_\d+$")
@@ -13,11 +13,13 @@ _MYELIN_POSITION = re.compile(r"_myl\d+_\d+$")
 _QUANTIZER = re.compile(r"/.*/(Quantize|Dequantize)Linear(_\d+)?")
 
 
-def paired(before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[Row | None, Row | None]]:
+def match(before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[Key, Row | None, Row | None]]:
     """Pair layers by name, then by their ONNX nodes, and then by the nodes that their names list.
 
     A layer stays alone unless exactly one on each side is made of the same nodes.
     """
+    if not (before and after):  # A source that lacks layers shows no change in the engine.
+        return
     left, right = {row.name: row for row in before}, {row.name: row for row in after}
     identities: list[Callable[[Row], Hashable]] = [lambda row: row.name, _onnx_nodes, _named_nodes]
     for identity in identities:
@@ -29,9 +31,9 @@ def paired(before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[Row | 
         for shared, (old, new) in twins.items():
             is_sole = shared and len(old) == len(new) == 1
             if is_sole and old[0].name in left and new[0].name in right and not _differ(old[0], new[0]):
-                yield left.pop(old[0].name), right.pop(new[0].name)
-    yield from ((row, None) for row in left.values())
-    yield from ((None, row) for row in right.values())
+                yield new[0].key, left.pop(old[0].name), right.pop(new[0].name)
+    yield from ((row.key, row, None) for row in left.values())
+    yield from ((row.key, None, row) for row in right.values())
 
 
 def _differ(a: Row, b: Row) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from math import isclose
 
-from crossprof.analysis import row_names
+from crossprof.analysis import layer_pairs, row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
 from crossprof.analysis.pairs import Pair
@@ -13,6 +13,7 @@ from crossprof.analysis.samples import Sample
 from crossprof.analysis.statistical_test import Verdict
 from crossprof.model.config import Compare
 from crossprof.model.findings import UsageError
+from crossprof.model.layers import TRTEXEC
 from crossprof.model.table import GPU_KINDS, ROW_KINDS
 
 GATED_SHARE = 0.01  # A GPU row with no more than this share of GPU time cannot fail the gate.
@@ -28,10 +29,12 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
         if row is None:
             return {}
         own = row.key == FRAME or (per == PER_CALL and row.kind != "total")
+        # trtexec may time the layers in a pass of their own, which has another number of inferences.
+        own = own or (row.kind == "layer" and sample.profiler == TRTEXEC)
         return row.values(row if own else units[sample])
 
     changes = []
-    for key, before, after in _match(a.rows, b.rows):
+    for key, before, after in (*_match(a.rows, b.rows), *layer_pairs.match(a.layers, b.layers)):
         first, second = values(a, before), values(b, after)
         if pair.interleaved and (both := first.keys() & second.keys()):
             first, second = ({round: side[round] for round in sorted(both)} for side in (first, second))
@@ -101,6 +104,8 @@ def _match(
     """Pair rows by their whole names, and then kernels by their stems where that leaves no choice."""
     leftovers: dict[Key, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for key, row in {**before, **after}.items():
+        if row.kind == "layer":  # These have a matching of their own.
+            continue
         if key in before and key in after:
             yield key, before[key], after[key]
         elif key not in (FRAME, WALL):  # A source that lacks these shows no change in the program.

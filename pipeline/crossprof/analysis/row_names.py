@@ -61,7 +61,7 @@ def matches(key: Key, pattern: str) -> bool:
 
 def labels(keys: Iterable[Key], width: int) -> dict[Key, str]:
     """Give each row a label of at most `width` characters that differs from the others of its kind."""
-    found = {key: _fit(stem(key[1]) if key[0] == "kernel" else key[1], width) for key in keys}
+    found = {key: _shortened(key, width) for key in keys}
     for group in _alike(found):
         found |= _differences(group, width)
     for group in _alike(found):
@@ -73,6 +73,18 @@ def labels(keys: Iterable[Key], width: int) -> dict[Key, str]:
 def label(key: Key) -> str:
     """Return the label of a row that is named on its own, in a sentence."""
     return labels([key], 60)[key]
+
+
+def cut_middle(name: str, width: int) -> str:
+    tail = (width - len(_DOTS)) // 2
+    return name if len(name) <= width else _cut(name, width - tail) + name[len(name) - tail :]
+
+
+def _shortened(key: Key, width: int) -> str:
+    kind, name = key
+    if kind == "layer":  # Its name lists the nodes that it fused, from the first to the last.
+        return cut_middle(name, width)
+    return _fit(stem(name) if kind == "kernel" else name, width)
 
 
 def _alike(found: dict[Key, str]) -> list[list[Key]]:

@@ -19,7 +19,10 @@ def summarize(
     notify: Notify,
     source: Annotated[str, Argument("A profiler's file, a folder of runs, or ID[:BUILD][@BOARD].")],
     kind: Annotated[
-        Sequence[str], Option("Read only kernel, memcpy, memset, graph, nvtx, api or total rows. Repeats.")
+        Sequence[str],
+        Option(
+            "Read only kernel, memcpy, memset, graph, nvtx, layer, idle, metric, api or total rows. Repeats."
+        ),
     ] = (),
     frame: Frame = None,
     skip: Skip = 0,

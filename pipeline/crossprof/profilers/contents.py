@@ -1,4 +1,4 @@
-"""A reader loads a file into one of three sorts of contents, from which `aggregate/` derives the rows."""
+"""A reader loads a file into one of four sorts of contents, from which `aggregate/` derives the rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,4 +52,12 @@ class KernelMetrics(RunFacts):
     samples: Sequence[KernelSample]
 
 
-Contents = Trace | Summary | KernelMetrics
+@dataclass(frozen=True)
+class Timings(RunFacts):
+    """Timings are what a program measured of itself. Their rows need nothing derived."""
+
+    rows: Sequence[Mapping[str, Any]]  # in the columns of a run's table, with the totals
+    summed: bool = False  # the frame time is the sum of the other rows, and was not itself measured
+
+
+Contents = Trace | Summary | KernelMetrics | Timings

@@ -10,6 +10,7 @@ from crossprof.profilers.nvprof import read_metrics as nvprof_metrics
 from crossprof.profilers.nvprof import read_sqlite as nvprof_sqlite
 from crossprof.profilers.nvprof import read_text as nvprof_text
 from crossprof.profilers.parsing.input_file import Format
+from crossprof.profilers.tensorrt import read_layer_info, read_log, read_profile, read_times
 
 # A file is read as the first format that matches it. Those that need only its first bytes come first.
 FORMATS: list[Format] = [
@@ -17,6 +18,9 @@ FORMATS: list[Format] = [
     nvprof_sqlite.DATABASE,
     nsys_report.REPORT,
     ncu_report.REPORT,
+    read_profile.PROFILE,
+    read_times.TIMES,
+    read_layer_info.LAYER_INFO,
     nvprof_text.SUMMARY,
     ncu_csv.DETAILS,
     ncu_csv.PER_KERNEL,
@@ -26,7 +30,8 @@ FORMATS: list[Format] = [
     nsys_csv.SUMMARY,
     nsys_csv.TRACE,
     nvprof_csv.TRACE,
-    # A log that says so may still have a table of API calls, so these come last.
+    # These logs may also hold one of the tables above, so they come last.
+    read_log.LOG,
     ncu_csv.NO_KERNELS,
     nvprof_text.NO_KERNELS,
 ]

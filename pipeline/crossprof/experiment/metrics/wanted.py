@@ -1,6 +1,10 @@
 """Says which numbers are read from what a program prints."""
 
+from pathlib import PurePosixPath
+
 from crossprof.model.config import App, Metric
+from crossprof.model.layers import TRTEXEC
+from crossprof.profilers.tensorrt.metrics import PRINTED
 
 
 def wanted_metrics(app: App) -> dict[str, Metric]:
@@ -8,4 +12,8 @@ def wanted_metrics(app: App) -> dict[str, Metric]:
 
     One that is not in `app.metrics` is built in: it may be absent, and fails the gate only if it is named.
     """
-    return dict(app.metrics)
+    wanted = dict(app.metrics)
+    if any(PurePosixPath(word).name == TRTEXEC for word in app.run):  # It may follow `taskset` or `env`.
+        for each in PRINTED:
+            wanted.setdefault(each.name, Metric(pattern=each.pattern, better=each.better, unit=each.unit))
+    return wanted

@@ -3,12 +3,13 @@
 from dataclasses import fields
 
 from crossprof.model.findings import Finding
+from crossprof.model.table import run_table
 from crossprof.profilers.aggregate.measured import measure
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.aggregate.trace_rows import trace_rows
-from crossprof.profilers.contents import Contents, KernelMetrics, Summary, Trace
-from crossprof.profilers.reading import Reading, Request, RunFacts
+from crossprof.profilers.contents import Contents, KernelMetrics, Summary, Timings, Trace
+from crossprof.profilers.reading import Reading, Request, RunFacts, Unreadable
 
 
 def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading:
@@ -22,10 +23,20 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
             table, findings = summary_rows(contents.rows, request)
         case KernelMetrics():
             table = metric_rows(contents.samples, request)
+        case Timings():
+            _check_no_frame(contents, request)
+            table = run_table(row for row in contents.rows if row["kind"] in request.kinds)
     facts = {field.name: getattr(contents, field.name) for field in fields(RunFacts)}
     facts["findings"] = (*findings, *contents.findings)
     if isinstance(contents, Trace):
         facts["holds"] = contents.holds | {"idle"}
     elif isinstance(contents, Summary):
         facts["holds"] = contents.holds - {"idle"}
-    return Reading(table, summed=isinstance(contents, Summary), **facts)
+    summed = contents.summed if isinstance(contents, Timings) else isinstance(contents, Summary)
+    return Reading(table, summed=summed, **facts)
+
+
+def _check_no_frame(timings: Timings, request: Request) -> None:
+    if request.frame is not None:
+        cause = f"has the frames that {timings.profiler} counted, and no range or kernel {request.frame!r}"
+        raise Unreadable(cause, "Leave out --frame and --skip.", "unknown-frame")

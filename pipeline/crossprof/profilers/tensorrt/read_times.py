@@ -41,7 +41,7 @@ def _load(file: InputFile, _: Request) -> Timings:
 
 
 def _inference(record: Any) -> dict[str, float]:
-    """Read one record. TensorRT 7 names and orders its timestamps differently, so only their ends are used."""
+    """Read one record. TensorRT 7 mixes up its timestamps, so the earliest and the latest are used."""
     moments = [nanoseconds(value) for key, value in record.items() if _TIMESTAMP.fullmatch(key)]
     return {
         "start": nanoseconds(record["startComputeMs"]),

@@ -8,7 +8,7 @@ from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
 from crossprof.analysis.rows import FRAME, WALL, Row
 from crossprof.analysis.statistical_test import MOST_ROUNDS
-from crossprof.report.content import figures
+from crossprof.report.content import figures, layers
 from crossprof.report.content.sections import Line, Section, Table
 
 _MOST_ROWS = 20
@@ -44,7 +44,7 @@ def section(comparison: Comparison, *, first: int | None = None) -> Section:
         folded=[each.key for each in rest],
     )
     lead = comparison.headline
-    remarks = [_method(comparison), *_energy(comparison)]
+    remarks = [_method(comparison), *layers.comparison_remarks(comparison), *_energy(comparison)]
     return Section(title(comparison), remarks, [table], lead.verdict if lead else None, answer(comparison))
 
 
@@ -128,7 +128,9 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
     per = comparison.per_of(change.key)
     if change.key != FRAME and per != (comparison.per or "run"):
         yield f"per {per}"
-    if change.before and change.after and change.key[0] != "total":
+    if change.before and change.after and change.key[0] == "layer":
+        yield from layers.differences(change.before, change.after)
+    elif change.before and change.after and change.key[0] != "total":
         yield from _what_else(comparison, change.before, change.after, change.threshold)
     twin = comparison.frame_range
     if change.key == FRAME and twin and twin.before and twin.after:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
+from crossprof.report.content import layers
 
 if TYPE_CHECKING:
     from crossprof.analysis.comparison import Comparison
@@ -28,6 +29,7 @@ def rows(samples: Iterable[Sample]) -> list[Record]:
             "runs": len(sample.rounds),
             "spread": sample.spread(row),
             **{field: getattr(row, field) for field in _LAUNCH},
+            **layers.fields(row),
             "metrics": {name: asdict(metric) for name, metric in row.metrics.items()},
         }
         for sample in samples

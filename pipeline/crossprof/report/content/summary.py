@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
 from crossprof.analysis.samples import Sample
+from crossprof.model.layers import TRTEXEC
 from crossprof.model.table import ROW_KINDS
-from crossprof.report.content import figures
+from crossprof.report.content import figures, layers
 from crossprof.report.content.sections import Line, Section, Table, without_repeated_frame
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
     runs = len(sample.rounds)
     method = f"{figures.plural(runs, 'run')} under {sample.profiler}"
     yield f"{method}. Counts and totals are per run." if runs > 1 else f"{method}."
+    yield from layers.summary_remarks(sample)
     if sample.status != "ok":
         yield f"The status of this build is {sample.status}, so these times may mislead."
     if sample.counters:
@@ -112,6 +114,8 @@ def _times(
             "count": figures.count(None if totals and row.key != FRAME else row.count),
             "CPU time" if ranges else "total": figures.duration(row.total_ns),
             "share": figures.percent(None if totals else sample.share(row)),
+            # trtexec runs for a set time, so its totals say little, and it may give no median.
+            "mean": figures.duration(row.mean_ns if sample.profiler == TRTEXEC else None),
             "median": figures.duration(None if totals and row.key != FRAME else row.median_ns),
             "p95": figures.duration(None if totals and row.key != FRAME else row.p95_ns),
             "GPU time": figures.duration(row.gpu_ns if ranges else None),
@@ -120,7 +124,7 @@ def _times(
         }
         for row in rows
     ]
-    return _table(heading, rows, cells, [()] * len(rows), rest)
+    return _table(heading, rows, cells, list(map(layers.details, rows)), rest)
 
 
 def _kernel_metrics(rows: Sequence[Row], rest: Sequence[Row]) -> Table:

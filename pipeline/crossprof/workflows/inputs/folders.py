@@ -13,9 +13,11 @@ import polars as pl
 from crossprof.analysis import forms
 from crossprof.analysis.forms import Form
 from crossprof.model.findings import Finding, UsageError
+from crossprof.model.layers import TRTEXEC
 from crossprof.model.table import GPU_KINDS, RUN_SCHEMA, Kind, label_run
 from crossprof.profilers.read import read
 from crossprof.profilers.reading import Reading
+from crossprof.profilers.tensorrt.file_names import engine_name
 
 MOST_RUNS = 1000
 _EXPORTED = (".nsys-rep", ".qdrep")
@@ -58,6 +60,7 @@ def read_folder(
         if run:
             runs.append(run)
         failures += errors
+    runs = _with_trtexec_joined(runs)
     _check_alike(folder, [file.reading for run in runs for file in run])
     runs = _join_parts(_join_duplicates(runs))
     unframed = [run for run in runs if all(file.unframed for file in run)]
@@ -115,6 +118,16 @@ def _read_run(
         return run, []
     harmless = ("unknown-format", "needs-export") if run else ()
     return run, [error for error in errors if error.finding.code not in harmless]
+
+
+def _with_trtexec_joined(runs: Sequence[_Run]) -> list[_Run]:
+    """Join the log, profile and times of each run of trtexec. A layer-information file alone is no run."""
+    files = [file for run in runs for file in run]
+    if any(file.reading.profiler != TRTEXEC for file in files):
+        return list(runs)
+    timed = [[file] for file in files if file.form.kinds != {"layer"}] or list(runs)
+    named = _grouped(timed, lambda run: engine_name(run[0].path))
+    return [[file for run in group for file in run] for group in named.values()]
 
 
 def _check_alike(folder: Path, readings: Collection[Reading]) -> None:
