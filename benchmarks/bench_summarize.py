@@ -1,8 +1,9 @@
-"""`summarize --kind kernel` against `nsys stats -r cuda_gpu_kern_sum`, as whole processes.
+"""`summarize` against `nsys stats` and `nsys analyze`, as whole processes.
 
-The aims are 4 times as fast at 1 million launches, and 10 times at 10 million within 1 GiB. The input is
-a real export whose launches and API calls are repeated, later and later, up to that size. A full read,
-which nsys has no single report for, is timed too, to show how it grows.
+The input is a real export whose launches, copies, API calls and NVTX ranges are repeated, later and later.
+At 1 million launches, the aims are 2.5 times as fast as nsys's kernel, copy, API and NVTX summaries, and for
+`--kind kernel` 4 times as fast as its kernel summary. Ten times the size may take twelve times as long,
+within 2 GiB.
 
     python benchmarks/bench_summarize.py [EXPORT.sqlite]
 """
@@ -24,10 +25,12 @@ from pathlib import Path
 
 from crossprof.build.toolchain.downloads import Conda, unpacked
 
-CORPUS_EXPORT = Path(__file__).parents[2] / "shared/data/nsys/2022.4_gaussian.sqlite"
+CORPUS_EXPORT = Path(__file__).parents[2] / "shared/data/nsys/2025.3_nvtx_cupy.sqlite"
 PEER = Conda("nsight-compute==2025.3.1.4", "x86_64")  # it carries a whole nsys
-KERNELS, CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
-SIZES = ((1_000_000, 4, 5), (10_000_000, 10, 2))  # launches, the ratio aimed at, repeats
+KERNELS, CALLS, COPIES = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "MEMCPY"))
+REPEATED = {KERNELS: "1", CALLS: "1", COPIES: "1", "NVTX_EVENTS": "end IS NOT NULL"}
+REPORTS = "cuda_gpu_kern_sum,cuda_gpu_mem_time_sum,cuda_api_sum,nvtx_sum"
+LAUNCHES = 1_000_000
 GIB = 1 << 30
 
 
@@ -43,19 +46,25 @@ class Timed:
 
 
 def grow(export, grown, launches):
+    """Repeat the whole capture until it has at least so many launches."""
     shutil.copyfile(export, grown)
     with closing(sqlite3.connect(grown)) as database, database:
         database.execute("PRAGMA journal_mode = OFF")
-        present, period = database.execute(f"SELECT count(*), max(end) FROM {KERNELS}").fetchone()
+        (present,) = database.execute(f"SELECT count(*) FROM {KERNELS}").fetchone()
         (ids,) = database.execute(f"SELECT max(correlationId) FROM {CALLS}").fetchone()
+        (period,) = database.execute("SELECT max(duration) FROM ANALYSIS_DETAILS").fetchone()
         steps = {"start": period, "end": period, "correlationId": ids}
-        for table in (KERNELS, CALLS):
+        repeats = math.ceil(launches / present)
+        for table, where in REPEATED.items():
             names = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+            if not names:
+                continue
             moved = ", ".join(f"{name} + ?1 * {steps[name]}" if name in steps else name for name in names)
-            database.execute(f"CREATE TEMP TABLE first_{table} AS SELECT * FROM {table}")
-            copies = ((copy,) for copy in range(1, math.ceil(launches / present)))
+            database.execute(f"CREATE TEMP TABLE first_{table} AS SELECT * FROM {table} WHERE {where}")
+            copies = ((copy,) for copy in range(1, repeats))
             database.executemany(f"INSERT INTO {table} SELECT {moved} FROM first_{table}", copies)
-        database.execute(f"DELETE FROM {KERNELS} WHERE rowid > ?", [launches])
+        database.execute("UPDATE ANALYSIS_DETAILS SET duration = duration * ?", [repeats])
+    os.sync()  # or writing it out would slow whichever goes first
 
 
 def timed(*command):
@@ -70,11 +79,16 @@ def timed(*command):
 
 
 def agree(ours, theirs):
-    rows = json.loads(ours.output)["rows"]
+    """Tell whether each kernel's total, count and extremes are those of nsys's kernel summary."""
+    rows = [row for row in json.loads(ours.output)["rows"] if row["kind"] == "kernel"]
     mine = [(row["total_ns"], row["count"], row["min_ns"], row["max_ns"]) for row in rows]
     columns = ("Total Time (ns)", "Instances", "Min (ns)", "Max (ns)")
     peers = [tuple(int(row[name]) for name in columns) for row in csv.DictReader(io.StringIO(theirs.output))]
     return bool(mine) and sorted(mine) == sorted(peers)
+
+
+def best(repeats, *command):
+    return min(timed(*command) for _ in range(repeats))
 
 
 def main(export):
@@ -82,24 +96,33 @@ def main(export):
         print("Skipped: give the SQLite export of a real capture with kernels.")
         return True
     (nsys,) = unpacked(PEER).glob("*/host/target-linux-x64/nsys")
-    met = True
-    for launches, aim, repeats in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            grown = Path(folder, "grown.sqlite")
-            grow(export, grown, launches)
-            os.sync()  # or writing it out would slow whichever goes first
-            summarize = (sys.executable, "-m", "crossprof", "summarize", grown, "--format", "json")
-            stats = (nsys, "stats", "--quiet", "-r", "cuda_gpu_kern_sum", "--format", "csv", grown)
-            pairs = [(timed(*summarize, "--kind", "kernel"), timed(*stats)) for _ in range(repeats)]
-            ours, theirs = map(min, zip(*pairs, strict=True))
-            everything = timed(*summarize)
-        ratio, same = theirs.seconds / ours.seconds, agree(ours, theirs)
-        print(f"{launches:,} launches: {ratio:.1f} times as fast (aim: {aim}); the numbers agree: {same}")
-        print(f"  summarize --kind kernel  {ours}")
-        print(f"  nsys stats               {theirs}")
-        print(f"  summarize, every kind    {everything}")
-        met &= same and ratio >= aim and ours.peak_bytes <= GIB
-    return met
+    with tempfile.TemporaryDirectory() as folder:
+        grown = Path(folder, "grown.sqlite")
+        summarize = (sys.executable, "-m", "crossprof", "summarize", grown, "--format", "json")
+        as_csv = ("--quiet", "--format", "csv", grown)
+        grow(export, grown, LAUNCHES)
+        whole, kernels = best(3, *summarize), best(3, *summarize, "--kind", "kernel")
+        stats = best(2, nsys, "stats", "-r", REPORTS, *as_csv)
+        kernel_stats = best(2, nsys, "stats", "-r", "cuda_gpu_kern_sum", *as_csv)
+        analyze = timed(nsys, "analyze", *as_csv)
+        grow(export, grown, 10 * LAUNCHES)
+        large = timed(*summarize)
+
+    print(f"{LAUNCHES:,} launches")
+    print(f"  summarize                     {whole}")
+    print(f"  nsys stats, four reports      {stats}")
+    print(f"  nsys analyze                  {analyze}")
+    print(f"  summarize --kind kernel       {kernels}")
+    print(f"  nsys stats, the kernel report {kernel_stats}")
+    print(f"{10 * LAUNCHES:,} launches")
+    print(f"  summarize                     {large}")
+    ratio, kernel_ratio = stats.seconds / whole.seconds, kernel_stats.seconds / kernels.seconds
+    with_analyze, growth = (stats.seconds + analyze.seconds) / whole.seconds, large.seconds / whole.seconds
+    same = agree(whole, kernel_stats) and agree(kernels, kernel_stats)
+    print(f"{ratio:.1f} times as fast as stats (aim: 2.5), and {with_analyze:.1f} as stats and analyze")
+    print(f"Kernels alone: {kernel_ratio:.1f} times as fast (aim: 4). The numbers agree: {same}")
+    print(f"Ten times the size takes {growth:.1f} times as long (aim: 12, within 2 GiB)")
+    return same and ratio >= 2.5 and kernel_ratio >= 4 and growth <= 12 and large.peak_bytes <= 2 * GIB
 
 
 if __name__ == "__main__":
