@@ -17,11 +17,13 @@ from crossprof.profilers.aggregate.intervals import (
     Integers,
     Intervals,
     Lanes,
+    TimeIndex,
     batches,
     innermost,
     integers,
     outer_first,
     outermost,
+    side_by_side,
 )
 from crossprof.profilers.aggregate.launches import DURATION, END, START, gpu_work, has_threads
 from crossprof.profilers.aggregate.measured import Measured
@@ -29,6 +31,7 @@ from crossprof.profilers.contents import Trace
 
 _FIXED_CAUSES = (PROFILER_OVERHEAD, LAUNCH_LATENCY, HOST_CODE, UNKNOWN_CAUSE)
 _OVERHEAD, _LATENCY, _HOST, _UNKNOWN = range(len(_FIXED_CAUSES))
+_LAUNCH = ("start", "thread", "issued", "launched")
 
 
 def busy_ns(trace: Trace) -> int:
@@ -68,24 +71,28 @@ def idle_stretches(measured: Measured) -> Iterator[pl.DataFrame]:
     calls = _HostEvents(trace.events.get("api"), "", causes)
     ranges = _HostEvents(trace.events.get("nvtx"), f"{HOST_CODE} in ", causes)
     names = pl.Series(list(causes), dtype=pl.Enum(list(causes)))
-    for batch in batches(len(starts)):
+    launches = _Launches(measured)
+
+    def stretches(batch: slice) -> pl.DataFrame | None:
         gap_starts, gap_ends = ends[batch].clip(first, last), starts[batch].clip(first, last)
         is_gap = gap_starts < gap_ends
         if not is_gap.any():
-            continue
+            return None
         gaps = Intervals(gap_starts[is_gap], gap_ends[is_gap], np.arange(is_gap.sum()))
-        threads, launched = _launches(measured, starts[batch][is_gap])
-        yield pl.concat(
+        threads, launched = launches.of(starts[batch][is_gap])
+        return pl.concat(
             pl.DataFrame(
                 {
                     "start": pieces.starts,
                     "duration": pieces.ends - pieces.starts,
-                    "name": names.gather(np.full(len(pieces.starts), cause)),
+                    "name": names.gather(np.full(len(pieces.starts), cause, np.uint32)),
                     "gap": gaps.starts[pieces.labels],
                 }
             )
             for pieces, cause in _share_out(gaps, threads, launched, trace.pauses, calls, ranges)
         )
+
+    yield from (found for found in side_by_side(stretches, len(starts)) if found is not None)
 
 
 def _ends_and_starts(work: Sequence[pl.DataFrame]) -> tuple[Integers, Integers]:
@@ -107,25 +114,29 @@ def _ends_and_starts(work: Sequence[pl.DataFrame]) -> tuple[Integers, Integers]:
     return ends, starts
 
 
-def _launches(measured: Measured, starts: Integers) -> tuple[Integers, Integers]:
-    """Return the thread that launched the work with each of these starts, and when its call returned.
+class _Launches:
+    """These say who launched the work that ends each gap.
 
-    Of work that starts together, the first to be issued ends the gap. No work ends the last frame's last
-    gap, so it is left to the frame's own thread.
+    Of work that starts together, the first to be issued counts. No work ends the last frame's last gap, so
+    that is left to the frame's own thread.
     """
-    linked = [events for events in gpu_work(measured.trace) if has_threads(events)]
-    last_thread = measured.frames.spans.sort("end")["thread"].last() if measured.frames and linked else None
-    last = {"start": [FOR_EVER], "thread": [last_thread], "issued": [FOR_EVER], "launched": [FOR_EVER]}
-    columns = dict.fromkeys(last, pl.Int64)
-    within = START.is_between(starts[0], starts[-1])
-    parts = [events.select(list(columns)).filter(within).cast(pl.Int64) for events in linked]
-    work = pl.concat([*(part.drop_nulls() for part in parts), pl.DataFrame(last, schema=columns)])
-    work = work[np.lexsort((integers(work["issued"]), integers(work["start"])))]
-    known = integers(work["start"])
-    rows = np.searchsorted(known, starts)
-    return np.where(known[rows] == starts, integers(work["thread"])[rows], NOTHING), integers(
-        work["launched"]
-    )[rows]
+
+    def __init__(self, measured: Measured) -> None:
+        linked = [events for events in gpu_work(measured.trace) if has_threads(events)]
+        self._work = [TimeIndex(events.select("duration", *_LAUNCH)) for events in linked]
+        frames = measured.frames if linked else None
+        thread = frames.spans.sort("end")["thread"].last() if frames else None
+        last = dict.fromkeys(_LAUNCH, FOR_EVER) | {"thread": thread}
+        self._last = pl.DataFrame([last], schema=dict.fromkeys(_LAUNCH, pl.Int64))
+
+    def of(self, starts: Integers) -> tuple[Integers, Integers]:
+        """Return the thread that launched the work with each of these starts, and when its call returned."""
+        parts = [index.near(int(starts[0]), int(starts[-1])).select(_LAUNCH) for index in self._work]
+        work = pl.concat([*(part.drop_nulls().cast(pl.Int64) for part in parts), self._last])
+        known, threads, issued, launched = map(integers, work)
+        order = np.lexsort((issued, known))
+        rows = order[np.searchsorted(known[order], starts)]
+        return np.where(known[rows] == starts, threads[rows], NOTHING), launched[rows]
 
 
 class _HostEvents:
@@ -136,8 +147,7 @@ class _HostEvents:
         if events is None or not has_threads(events):
             return
         names = events["name"].cast(pl.Categorical) if events["name"].dtype == pl.String else events["name"]
-        self._events = events.select("start", "duration", "thread", name=names.to_physical())
-        self._longest = events.select(DURATION.max()).item() or 0
+        self._events = TimeIndex(events.select("start", "duration", "thread", name=names.to_physical()))
         distinct = names.unique()
         numbers = integers(distinct.to_physical())
         self._causes = np.full(numbers.max() + 1, NOTHING)
@@ -147,7 +157,7 @@ class _HostEvents:
         """Return the finished events between two moments, placed in lanes and labelled with their causes."""
         if self._events is None:
             return Intervals(*np.empty((3, 0), np.int64))
-        events = self._events.filter(START.is_between(first - self._longest, last)).filter(first < END)
+        events = self._events.near(first, last)
         # Events are put in order before they are cut to the lanes, which would hide which began first.
         threads, starts = integers(events["thread"]), integers(events["start"])
         ends, causes = starts + integers(events["duration"]), self._causes[integers(events["name"])]

@@ -1,18 +1,26 @@
 """These functions do arithmetic on millions of time intervals, as NumPy arrays of nanoseconds."""
 
-from collections.abc import Iterator
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+_Result = TypeVar("_Result")
 
 FOR_EVER = 2**63 - 1
 NOTHING = -1  # the label of time that no interval covers
 BATCH_ROWS = 100_000
-_MOST_BATCHES = 40
+_MOST_BATCHES = 100
+_MOST_WORKERS = 4
+_BLOCK_ROWS = 50_000
 
 
 def integers(column: pl.Series, unknown: int = NOTHING) -> Integers:
@@ -22,10 +30,43 @@ def integers(column: pl.Series, unknown: int = NOTHING) -> Integers:
 def batches(rows: int) -> Iterator[slice]:
     """Divide rows so that the work on them needs little memory.
 
-    The number of batches is limited, since a caller may look through a whole table for each.
+    The number of batches is limited, since a caller may have to look through a whole table for each.
     """
     size = max(BATCH_ROWS, rows // _MOST_BATCHES + 1)
     return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def side_by_side(function: Callable[[slice], _Result], rows: int) -> Iterator[_Result]:
+    """Yield a function's result for each batch. NumPy lets a few run at once, and only those are held."""
+    workers = min(_MOST_WORKERS, os.cpu_count() or 1)
+    waiting = batches(rows)
+    with ThreadPoolExecutor(workers) as pool:
+        running = deque(pool.submit(function, batch) for batch in islice(waiting, workers))
+        while running:
+            result = running.popleft().result()
+            running.extend(pool.submit(function, batch) for batch in islice(waiting, 1))
+            yield result
+
+
+class TimeIndex:
+    """An index finds the events near some time, without a look through the whole of a large table.
+
+    It notes the time that each block of rows covers, since a profiler writes events roughly in order.
+    """
+
+    def __init__(self, events: pl.DataFrame) -> None:
+        self._none = events.clear()
+        start, end = pl.col("start"), pl.col("start") + pl.col("duration")
+        blocks = events.iter_slices(_BLOCK_ROWS)
+        self._blocks = [(block, *block.select(start.min(), end=end.max()).row(0)) for block in blocks]
+
+    def near(self, first: int, last: int) -> pl.DataFrame:
+        """Return the finished events that touch the time from `first` to `last`."""
+        blocks = [
+            block for block, low, high in self._blocks if high is not None and low <= last and first <= high
+        ]
+        start = pl.col("start")
+        return pl.concat([self._none, *blocks]).filter(start <= last, start + pl.col("duration") >= first)
 
 
 class Lanes:

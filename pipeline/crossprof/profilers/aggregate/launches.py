@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from crossprof.model.table import GPU_KINDS
-from crossprof.profilers.aggregate.intervals import Integers, Lanes, batches, integers
+from crossprof.profilers.aggregate.intervals import FOR_EVER, Integers, Lanes, batches, integers, side_by_side
 from crossprof.profilers.contents import Trace
 
 START, DURATION, ISSUED = pl.col("start"), pl.col("duration"), pl.col("issued")
@@ -45,15 +46,13 @@ def _rows_of(calls: pl.Series, wanted: Sequence[pl.Series]) -> list[pl.Series]:
     ids = integers(calls)
     order = np.argsort(ids, kind="stable")
 
-    def find(some: pl.Series) -> pl.Series:
-        places = np.searchsorted(ids, integers(some), sorter=order)
-        rows = order[places.clip(max=len(ids) - 1)]
-        return pl.select(
-            pl.when(some == pl.Series(ids[rows])).then(pl.Series(rows, dtype=pl.UInt32))
-        ).to_series()
+    def find(some: pl.Series, batch: slice) -> pl.Series:
+        sought = integers(some[batch], unknown=FOR_EVER)
+        rows = order[np.searchsorted(ids, sought, sorter=order).clip(max=len(ids) - 1)]
+        return pl.Series(rows, dtype=pl.UInt32).scatter(np.flatnonzero(ids[rows] != sought), None)
 
     none = pl.Series(dtype=pl.UInt32)
-    return [pl.concat([none, *(find(each[batch]) for batch in batches(len(each)))]) for each in wanted]
+    return [pl.concat([none, *side_by_side(partial(find, each), len(each))]) for each in wanted]
 
 
 def linked_work(trace: Trace) -> Iterator[pl.DataFrame]:
