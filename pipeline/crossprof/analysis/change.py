@@ -101,7 +101,8 @@ class Change:
     @property
     def beyond_threshold(self) -> bool:
         """Tell whether the change is large enough to count, whether or not a test bears it out."""
-        return abs(self.ratio - 1) > self.threshold if self.ratio else self.timed
+        before, after = self.baseline_value or 0, self.candidate_value or 0
+        return self.timed and abs(after - before) > self.threshold * abs(before)
 
     @property
     def interval(self) -> tuple[float, float] | None:

@@ -41,8 +41,12 @@ def line_up(pair: Pair, settings: Compare, per: str | None = None) -> Comparison
         shares = [sample.share(row) for sample, row in ((a, before), (b, after)) if row]
         minor = key[0] != "total" and all(share is not None and share <= GATED_SHARE for share in shares)
         matters = ROW_KINDS[key[0]].gated and not (minor and key[0] in GPU_KINDS)
+        if any(row and row.built_in for row in (after, before)):
+            matters = any(row_names.matches(key, pattern) for pattern in settings.gate)
         ignored = any(row_names.matches(key, pattern) for pattern in settings.ignore)
         verdict = _untested_verdict(before, after)
+        if key[0] == "metric" and pair.interleaved and _always_zero(first, second):
+            verdict = "same"
         limit = threshold(key, settings)
         uneven = key == WALL and _is_uneven((before, after), (units[a], units[b]), limit)
         gated = matters and not (ignored or uneven)
@@ -67,6 +71,11 @@ def _untested_verdict(before: Row | None, after: Row | None) -> Verdict:
     return "removed" if after is None else "inconclusive"
 
 
+def _always_zero(*sides: Mapping[int, float]) -> bool:
+    """Tell whether a metric, such as a count of dropped frames, was 0 in several runs of each build."""
+    return all(len(side) > 1 and not any(side.values()) for side in sides)
+
+
 def _is_uneven(walls: Sequence[Row | None], units: Sequence[Row | None], limit: float) -> bool:
     """Tell whether the two builds ran neither equally long nor for equally many frames.
 
@@ -80,7 +89,7 @@ def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
     """Return the row whose count divides the others' times."""
     if per in (None, PER_CALL):
         return sample.rows[FRAME] if framed else None
-    rows = [row for row in sample.rows.values() if row.counts and row.kind != "total"]
+    rows = [row for row in sample.rows.values() if row.counts and row.kind not in ("total", "idle")]
     found = [row for row in rows if row.name == per] or [
         row for row in rows if per in row_names.spellings(row.key)
     ]
@@ -103,12 +112,20 @@ def _match(
 ) -> Iterator[tuple[Key, Row | None, Row | None]]:
     """Pair rows by their whole names, and then kernels by their stems where that leaves no choice."""
     leftovers: dict[Key, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    both_have_idle = all(any(kind == "idle" for kind, _ in side) for side in (before, after))
     for key, row in {**before, **after}.items():
+        if row.kind == "idle" and not both_have_idle:  # An older experiment did not measure it.
+            continue
         if row.kind == "layer":  # These have a matching of their own.
             continue
         if key in before and key in after:
-            yield key, before[key], after[key]
-        elif key not in (FRAME, WALL):  # A source that lacks these shows no change in the program.
+            if (before[key].unit, before[key].better) == (row.unit, row.better):
+                yield key, before[key], row
+            else:  # The metric now means something else.
+                yield from ((key, before[key], None), (key, None, row))
+        elif (
+            key not in (FRAME, WALL) and not row.built_in
+        ):  # A source that lacks these shows no change in the program.
             loose = (row.kind, row_names.identity(row.name)) if row.kind == "kernel" else key
             removed, added = leftovers[loose]
             if key in after:
@@ -124,4 +141,6 @@ def _match(
 
 
 def _place(change: Change) -> tuple[int, float, Key]:
+    if change.is_metric:
+        return total_first(change.key), bool(change.row.built_in), change.key
     return total_first(change.key), -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key

@@ -14,6 +14,7 @@ from crossprof.report.content.sections import Line, Section, Table
 _MOST_ROWS = 20
 _WIDEST = 100  # An interval that reaches this factor beyond its ratio says nothing.
 _LARGEST_TOLD = 10  # A smallest visible change of this factor says nothing either.
+_TALLIED = ("slower", "worse", "faster", "better", "added", "removed")
 _LAUNCH_SETTINGS = {
     "grid": "grid",
     "block": "block",
@@ -61,10 +62,10 @@ def unit(comparison: Comparison) -> str:
 
 
 def leading(comparison: Comparison) -> list[Change]:
-    """Return the totals that are in the comparison's unit, or failing those, the row that changed most."""
-    timed = [change for change in comparison.changes if change.ratio]
+    """Return the user's metrics and the totals in the comparison's unit, or else the most changed row."""
+    timed = [change for change in comparison.changes if change.ratio and not change.is_metric]
     alike = [change for change in timed if not comparison.per or comparison.per_of(change.key) != "run"]
-    return [change for change in alike if change.key[0] == "total"] or alike[:1]
+    return [*comparison.printed, *(change for change in alike if change.key[0] == "total")] or alike[:1]
 
 
 def answer(comparison: Comparison) -> str:
@@ -81,6 +82,8 @@ def answer(comparison: Comparison) -> str:
 def phrase(change: Change) -> str:
     if change.ratio is None or change.verdict == "same":
         return "the same" if change.verdict == "same" else change.verdict
+    if change.is_metric and change.verdict != "inconclusive":
+        return f"{_untested(change.ratio)} ({change.verdict})"
     if change.verdict != "inconclusive":
         return f"{figures.size(change.ratio)} {change.verdict}"
     return f"{_untested(change.ratio)} ({'inconclusive' if change.estimate else 'no verdict'})"
@@ -100,7 +103,7 @@ def interval(change: Change) -> str:
 def stands_out(change: Change) -> bool:
     """Tell whether a change earns a line in a short report."""
     kind = change.key[0]
-    if kind == "total" or change.verdict in ("slower", "faster"):
+    if kind in ("total", "metric") or change.verdict in ("slower", "faster"):
         return True
     if change.verdict == "inconclusive":
         return change.gated and not change.minor and change.beyond_threshold
@@ -116,8 +119,8 @@ def _tally(rest: Collection[Change]) -> str | None:
 
 
 def _line(comparison: Comparison, change: Change, *, tested: bool) -> Line:
-    times = map(figures.duration, (change.baseline_ns, change.candidate_ns))
-    cells = [*times, figures.ratio(change.ratio)]
+    values = (figures.amount(side, change.unit) for side in (change.baseline_value, change.candidate_value))
+    cells = [*values, figures.ratio(change.ratio)]
     if tested:
         cells.append(interval(change))
     cells.append(change.verdict)
@@ -126,7 +129,9 @@ def _line(comparison: Comparison, change: Change, *, tested: bool) -> Line:
 
 def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
     per = comparison.per_of(change.key)
-    if change.key != FRAME and per != (comparison.per or "run"):
+    if change.is_metric:
+        yield from _on_metric(change)
+    elif change.key != FRAME and per != (comparison.per or "run"):
         yield f"per {per}"
     if change.before and change.after and change.key[0] == "layer":
         yield from layers.differences(change.before, change.after)
@@ -143,6 +148,13 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
         yield from _absences(change)
     if change.verdict == "inconclusive" and change.estimate:
         yield from _why_inconclusive(change)
+
+
+def _on_metric(change: Change) -> Iterator[str]:
+    if change.higher_is_better:
+        yield "higher is better"
+    if change.worsened and not change.gated:
+        yield "does not count for the gate"
 
 
 def _absences(change: Change) -> Iterator[str]:
@@ -202,9 +214,7 @@ def _method(comparison: Comparison) -> str:
     if a == b == 1:
         runs = "one run of each"
     rows = Counter(change.verdict for change in comparison.distinct)
-    tally = ", ".join(
-        f"{rows[verdict]} {verdict}" for verdict in ("slower", "faster", "added", "removed") if rows[verdict]
-    )
+    tally = ", ".join(f"{rows[verdict]} {verdict}" for verdict in _TALLIED if rows[verdict])
     return f"From {runs}. Of {figures.plural(rows.total(), 'row')}: {tally}." if tally else f"From {runs}."
 
 
@@ -212,7 +222,7 @@ def _energy(comparison: Comparison) -> Iterator[str]:
     parts = []
     for field, name, symbol in (("energy_j", "energy", "J per run"), ("power_w", "power", "W")):
         before, after = comparison.baseline.mean(field), comparison.candidate.mean(field)
-        if before and after:
+        if before and after and not comparison.change(("metric", name)):  # It may have its own line.
             parts.append(f"{name} {figures.digits(before)} -> {figures.digits(after)} {symbol}")
     if parts:
         yield f"Whole board: {', '.join(parts)}."

@@ -31,6 +31,9 @@ def rows(samples: Iterable[Sample]) -> list[Record]:
             **{field: getattr(row, field) for field in _LAUNCH},
             **layers.fields(row),
             "metrics": {name: asdict(metric) for name, metric in row.metrics.items()},
+            "value": row.value,
+            "unit": row.unit,
+            "better": row.better,
         }
         for sample in samples
         for row in sample.rows.values()
@@ -69,6 +72,10 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
             "per": comparison.per_of(change.key),
             "baseline_count": _tidy(change.before.count if change.before else None),
             "candidate_count": _tidy(change.after.count if change.after else None),
+            "baseline_value": change.baseline_value if change.is_metric else None,
+            "candidate_value": change.candidate_value if change.is_metric else None,
+            "unit": change.unit,
+            "better": change.row.better,
         }
         for comparison in comparisons
         for change in comparison.changes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from crossprof.analysis.rows import FRAME, Key, Metric, Row, total_first
 from crossprof.analysis.samples import Sample
 from crossprof.model.layers import TRTEXEC
-from crossprof.model.table import ROW_KINDS
+from crossprof.model.table import ENERGY, ROW_KINDS
 from crossprof.report.content import figures, layers
 from crossprof.report.content.sections import Line, Section, Table, without_repeated_frame
 
@@ -41,7 +41,9 @@ def summary(sample: Sample, since: Comparison | None = None, *, limit: int | Non
         if "total" not in kinds:
             rows.sort(key=lambda row: -(row.total_ns or 0))
         shown, rest = rows[:limit], rows[limit or len(rows) :]
-        if any(row.metrics for row in shown):
+        if "metric" in kinds:
+            tables.append(_values(heading, sample, rows, changes))
+        elif any(row.metrics for row in shown):
             tables.append(_kernel_metrics(shown, rest))
         else:
             tables.append(_times(heading, sample, shown, changes, rest))
@@ -65,8 +67,11 @@ def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
     def place(key: Key) -> tuple[int, float]:
         return total_first(key), -max(value(sample, key) or 0 for sample in samples)
 
+    def cell(sample: Sample, key: Key) -> str:
+        return figures.amount(value(sample, key), sample.rows[key].unit if key in sample.rows else None)
+
     costliest = sorted(keys, key=place)
-    lines = [Line(key, [figures.duration(value(each, key)) for each in samples]) for key in costliest[:limit]]
+    lines = [Line(key, [cell(each, key) for each in samples]) for key in costliest[:limit]]
     lines = without_repeated_frame(lines)
     table = Table(f"Per {'frame' if framed else 'run'}", [str(s.board) for s in samples], lines, mixed=True)
     return Section("Boards side by side", ["Verdicts hold only within one board."], [table])
@@ -74,7 +79,8 @@ def side_by_side(samples: Sequence[Sample], *, limit: int = 12) -> Section:
 
 def _remarks(sample: Sample, since: Comparison | None) -> Iterator[str]:
     runs = len(sample.rounds)
-    method = f"{figures.plural(runs, 'run')} under {sample.profiler}"
+    how = "without a profiler" if sample.bare else f"under {sample.profiler}"
+    method = f"{figures.plural(runs, 'run')} {how}"
     yield f"{method}. Counts and totals are per run." if runs > 1 else f"{method}."
     yield from layers.summary_remarks(sample)
     if sample.status != "ok":
@@ -96,7 +102,7 @@ def board_state(sample: Sample) -> str:
         clock and f"GPU at {clock:.0f} MHz",
         hottest and f"up to {hottest:.0f} C",
         power and f"{figures.digits(power)} W",
-        energy and f"{figures.digits(energy)} J per run",
+        energy and ("metric", ENERGY) not in sample.rows and f"{figures.digits(energy)} J per run",
     ]
     return ", ".join(str(part) for part in parts if part)
 
@@ -125,6 +131,21 @@ def _times(
         for row in rows
     ]
     return _table(heading, rows, cells, list(map(layers.details, rows)), rest)
+
+
+def _values(
+    heading: str, sample: Sample, rows: Sequence[Row], changes: dict[Key, float | None] | None
+) -> Table:
+    cells = [
+        {
+            "value": figures.amount(row.value, row.unit),
+            "spread": figures.percent(sample.spread(row)),
+            "change": figures.change(changes.get(row.key) if changes else None),
+        }
+        for row in rows
+    ]
+    notes = [["higher is better"] if row.better == "higher" else [] for row in rows]
+    return _table(heading, rows, cells, notes, ())
 
 
 def _kernel_metrics(rows: Sequence[Row], rest: Sequence[Row]) -> Table:
