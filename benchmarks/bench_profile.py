@@ -1,13 +1,15 @@
-"""`profile` against the best hand-written script, as whole processes. The aim is to take no longer.
+"""`profile` against the best hand-written script, as whole processes.
 
-Both build the example in the same image, send it to the same board, run it four times under the same nsys
-(a warm-up and three rounds), fetch the reports and print their statistics. The script keeps its SSH
-connection open from one go to the next. It needs rsync here.
+Both build the example in the same image, send it to the same board, run it under the same nsys, fetch the
+reports and print their statistics. The script keeps its SSH connection open from one go to the next. It needs
+rsync here. One build has a warm-up and three rounds, and the aim is to take no longer than the script. Two
+builds have `--rounds auto` where the script has ten rounds, and the aim is 0.7 of its time.
 
 The board is the virtual Orin, where emulation slows the script's `nsys stats` and nothing of ours. So
 `--native` gives the other extreme: a board as fast as this machine, which leaves only our own start-up.
 """
 
+import argparse
 import os
 import shutil
 import statistics
@@ -16,8 +18,8 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
@@ -32,34 +34,52 @@ from crossprof.workflows import virtual_board as virtual
 from support.cli import CROSSPROF
 from support.network import Relay
 
-REPEATS = 5
 
+@dataclass(frozen=True)
+class Case:
+    title: str
+    aim: float
+    edits: bool = False
+    variants: tuple[str, ...] = ("0",)  # the values of SEPARABLE_BLUR
+    our_rounds: str = "3"
+    script_rounds: str = "3"
+
+
+CASES = {
+    "unchanged": Case("nothing changed", aim=1),
+    "edited": Case("one line edited", aim=1, edits=True),
+    "two-builds": Case("two builds", aim=0.7, variants=("0", "1"), our_rounds="auto", script_rounds="10"),
+}
 CONFIGURATION = """
 app = { run = ["./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240"], gpu = false }
 boards.virtual.host = "virtual-board"
 """
-SCRIPT = """
+SCRIPT = r"""
 set -eu
 ssh="ssh -F $CROSSPROF_SSH_CONFIG -o ControlMaster=auto -o ControlPersist=60 -o ControlPath=$PWD/../socket"
-docker run --rm --user "$(id -u)" -v "$PWD:/src:ro" -v "$PWD/../build:/build" "$IMAGE" sh -c '
-    [ -e /build/build.ninja ] ||
-        cmake -S /src -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
-            -DCMAKE_CUDA_ARCHITECTURES=87 -DCMAKE_CUDA_FLAGS=-lineinfo -DCMAKE_SYSTEM_NAME=Linux \\
-            -DCMAKE_CXX_COMPILER=$0-linux-gnu-g++ -DCMAKE_CUDA_HOST_COMPILER=$0-linux-gnu-g++ \\
-            -DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,/usr/local/cuda/lib64
-
-    cmake --build /build' "$MACHINE"
-rsync -az -e "$ssh" ../build/image-pipeline ../build/libedges.so* virtual-board:app/
-$ssh virtual-board '
-    set -e; cd app; PATH=$PATH:$(echo /opt/nvidia/nsight-systems/*/bin)
-    for run in warm-up 1 2 3; do
-        nsys profile --trace=cuda,nvtx --sample=none --cpuctxsw=none --force-overwrite=true --output=$run \
-            ./image-pipeline --cpu --frames 5 --size 320x240
+docker run --rm --user "$(id -u)" -v "$PWD:/src:ro" -v "$PWD/../build:/build" "$IMAGE" sh -ec '
+    for variant; do
+        [ -e /build/$variant/build.ninja ] ||
+            cmake -S /src -B /build/$variant -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
+                -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON -DCMAKE_CUDA_ARCHITECTURES=87 \
+                -DCMAKE_CUDA_FLAGS="-lineinfo -DSEPARABLE_BLUR=$variant" \
+                -DCMAKE_CXX_COMPILER=$0-linux-gnu-g++ -DCMAKE_CUDA_HOST_COMPILER=$0-linux-gnu-g++ \
+                -DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,/usr/local/cuda/lib64
+        cmake --build /build/$variant
+    done' "$MACHINE" $VARIANTS
+rsync -azR -e "$ssh" ../build/./*/image-pipeline ../build/./*/libedges.so* virtual-board:app/
+$ssh virtual-board "variants='$VARIANTS' rounds=$ROUNDS"'
+    set -e; cd app; rm -f run-*; PATH=$PATH:$(echo /opt/nvidia/nsight-systems/*/bin)
+    for round in $(seq 0 $rounds); do
+        for variant in $variants; do
+            nsys profile --trace=cuda,nvtx --sample=none --cpuctxsw=none --output=run-$round-$variant \
+                $variant/image-pipeline --cpu --frames 5 --size 320x240
+        done
     done
-    for run in 1 2 3; do
-        nsys stats --quiet --force-export=true --report nvtxsum,gpukernsum,gpumemtimesum $run.nsys-rep
+    for report in run-[1-9]*.nsys-rep; do
+        nsys stats --quiet --report nvtxsum,gpukernsum,gpumemtimesum $report
     done'
-rsync -az -e "$ssh" 'virtual-board:app/[123].nsys-rep' ../reports/
+rsync -az -e "$ssh" 'virtual-board:app/run-[1-9]*.nsys-rep' ../reports/
 """
 
 
@@ -71,28 +91,33 @@ def seconds(command, project, env):
     return time.perf_counter() - start
 
 
-def race(project, env, relay):
-    """Yields each case's name and the two median times."""
-    ours, script = [*CROSSPROF, "profile"], ["sh", "-c", SCRIPT]
-    seconds(ours, project, env)
-    env["IMAGE"] = Store(project / ".crossprof").find("latest").manifest.cells[0].built.image
-    seconds(script, project, env)
-    source, edits = project / "src/edges.cu", count()
-    original = source.read_text()
-    for relay.round_trip in (0, 0.1):
-        for edited in (False, True):
-            times = []
-            for _ in range(REPEATS):
-                if edited:
-                    source.write_text(f"{original}int edit = {next(edits)};\n")
-                times.append((seconds(ours, project, env), seconds(script, project, env)))
-            case = f"{'one line edited' if edited else 'nothing changed'}, {relay.round_trip * 1000:3.0f} ms"
-            yield case, *map(statistics.median, zip(*times, strict=True))
+def one_go(case, project, env):
+    """Return crossprof's time, the script's time, and the rounds that crossprof ran."""
+    define = f"--define=SEPARABLE_BLUR={','.join(case.variants)}"
+    ours = seconds([*CROSSPROF, "profile", define, f"--rounds={case.our_rounds}"], project, env)
+    manifest = Store(project / ".crossprof").find("latest").manifest
+    image, variants = manifest.cells[0].built.image, " ".join(case.variants)
+    env = {**env, "IMAGE": image, "VARIANTS": variants, "ROUNDS": case.script_rounds}
+    return ours, seconds(["sh", "-c", SCRIPT], project, env), len(manifest.rounds)
 
 
-def main(native):
+def race(case, project, env, relay, options):
+    """Yield each round trip with the medians of its goes."""
+    relay.round_trip = 0
+    one_go(replace(case, our_rounds="1", script_rounds="1"), project, env)  # It fills both sides' caches.
+    source = project / "src/edges.cu"
+    for milliseconds in options.round_trips:
+        relay.round_trip, goes = milliseconds / 1000, []
+        for _ in range(options.repeats):
+            if case.edits:
+                source.write_text(f"{source.read_text()}int edit_{time.time_ns()};\n")
+            goes.append(one_go(case, project, env))
+        yield milliseconds, *map(statistics.median, zip(*goes, strict=True))
+
+
+def main(options):
     with (
-        patch.object(virtual, "emulation_privileges", return_value=None) if native else nullcontext(),
+        patch.object(virtual, "emulation_privileges", return_value=None) if options.native else nullcontext(),
         virtual.virtual_board(silent, extend=partial(with_packages, packages=["rsync"])) as board,
         tempfile.TemporaryDirectory() as scratch,
     ):
@@ -104,14 +129,24 @@ def main(native):
         detour = f"Port {relay.port}\nHostKeyAlias [127.0.0.1]:{port}\n"
         ssh_config.write_text(detour + board.ssh_config.read_text())
 
-        print(f"On an {board.machine} board; medians of {REPEATS}, taken in turn")
-        env, ratios = {**os.environ, "CROSSPROF_SSH_CONFIG": ssh_config, "MACHINE": board.machine}, []
-        for case, ours, script in race(project, env, relay):
-            ratios.append(ours / script)
-            print(f"{case}: crossprof {ours:5.2f} s, the script {script:5.2f} s, ratio {ratios[-1]:.2f}")
+        print(f"On an {board.machine} board; medians of {options.repeats}, taken in turn")
+        env, met = {**os.environ, "CROSSPROF_SSH_CONFIG": ssh_config, "MACHINE": board.machine}, True
+        for case in map(CASES.get, options.cases):
+            for milliseconds, ours, script, rounds in race(case, project, env, relay, options):
+                print(
+                    f"{case.title}, {milliseconds:3} ms: crossprof {ours:5.2f} s in {rounds:g} rounds, "
+                    f"the script {script:5.2f} s, ratio {ours / script:.2f} (aim {case.aim:g})",
+                    flush=True,
+                )
+                met &= ours / script <= case.aim
     Engine.connect().clean(labels={"crossprof.project": str(project)}, images=False)
-    return max(ratios) > 1
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(native="--native" in sys.argv))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--native", action="store_true", help="Run the board without emulation.")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--round-trips", nargs="+", type=int, default=[0, 100], metavar="MS")
+    parser.add_argument("--repeats", type=int, default=3)
+    sys.exit(main(parser.parse_args()))
