@@ -74,7 +74,6 @@ def test_a_printed_rate_is_followed_into_a_merged_branch_with_no_profiler(local)
     local.commit({"main.txt": ""})
     local.git("merge", "side", "--message=Merge")
     ran = local.run("bisect", f"{first}..main", "--profiler", "none", "--row", "fps", format="table")
-    print(ran.stdout, ran.stderr)
     assert ran.status == 0 and f"The culprit: {planted[:12]}" in ran.stdout, ran
     assert "from 60.00 to 50.00" in ran.stdout
 
@@ -87,7 +86,6 @@ def test_a_commit_without_the_prebuilt_folder_is_a_suspect_beside_the_slow_one(l
     local.git("checkout", first, "--", "bin")
     slow = local.program(SLOW).commit()
     ran = local.run("bisect", f"{first}..main", "--row", "blur")
-    print(local.run("bisect", f"{first}..main", format="table").stdout)
     assert (ran.status, ran.json["culprit"], ran.json["suspects"]) == (7, None, [lacking, slow]), ran
 
 
@@ -95,7 +93,6 @@ def test_a_commit_without_the_prebuilt_folder_is_a_suspect_beside_the_slow_one(l
 def test_a_broken_end_or_an_unknown_row_is_named(local):
     first, slow, broken = commits(local, FAST, SLOW, CRASH)
     ran = local.run("bisect", f"{first}..{broken}")
-    print(local.run("bisect", f"{first}..main", format="table").stdout)
     assert ran.status == 7 and broken[:8] in ran.finding("broken-end")["message"], ran
     ran = local.run("bisect", f"{first}..{slow}", "--row", "blurr")
     assert ran.status == 2 and "'blur'" in ran.finding("unknown-row")["fix"]

@@ -103,8 +103,8 @@ class StepRunner:
 
     def _experiment(self, baseline: str, candidate: str) -> Result:
         builds = {
-            baseline[:12]: PlannedBuild(ref=baseline),
-            candidate[:12]: PlannedBuild(ref=candidate, baseline=baseline[:12]),
+            baseline[:8]: PlannedBuild(ref=baseline),
+            candidate[:8]: PlannedBuild(ref=candidate, baseline=baseline[:8]),
         }
         plan = freeze(self._project, self._store, builds, command="bisect", boards=[self._board])
         rule = stopping.until_settled(self._awaited)
@@ -126,7 +126,7 @@ class StepRunner:
 def _skipped(step: Step, findings: Sequence[Finding]) -> Iterator[Finding]:
     """Note each commit that was stepped around, with the first error that it gave."""
     for commit, status in step.failures.items():
-        errors = (each for each in findings if each.severity == "error" and each.build in (None, commit[:12]))
+        errors = (each for each in findings if each.severity == "error" and each.build in (None, commit[:8]))
         reason = next((each.message.splitlines()[0] for each in errors), "")
         message = f"{commit[:8]} was stepped around ({status}). {reason}".rstrip()
         yield Finding("commit-skipped", "note", message, stage="compare")

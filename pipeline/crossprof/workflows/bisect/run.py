@@ -40,6 +40,8 @@ def run_bisect(
     try:
         conclusion = search(graph, old, new, runner.measure)
         findings = [*explain(conclusion, runner.steps, runner.ends), *runner.findings]
+        if conclusion.ending != "not-worse":  # The ends differ, if only in their data.
+            findings = [each for each in findings if each.code != "identical-builds"]
         status = Status.OK if conclusion.culprit else Status.NOTHING_MEASURED
     except Stopped as stop:
         conclusion, findings, status = Conclusion("stopped"), list(stop.findings), stop.status
