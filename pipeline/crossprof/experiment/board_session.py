@@ -200,6 +200,8 @@ class BoardSession:
             with self._failing_only(build):
                 run, reading = self._runners[build].measure(self._board.profiler, settings, raw)
                 recorder.add(reading.findings, build)
+                if reading.timeline:
+                    experiment.add_timeline(recorder.board, build, number, reading.timeline)
                 runs.append(run)
                 tables.append(label_run(reading.table, board=recorder.board, build=build, round=number))
         if runs:

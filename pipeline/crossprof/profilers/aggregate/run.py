@@ -3,10 +3,11 @@
 from dataclasses import fields
 
 from crossprof.model.findings import Finding
-from crossprof.model.table import run_table
+from crossprof.model.table import KINDS, run_table
 from crossprof.profilers.aggregate.measured import measure
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
+from crossprof.profilers.aggregate.timeline import timeline
 from crossprof.profilers.aggregate.trace_rows import trace_rows
 from crossprof.profilers.contents import Contents, KernelMetrics, Summary, Timings, Trace
 from crossprof.profilers.reading import Reading, Request, RunFacts, Unreadable
@@ -15,10 +16,13 @@ from crossprof.profilers.reading import Reading, Request, RunFacts, Unreadable
 def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading:
     """Return the rows that the request asks for. The first `delay` seconds of a trace are left out."""
     findings: tuple[Finding, ...] = ()
+    pictured = None
     match contents:
         case Trace():
             measured = measure(contents, request, delay)
             table, findings = trace_rows(measured, request), measured.findings
+            if request.kinds.issuperset(KINDS):
+                pictured = timeline(measured.trace, measured.frames.spans if measured.frames else None)
         case Summary():
             table, findings = summary_rows(contents.rows, request)
         case KernelMetrics():
@@ -33,7 +37,7 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
     elif isinstance(contents, Summary):
         facts["holds"] = contents.holds - {"idle"}
     summed = contents.summed if isinstance(contents, Timings) else isinstance(contents, Summary)
-    return Reading(table, summed=summed, **facts)
+    return Reading(table, summed=summed, timeline=pictured, **facts)
 
 
 def _check_no_frame(timings: Timings, request: Request) -> None:

@@ -20,7 +20,7 @@ def provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
             "repeats": manifest.confirms,
             "program": shlex.join(manifest.program),
             "frame": manifest.frame and f"{manifest.frame}, skipping {manifest.skip}",
-            "rounds": f"{manifest.planned_rounds}, ordered by seed {manifest.seed}",
+            "rounds": f"{'auto, at most ' if manifest.auto_rounds else ''}{manifest.planned_rounds}, ordered by seed {manifest.seed}",
             "threshold": f"{manifest.compare.threshold:g}%",
         },
     )
