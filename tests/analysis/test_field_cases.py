@@ -104,3 +104,9 @@ def test_utf16(ran):
 def test_appended_runs(ran):
     result = ran("nsys-appended")
     assert result.status == 2 and "line" in result.findings["several-runs"]["message"]
+
+
+def test_a_spike_hides_no_regression(ran):
+    result = ran("spike")
+    assert result.status == 3 and result.rows["blur"]["ratio"] == pytest.approx(1.5, rel=0.01)
+    assert "Spikes, left out of the test: run 4 (" in result.findings["outlying-runs"]["message"]

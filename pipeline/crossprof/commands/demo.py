@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from crossprof.commands.options import Label, Option, Rounds
+from crossprof.commands.options import ROUNDS_HELP, Label, Option, RoundsOrAuto
 from crossprof.model.events import Notify
 from crossprof.report.document import Document
 from crossprof.report.formats import registry
@@ -13,7 +13,7 @@ FORMATS = registry.FOR_VERDICTS
 
 def demo(
     notify: Notify,
-    rounds: Rounds = None,
+    rounds: Annotated[RoundsOrAuto, Option(f"{ROUNDS_HELP} Default: auto, at most 10.")] = None,
     label: Label = None,
     store: Annotated[
         Path | None, Option("The store. Default: .crossprof here, or with --host one in crossprof's cache.")

@@ -30,14 +30,16 @@ _BESIDE_THE_POINT = ("profiler-mismatch", "no-development-files")
 # The slowest Jetson takes seconds for this many frames. The first ones load kernels and raise the clocks.
 _ON_THE_GPU = ("./image-pipeline", "--frames", "60", "--size", "1280x720")
 _WARM_UP_FRAMES = 10
+_MAX_ROUNDS = 10  # Nobody should wait for the verdicts of an example's small rows.
 
 
 def run_demo(
-    notify: Notify, *, host: str | None, store: Path | None, rounds: int | None, label: str | None
+    notify: Notify, *, host: str | None, store: Path | None, rounds: int | str | None, label: str | None
 ) -> Result | BuildResult:
     """Compare the example's two variants. If its cross-build fails first, return that instead."""
     project = load(_example() / FILE_NAME)
-    project = project.override(profile=project.config.profile.override(rounds=rounds))
+    settings = project.config.profile.override(rounds="auto", max_rounds=_MAX_ROUNDS)
+    project = project.override(profile=settings.override(rounds=rounds))
     if host is None:
         return _on_virtual_board(project, Store(store or Path(STORE_NAME).resolve()), label, notify)
     # The example must not become `latest` in the store of the project that the user happens to be in.

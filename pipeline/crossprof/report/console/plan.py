@@ -34,7 +34,10 @@ def _view(plan: Manifest, stored: Collection[str]) -> RenderableType:
         builds = [build for build, status in statuses.items() if status in ("pending", "ok")]
         left = plan.rounds_left(board, builds)
         runs = (left + 1) * len(builds) if left else 0
-        lines.append(f"Board {board} ({record.host}): rounds {left}, runs {runs} with the warm-up")
+        limit = "at most " if plan.auto_rounds else ""
+        lines.append(
+            f"Board {board} ({record.host}): rounds {limit}{left}, runs {limit}{runs} with the warm-up"
+        )
     return Group(table, Text("\n" + "\n".join(lines)))
 
 

@@ -198,14 +198,11 @@ def _board_lines(name: str, host: str, facts: BoardFacts) -> list[str]:
 
 
 def _profile_lines(facts: BoardFacts) -> list[str]:
-    """Have the program run bare on a board that cannot trace it, so that the file works as it is."""
-    if not _tracer_faults(facts):
-        return []
-    return [
-        "[profile]",
-        'profiler = "none"  # the board has no working profiler; remove this once it has',
-        "",
-    ]
+    """Choose automatic rounds. Where the board cannot trace, run bare, so that the file works as it is."""
+    lines = ["[profile]", 'rounds = "auto"  # until the verdicts are settled; or a number']
+    if _tracer_faults(facts):
+        lines.append('profiler = "none"  # the board has no working profiler; remove this once it has')
+    return [*lines, ""]
 
 
 def _tracer_faults(facts: BoardFacts) -> Sequence[Finding]:
