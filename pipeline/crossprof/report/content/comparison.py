@@ -146,6 +146,7 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
         yield "signature changed"
     if comparison.per != PER_CALL or change.key[0] == "total":
         yield from _absences(change)
+    yield from _spikes(change)
     if change.verdict == "inconclusive" and change.estimate:
         yield from _why_inconclusive(change)
 
@@ -155,6 +156,16 @@ def _on_metric(change: Change) -> Iterator[str]:
         yield "higher is better"
     if change.worsened and not change.gated:
         yield "does not count for the gate"
+
+
+def _spikes(change: Change) -> Iterator[str]:
+    sides = {
+        "baseline": change.before_spikes & change.before_left_out,
+        "candidate": change.after_spikes & change.after_left_out,
+    }
+    for side, runs in sides.items():
+        if runs:
+            yield f"without {figures.plural(len(runs), 'spike')} of the {side}'s"
 
 
 def _absences(change: Change) -> Iterator[str]:
