@@ -41,7 +41,7 @@ def _refuse_second_run(tables: Sequence[CsvTable]) -> None:
             raise second_run(table.line)
 
 
-def load_summary(tables: Sequence[CsvTable]) -> Summary:
+def _load_summary(tables: Sequence[CsvTable]) -> Summary:
     rows: list[dict[str, Any]] = []
     lists: list[list[CsvRow]] = []
     domain = None
@@ -96,7 +96,7 @@ def _load_trace(tables: Sequence[CsvTable]) -> Trace:
 
 SUMMARY = csv_format(
     "nvprof",
-    load_summary,
+    _load_summary,
     CsvLayout("nvprof's summary", required=("Time", "Calls", "Name"), typical=("Type", "Calls")),
 )
 TRACE = csv_format(

@@ -1,18 +1,32 @@
-"""This reader loads the summary that nvprof prints for people."""
+"""This reader loads what nvprof prints for people: its summary, GPU trace, metrics and events."""
 
 import re
+from collections.abc import Sequence
 
+from crossprof.model.findings import Finding
 from crossprof.profilers.contents import Summary
-from crossprof.profilers.nvprof.read_csv import load_summary
+from crossprof.profilers.nvprof import read_csv, read_metrics
 from crossprof.profilers.parsing.csv_table import CsvTable
 from crossprof.profilers.parsing.input_file import Format
+from crossprof.profilers.parsing.precision import cut_names
+from crossprof.profilers.parsing.text_table import broken_row, filled_lines, spaced_cells, text_format
 
 _COLUMNS = ("Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name")
 _TEXT_HEADER = re.compile(r"\s*(Type +)?Time\(%\) +Time +Calls +Avg +Min +Max +Name\s*", re.IGNORECASE)
 _TEXT_ROW = re.compile(r"\s*(?:([A-Za-z][\w ()]*):\s+)?([\d.,]+%)" + r"\s+(\S+)" * 5 + r"\s+(\S.*?)\s*")
 
+_TRACE_HEADER = re.compile(r"\s*Start +Duration +Grid Size +Block Size .* Name", re.IGNORECASE)
+_TRACE_ROW = re.compile(r"\s*\d[\d.,]*[mun]?s  ")
+_SIZE = re.compile(r"\((\d+) (\d+) (\d+)\)")
+_AXES = [f"{part} {axis}" for part in ("Grid", "Block") for axis in "XYZ"]
+_CSV_HEADINGS = {"regs*": "Registers Per Thread", "ssmem*": "Static SMem", "dsmem*": "Dynamic SMem"}
 
-def _tables(text: str) -> list[CsvTable]:
+_METRICS_HEADER = re.compile(r"\s*Invocations +(Metric|Event) Name .*?(Min +Max +Avg(?: +Total)?)", re.IGNORECASE)
+_WORD = re.compile(r"[A-Za-z]+ \(\d+\)|\S+")  # A level such as `Low (2)` is one word.
+_VALUE = re.compile(r"-?\d.*|.*\(\d+\)|<\w+>|-?(nan|inf).*")
+
+
+def _summaries(text: str) -> list[CsvTable]:
     """Return the tables of a text summary, as if they were CSV."""
     if "(%)" not in text:  # this spares a long trace the search
         return []
@@ -31,11 +45,67 @@ def _tables(text: str) -> list[CsvTable]:
     return tables
 
 
-SUMMARY = Format(
-    "nvprof",
-    matches=lambda file: bool(_tables(file.text)),
-    load=lambda file, _: load_summary(_tables(file.text)),
-)
+def _summary_limits(tables: Sequence[CsvTable]) -> tuple[Finding, ...]:
+    names = {row.text("name") for table in tables for row in table.rows}
+    return cut_names(names, "Save the output with --log-file, since a terminal cuts or wraps long lines.")
+
+
+def _traces(text: str) -> list[CsvTable]:
+    """Return the tables of a GPU trace, with a column for each axis of the grid and block, as in CSV."""
+    tables: list[CsvTable] = []
+    remarks: list[str] = []
+    width = 0
+    for number, line in filled_lines(text if re.search("(?i)grid size", text) else ""):
+        if _TRACE_HEADER.fullmatch(line):
+            headings = [_CSV_HEADINGS.get(cell.casefold(), cell) for cell in spaced_cells(line)]
+            tables.append(CsvTable([*headings[:2], *_AXES, *headings[4:]], number, remarks))
+            remarks, width = [], len(headings)
+        elif tables and _TRACE_ROW.match(line):
+            cells = ["" if cell == "-" else cell for cell in spaced_cells(line, width)]
+            if len(cells) < width:
+                raise broken_row(number)
+            sizes = [match.groups() if (match := _SIZE.fullmatch(cell)) else ("",) * 3 for cell in cells[2:4]]
+            tables[-1].add_event(number, [*cells[:2], *sizes[0], *sizes[1], *cells[4:]])
+        elif line.lstrip().startswith("=="):
+            remarks.append(line)
+    return tables
+
+
+def _trace_limits(_: Sequence[CsvTable]) -> tuple[Finding, ...]:
+    message = "Start times have only five or six digits, so short gaps and overlaps are not exact."
+    fix = "For exact GPU busy and idle times, read the database of `nvprof -o report.nvvp PROGRAM`."
+    return (Finding("rounded-times", "note", message, fix, "read"),)
+
+
+def _metrics(text: str) -> list[CsvTable]:
+    """Return the tables of metrics and events, with the device and kernel in each row, as in CSV."""
+    tables: list[CsvTable] = []
+    remarks: list[str] = []
+    device = kernel = ""
+    width = 0
+    for number, line in filled_lines(text if re.search("(?i)invocations", text) else ""):
+        heading = line.lstrip()
+        if header := _METRICS_HEADER.fullmatch(line):
+            values = header[2].split()
+            tables.append(CsvTable(["Device", "Kernel", "Invocations", "Metric Name", *values], number, remarks))
+            remarks, width, kernel = [], len(values), ""
+        elif heading.startswith("=="):
+            remarks.append(line)
+        elif heading.startswith('Device "'):
+            device = heading.removeprefix("Device ").strip('"')
+        elif heading.startswith("Kernel: "):
+            kernel = heading.removeprefix("Kernel: ")
+        elif tables and not remarks and re.match(r"\d+  +[a-z_]", heading):
+            words = _WORD.findall(line)
+            if len(words) < 2 + width or not all(map(_VALUE.fullmatch, words[-width:])):
+                raise broken_row(number)
+            tables[-1].add(number, [device, kernel, *words[:2], *words[-width:]])
+    return tables
+
+
+SUMMARY = text_format(read_csv.SUMMARY, _summaries, _summary_limits)
+TRACE = text_format(read_csv.TRACE, _traces, _trace_limits)
+METRICS = text_format(read_metrics.METRICS, _metrics)
 NO_KERNELS = Format(
     "nvprof",
     matches=lambda file: "No kernels were profiled" in file.text,

@@ -52,6 +52,11 @@ class CsvTable:
     def add(self, line: int, cells: Sequence[str]) -> None:
         self.rows.append(CsvRow(self, line, cells))
 
+    def add_event(self, line: int, cells: Sequence[str]) -> None:
+        """Add a row to a table of events, as the line of CSV that Polars will read."""
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
+        self.blocks.append((line, self.separator.join(quoted) + "\n"))
+
     def decimal_marks(self) -> set[str]:
         if self.marks is None:
             version = self.columns.get("cc")  # a compute capability has its point in every locale

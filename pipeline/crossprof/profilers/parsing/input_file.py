@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from crossprof.profilers.contents import Contents
-from crossprof.profilers.parsing import sqlite
+from crossprof.profilers.parsing import logs, sqlite
 from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_split import find_tables
 from crossprof.profilers.parsing.csv_table import CsvTable
@@ -25,6 +26,7 @@ _WIDE_ENCODINGS = {
 
 class InputFile:
     def __init__(self, path: Path, layouts: Sequence[CsvLayout]) -> None:
+        path, run = logs.chosen_run(path)
         if path.exists() and not path.is_file():
             fix = "Save the profiler's output to a file, and give its path."
             raise Unreadable("is not a regular file", fix)
@@ -32,6 +34,9 @@ class InputFile:
         self.layouts = layouts  # those of every CSV format
         with path.open("rb") as file:
             self.head = file.read(100)
+        self._pages: dict[Callable[[str], list[CsvTable]], InputFile] = {}
+        if run is not None:
+            self.text = logs.one_run(self.text, run)
 
     @property
     def is_database(self) -> bool:
@@ -63,6 +68,14 @@ class InputFile:
     @cached_property
     def csv_tables(self) -> list[CsvTable]:
         return find_tables(self.text, self.layouts)
+
+    def with_tables(self, find: Callable[[str], list[CsvTable]]) -> "InputFile":
+        """Return this file as if the tables that `find` cuts out of its text were CSV."""
+        if find not in self._pages:
+            tables = find(self.text)
+            self._pages[find] = copy(self)
+            self._pages[find].csv_tables = tables
+        return self._pages[find]
 
 
 @dataclass(frozen=True)

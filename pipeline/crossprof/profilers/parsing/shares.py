@@ -10,11 +10,16 @@ def missing_rows(lists: Iterable[Sequence[CsvRow]]) -> tuple[Finding, ...]:
     """Warn of the first list whose shares fall short of 100% by more than their rounding."""
     for rows in lists:
         shares = [share for row in rows if (share := row.measure("time %")[0]) is not None]
-        if shares and len(shares) == len(rows) and sum(shares) < 99.9 - 0.05 * len(shares):
+        if shares and len(shares) == len(rows) and sum(shares) < 99.9 - _rounding(rows, shares) * len(shares):
             message = f"The rows from line {rows[0].line} on cover only {sum(shares):.0f}% of their time."
             fix = "Some were cut off or removed, so the totals are too low. Give the whole file."
             return (Finding("rows-missing", "warning", message, fix, "read"),)
     return ()
+
+
+def _rounding(rows: Sequence[CsvRow], shares: Sequence[float]) -> float:
+    """Return what a share may have lost. Under a decimal comma, nsys cuts them to whole numbers."""
+    return 1 if "," in rows[0].text("time %") and all(share.is_integer() for share in shares) else 0.05
 
 
 def refuse_second_list(rows: Sequence[CsvRow], name_columns: Sequence[str]) -> None:

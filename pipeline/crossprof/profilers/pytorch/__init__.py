@@ -1,0 +1,1 @@
+"""PyTorch's profiler records operators and GPU work from inside a Python program."""
