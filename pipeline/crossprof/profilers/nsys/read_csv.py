@@ -14,8 +14,10 @@ from crossprof.profilers.parsing.input_file import csv_format
 from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
+# nsys's megabyte is a million bytes, unlike nvprof's.
+_SIZE_UNITS = {"": "byte", "kb": "kbyte", "mb": "mbyte", "gb": "gbyte"}
 # Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.
-_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", "strm", (), "ns")
+_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", "strm", (), "bytes", "ns")
 
 
 def _is_cuda_summary(table: CsvTable) -> bool:
@@ -27,6 +29,8 @@ def _is_cuda_summary(table: CsvTable) -> bool:
 def _load_trace(tables: Sequence[CsvTable]) -> Trace:
     if len(tables) > 1:
         raise second_run(tables[1].line)
+    unit = tables[0].units.get("bytes", "")
+    tables[0].units["bytes"] = _SIZE_UNITS.get(unit.casefold(), unit)
     return load_gpu_trace(tables, _TRACE_COLUMNS, "nsys", frozenset(["total", "kernel", "memcpy", "memset"]))
 
 

@@ -4,14 +4,18 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from crossprof.model.findings import Finding
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.nsys import read_sqlite
 from crossprof.profilers.parsing.input_file import Format, InputFile
-from crossprof.profilers.reading import Request, Unreadable
+from crossprof.profilers.reading import Exporter, Request, Unreadable
 
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 _STREAM_MAGIC = re.compile(rb"NVIDIA Nsight Systems Stream (\d+(?:\.\d+)*)")
@@ -20,8 +24,14 @@ IMPORTER_FIX = (
     "machine with its nsys on the PATH."
 )
 
+_EXPORT_FIX = (
+    "`--export-with container` downloads an nsys (about 350 MB, once) and runs it in Docker, and "
+    "`--export-with BOARD` uses a configured board's. Or run this with an nsys at least as new as the "
+    "report, and read its output:\n  nsys export --type sqlite --output report.sqlite REPORT"
+)
+_TOO_OLD = re.compile(r"version \D*(\d+\.\d+).*newer than.*?(\d+\.\d+)")
 _INSTALLED = "opt/nvidia/nsight-systems*/*/bin/nsys"
-_TIMEOUT_S = 1800
+TIMEOUT_S = 1800
 
 
 def _matches(file: InputFile) -> bool:
@@ -36,7 +46,12 @@ def _load(file: InputFile, request: Request) -> Trace:
         report.symlink_to(file.path.resolve())
         if stream:
             report = _import(report, stream[1].decode())
-        return read_sqlite.load(_export(report), request)
+        database, exporter = _export(report, request.exporters)
+        trace = read_sqlite.load(database, request)
+    if not request.exporters:  # Only a user's own file could have been exported in several ways.
+        return trace
+    note = Finding("exported", "note", f"The report was exported by {exporter}.", stage="read")
+    return replace(trace, findings=(*trace.findings, note))
 
 
 def local_copies() -> list[Path]:
@@ -58,21 +73,32 @@ def _import(stream: Path, version: str) -> Path:
     )
 
 
-def _export(report: Path) -> Path:
+def _export(report: Path, others: Iterable[Exporter]) -> tuple[Path, str]:
+    """Return the export of the first nsys that can make one, and which that was."""
     database = report.with_suffix(".sqlite")
-    cause = "there is no nsys on this machine to export it"
-    for nsys in local_copies():
+    here = (Exporter(f"{nsys} on this machine", partial(_export_here, nsys)) for nsys in local_copies())
+    problems = []
+    for nsys in chain(here, others):
         database.unlink(missing_ok=True)
-        problem = _run([nsys, "export", "--type", "sqlite", "--output", database, report], database)
-        if problem is None:
-            return database
-        cause = f"{nsys} could not export it: {problem}"
-    raise Unreadable(
-        f"is a report of Nsight Systems, and {cause}",
-        "With an nsys at least as new as the report, run this and read its output:\n"
-        "  nsys export --type sqlite --output report.sqlite REPORT",
-        "needs-export",
-    )
+        if (problem := nsys.export(report, database)) is None:
+            return database, nsys.name
+        versions = _TOO_OLD.search(problem)
+        problems.append(
+            f"{nsys.name} is too old for it (it is {versions[2]}, and the report needs {versions[1]})"
+            if versions
+            else f"{nsys.name} could not export it: {problem}"
+        )
+    cause = "; ".join(problems) or "there is no nsys on this machine to export it"
+    raise Unreadable(f"is a report of Nsight Systems, and {cause}", _EXPORT_FIX, "needs-export")
+
+
+def _export_here(nsys: Path, report: Path, database: Path) -> str | None:
+    return _run([nsys, "export", "--type", "sqlite", "--output", database, report], database)
+
+
+def last_words(output: str, status: int) -> str:
+    """Return the end of a failed converter's output, which says why it failed."""
+    return " ".join(output.split())[-400:].rstrip(".") or f"status {status}"
 
 
 def _run(command: Sequence[str | Path], output: Path) -> str | None:
@@ -84,13 +110,13 @@ def _run(command: Sequence[str | Path], output: Path) -> str | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_TIMEOUT_S,
+            timeout=TIMEOUT_S,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     if done.returncode == 0 and output.exists():
         return None
-    return " ".join((done.stderr or done.stdout).split())[-300:].rstrip(".") or f"status {done.returncode}"
+    return last_words(done.stderr or done.stdout, done.returncode)
 
 
 REPORT = Format("nsys", _matches, _load)

@@ -24,6 +24,7 @@ _TRACE_COLUMNS = TraceColumns(
     "registers per thread",
     "stream",
     ("static smem", "dynamic smem"),
+    "size",
 )
 
 

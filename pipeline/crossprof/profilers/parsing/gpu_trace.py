@@ -10,6 +10,7 @@ from crossprof.profilers.contents import Trace
 from crossprof.profilers.names import operation
 from crossprof.profilers.parsing.csv_columns import amounts, counts, read_columns, require
 from crossprof.profilers.parsing.csv_table import CsvTable
+from crossprof.profilers.reading import Unreadable
 
 _CALL_NUMBER = r" \[\d+\]$"  # old releases of nvprof append it to a kernel's name
 _DEVICE_NUMBER = r" \(\d+\)$"
@@ -24,6 +25,7 @@ class TraceColumns:
     registers: str
     stream: str
     shared_memory: Sequence[str]
+    size: str  # of a copy or memset
     time_unit: str = ""  # it serves where the file names none
 
 
@@ -31,12 +33,11 @@ def load_gpu_trace(
     tables: Sequence[CsvTable], columns: TraceColumns, profiler: str, holds: frozenset[Kind]
 ) -> Trace:
     shape = [*columns.grid, *columns.block, columns.registers, *columns.shared_memory]
-    wanted = ["name", "start", "duration", "device", columns.stream, *shape]
+    wanted = ["name", "start", "duration", "device", columns.stream, columns.size, *shape]
     parts = [_work(table, cells, columns) for table in tables for cells in read_columns(table, wanted)]
     work = pl.concat(events for events, _ in parts)
-    events = {
-        kind: work.filter(kind=kind).select("name", "start", "duration", "stream") for kind in GPU_KINDS
-    }
+    events = {kind: work.filter(kind=kind).drop("kind", "device") for kind in GPU_KINDS}
+    events["kernel"] = events["kernel"].drop("bytes")
     devices = (
         work["device"].filter(work["device"] != "").head(1).cast(pl.String).str.replace(_DEVICE_NUMBER, "")
     )
@@ -67,9 +68,16 @@ def _work(table: CsvTable, cells: pl.DataFrame, columns: TraceColumns) -> tuple[
     )
     launches = work.filter(pl.col(columns.grid[0]) != "", kind="kernel")
     stream = pl.col(columns.stream).cast(pl.Int64, strict=False)
-    return work.select("kind", "name", "start", "duration", "device", stream=stream), _shapes(
-        table, launches, columns
-    )
+    events = work.select("kind", "name", "start", "duration", "device", stream=stream)
+    return events.with_columns(bytes=_sizes(table, work, columns.size)), _shapes(table, launches, columns)
+
+
+def _sizes(table: CsvTable, work: pl.DataFrame, column: str) -> pl.Series:
+    """Return the bytes of each copy and memset, or null where the file gives them in no known unit."""
+    try:
+        return amounts(table, work, column, of="byte").round().cast(pl.Int64)
+    except Unreadable:  # The times are still good.
+        return pl.repeat(None, work.height, dtype=pl.Int64, eager=True)
 
 
 def _identified(cells: pl.DataFrame) -> pl.DataFrame:

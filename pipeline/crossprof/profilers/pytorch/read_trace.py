@@ -1,150 +1,29 @@
 """This reader loads the Chrome trace that PyTorch's profiler writes, from 2021 on."""
 
 import re
-from array import array
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from decimal import Decimal
-from itertools import count
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from crossprof.model.findings import Finding
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Trace
-from crossprof.profilers.names import api_name, copy_name, demangled
 from crossprof.profilers.parsing import json_stream
 from crossprof.profilers.parsing.input_file import Format, InputFile
 from crossprof.profilers.parsing.precision import NOTABLE_STEP
-from crossprof.profilers.reading import Request, Unreadable
+from crossprof.profilers.pytorch.events import STEP, collect
+from crossprof.profilers.reading import Gpu, Request, Unreadable
 
-STEP = "ProfilerStep"
-
-# The shorter categories are those of 2021 and 2022. `cuda_sync` and `gpu_user_annotation` are drawn on
-# the GPU's lines, but are not work.
-_KINDS: dict[str, Kind] = {
-    "kernel": "kernel",
-    "gpu_memcpy": "memcpy",
-    "memcpy": "memcpy",
-    "gpu_memset": "memset",
-    "memset": "memset",
-    "cuda_runtime": "api",
-    "cuda_driver": "api",
-    "runtime": "api",
-    "user_annotation": "nvtx",
-    "cpu_op": "nvtx",
-    "operator": "nvtx",
-}
-_COLUMNS: dict[Kind, tuple[str, ...]] = {
-    "kernel": ("call", "stream", "shape"),
-    "memcpy": ("call", "stream", "bytes"),
-    "memset": ("call", "stream", "bytes"),
-    "api": ("call", "thread"),
-    "nvtx": ("thread",),
-}
 _SHAPE = {"grid": pl.String, "block": pl.String, "registers": pl.Int64, "shared_bytes": pl.Int64}
 _SIGN = re.compile(rb'\s*\{.*?"(traceEvents|deviceProperties)"\s*:', re.DOTALL)
-_NUMBERED_STEP = re.compile(rf"{STEP}#\d+")
-_ABSENT = -1
-_LATEST_US = 4 * 10**15  # A start and a duration below this add up within 64 bits of nanoseconds.
-
-
-def _numbering() -> defaultdict[Any, int]:
-    """Return a mapping that gives each new key the next number."""
-    return defaultdict(count().__next__)
-
-
-class _Events:
-    """This collects events as rows of integers, which take a small part of the memory of their JSON."""
-
-    def __init__(self) -> None:
-        self.rows = {kind: array("q") for kind in _COLUMNS}
-        self.names = {kind: _numbering() for kind in _COLUMNS}
-        self.threads, self.shapes = _numbering(), _numbering()
-        self.devices: set[Hashable] = set()
-        self.span: tuple[int, int] | None = None
-
-    def add(self, event: Mapping[str, Any]) -> None:
-        if event.get("ph") != "X":
-            return
-        category = event.get("cat", "").lower()
-        if category == "trace":
-            start = _nanoseconds(event["ts"])
-            self.span = start, start + _nanoseconds(event["dur"])
-        elif kind := _KINDS.get(category):
-            start, duration = _nanoseconds(event["ts"]), _nanoseconds(event["dur"])
-            if not (start or duration):  # CUPTI leaves both zero in a record that it never completed.
-                duration = _ABSENT
-            name = self.names[kind][event["name"].strip()]
-            self.rows[kind].extend((name, start, duration, *self._details(kind, event)))
-
-    def _details(self, kind: Kind, event: Mapping[str, Any]) -> tuple[int, ...]:
-        """Return an event's values in the _COLUMNS of its kind."""
-        if kind == "nvtx":
-            return (self._thread(event),)
-        args = event.get("args", {})
-        call = args.get("correlation") or _ABSENT
-        if kind == "api":
-            return call, self._thread(event)
-        self.devices.add(args.get("device"))
-        if kind != "kernel":
-            return call, args.get("stream", _ABSENT), args.get("bytes", _ABSENT)
-        grid, block = ("x".join(map(str, args.get(part, ()))) or None for part in ("grid", "block"))
-        sizes = (int(args[key]) if key in args else None for key in ("registers per thread", "shared memory"))
-        return call, args.get("stream", _ABSENT), self.shapes[grid, block, *sizes]
-
-    def _thread(self, event: Mapping[str, Any]) -> int:
-        return self.threads[event.get("pid"), str(event.get("tid"))]
-
-    def table(self, kind: Kind, request: Request) -> pl.DataFrame:
-        columns = ["name", "start", "duration", *_COLUMNS[kind]]
-        numbers = np.frombuffer(self.rows.pop(kind), np.int64).reshape(-1, len(columns))
-        table = pl.DataFrame(numbers, schema=columns, orient="row")
-        names = pl.Series([_name(kind, name, request) for name in self.names[kind]], dtype=pl.Categorical)
-        return table.with_columns(
-            pl.col(_COLUMNS[kind]).replace(_ABSENT, None), name=names.gather(table["name"])
-        )
-
-
-def _nanoseconds(microseconds: int | Decimal) -> int:
-    if not -_LATEST_US < microseconds < _LATEST_US:
-        raise ValueError(microseconds)
-    return round(microseconds * 1000)
-
-
-def _name(kind: Kind, name: str, request: Request) -> str:
-    match kind:
-        case "kernel":
-            return demangled(name)
-        case "memcpy":
-            return copy_name(name)
-        case "memset":
-            return "memset"
-        case "api":
-            return api_name(name)
-    # Steps are one row, unless the frame is given as a pattern of their numbered names.
-    is_step = _NUMBERED_STEP.fullmatch(name) and not (request.frame or "").startswith(f"{STEP}#")
-    return STEP if is_step else name or "(unnamed)"
-
-
-def _collect(path: Path) -> _Events:
-    found = _Events()
-    for number, event in enumerate(json_stream.items(path, "traceEvents"), 1):
-        try:
-            found.add(event)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            fault = f"has no {error}" if isinstance(error, KeyError) else "has a value of the wrong kind"
-            cause = f"is a trace whose event number {number} {fault}"
-            raise Unreadable(cause, "Give the trace as the profiler wrote it.") from error
-    return found
+_WARP = 32
 
 
 def _load(file: InputFile, request: Request) -> Trace:
-    found = _collect(file.path)
-    events = {kind: found.table(kind, request) for kind in _COLUMNS if found.rows[kind]}
+    found = collect(file.path)
+    events = found.tables(request)
     if not (events or found.span):
         raise Unreadable(
             "is a Chrome trace, but has no operator, call or kernel of PyTorch's profiler",
@@ -162,6 +41,7 @@ def _load(file: InputFile, request: Request) -> Trace:
     has_steps = "nvtx" in events and (events["nvtx"]["name"] == STEP).any()
     if has_steps:
         events["nvtx"] = _without_empty_last_step(events)
+    devices = _devices(file.path, list(found.devices))
     return Trace(
         events,
         shapes,
@@ -169,7 +49,8 @@ def _load(file: InputFile, request: Request) -> Trace:
         frame=STEP if has_steps else None,
         profiler="pytorch",
         gpu_work="kernel" in events and bool((events["kernel"]["duration"] >= 0).any()),
-        device=_device(file.path, found.devices),
+        device=", ".join(sorted({str(each["name"]) for each in devices if "name" in each})) or None,
+        gpu=_gpu(devices[0] if devices else {}),
         findings=tuple(_whole_microseconds(events.get("kernel"))),
     )
 
@@ -185,13 +66,22 @@ def _without_empty_last_step(events: Mapping[Kind, pl.DataFrame]) -> pl.DataFram
     return ranges if is_used or len(starts) == 1 else ranges.remove(is_step & inside)
 
 
-def _device(path: Path, used: set[Hashable]) -> str | None:
-    """Name the GPUs that did work. A trace lists all those of the machine."""
+def _devices(path: Path, used: Sequence[Hashable]) -> list[dict[str, Any]]:
+    """Return the properties of the GPUs that did work. A trace lists all those of the machine."""
     for key in ("deviceProperties", "computeProperties"):
         if isinstance(listed := json_stream.opening_value(path, key), list):
-            devices = (each for each in listed if isinstance(each, dict) and each.get("id") in list(used))
-            return ", ".join(sorted({str(each["name"]) for each in devices if "name" in each})) or None
-    return None
+            return [each for each in listed if isinstance(each, dict) and each.get("id") in used]
+    return []
+
+
+def _gpu(properties: Mapping[str, Any]) -> Gpu:
+    numbers = {key.lower(): value for key, value in properties.items() if isinstance(value, int)}
+    return Gpu(
+        sm_count=numbers.get("numsms", numbers.get("multiprocessorcount")),
+        max_warps_per_sm=numbers.get("maxthreadspermultiprocessor", 0) // _WARP or None,
+        registers_per_sm=numbers.get("regspermultiprocessor"),
+        shared_bytes_per_sm=numbers.get("sharedmempermultiprocessor"),
+    )
 
 
 def _whole_microseconds(kernels: pl.DataFrame | None) -> Iterator[Finding]:
