@@ -1,8 +1,11 @@
 """This reader loads the CSV reports of `nsys stats`: the summaries and the GPU trace."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import isclose
 from typing import Any
+
+import polars as pl
 
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Summary, Trace
@@ -11,6 +14,8 @@ from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import csv_format
+from crossprof.profilers.parsing.numbers import base_unit
+from crossprof.profilers.parsing.precision import NOTABLE_STEP
 from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
@@ -31,7 +36,12 @@ def _load_trace(tables: Sequence[CsvTable]) -> Trace:
         raise second_run(tables[1].line)
     unit = tables[0].units.get("bytes", "")
     tables[0].units["bytes"] = _SIZE_UNITS.get(unit.casefold(), unit)
-    return load_gpu_trace(tables, _TRACE_COLUMNS, "nsys", frozenset(["total", "kernel", "memcpy", "memset"]))
+    trace = load_gpu_trace(tables, _TRACE_COLUMNS, "nsys", frozenset(["total", "kernel", "memcpy", "memset"]))
+    # A size has three decimals, so that of a small copy is mostly rounding and is left out.
+    error = base_unit(tables[0].units["bytes"])[0] / 2000
+    sizes = pl.when(pl.col("bytes").mean().over("name") * NOTABLE_STEP >= error).then("bytes")
+    copies = {kind: trace.events[kind].with_columns(sizes) for kind in trace.events if kind != "kernel"}
+    return replace(trace, events={**trace.events, **copies})
 
 
 def _load_summary(tables: Sequence[CsvTable]) -> Summary:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossprof.model.events import Notify, Progress, Question
-from crossprof.model.findings import CrossprofError, UsageError
+from crossprof.model.findings import Failure, UsageError
 from crossprof.profilers.nsys.read_report import TIMEOUT_S, last_words
 from crossprof.profilers.reading import Exporter
 
@@ -58,7 +58,7 @@ class Exporters:
 
         try:
             engine = Engine.connect()
-        except CrossprofError:
+        except Failure:
             if self.choice:
                 raise
             return []
