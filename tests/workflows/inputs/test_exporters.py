@@ -1,0 +1,129 @@
+"""An nsys report is exported here, on a board or in a container, and nothing is written beside it."""
+
+import os
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from crossprof.build.toolchain.downloads import Conda, unpacked
+from crossprof.build.toolchain.tool_recipes import pins
+from crossprof.docker_engine import Engine
+from crossprof.model.events import Question, silent
+from crossprof.model.findings import UsageError
+from crossprof.profilers.nsys import read_report
+from crossprof.workflows.inputs.exporters import Exporters, nsys_recipe
+from crossprof.workflows.inputs.sources import Loader
+from support import nvidia
+from support.captures import BLUR, three_frames
+from support.cli import crossprof
+
+NSYS = """#!/bin/sh
+[ "$1" = export ] || {{ echo 'NVIDIA Nsight Systems version 2022.4.2.50-32196742v0'; exit; }}
+{export}
+"""
+TOO_OLD = (
+    "echo 'Exportation error: Report was created in Nsight Systems version (2024.5.4.34-245434855735v0), newer "
+    "than your current version (2022.4.2.50-32196742v0). Please update your Nsight Systems.' >&2; exit 1"
+)
+
+
+@pytest.fixture
+def report(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (path := tmp_path / "kept" / "my report.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 1\n")
+    yield path
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.fixture
+def install_nsys(tmp_path, monkeypatch):
+    """Put a scripted nsys on the PATH of this machine, which is also the board `desk`."""
+
+    def install(export=None):
+        works = f"cp '{three_frames().nsys(tmp_path / 'run')}' \"$5\""
+        (tmp_path / "nsys").write_text(NSYS.format(export=export or works))
+        (tmp_path / "nsys").chmod(0o755)
+
+    (tmp_path / "crossprof.toml").write_text('[boards.desk]\nhost = "local"\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return install
+
+
+def loaded(path, choice=None, notify=silent):
+    return Loader(None, None, None, 0, exporters=Exporters(choice, None, notify)).load(str(path))
+
+
+@pytest.mark.parametrize(("choice", "where"), [(None, "on this machine"), ("desk", "on the board desk")])
+def test_the_nsys_that_exported_a_report_is_named(install_nsys, report, monkeypatch, choice, where):
+    install_nsys()
+    if choice:
+        monkeypatch.setattr(read_report, "local_copies", list)
+    source = loaded(report.parent, choice)
+    assert BLUR in source.samples[0].table["name"]
+    assert [where in each.message for each in source.findings if each.code == "exported"] == [True]
+
+
+def test_each_nsys_that_is_too_old_is_named(install_nsys, report):
+    install_nsys(TOO_OLD)
+    with pytest.raises(UsageError) as raised:
+        loaded(report, "desk")
+    for where in "this machine", "the board desk":
+        assert f"{where} is too old for it (it is 2022.4, and the report needs 2024.5)" in str(raised.value)
+
+
+def test_an_unknown_board_is_refused_with_the_choices(install_nsys, report, monkeypatch):
+    monkeypatch.setattr(read_report, "local_copies", list)
+    with pytest.raises(UsageError, match="one of container, desk, not 'orin'"):
+        loaded(report, "orin")
+
+
+@pytest.mark.parametrize("answer", [None, "", "no"])
+def test_nothing_is_downloaded_without_consent(report, monkeypatch, answer):
+    monkeypatch.setattr(read_report, "local_copies", list)
+    monkeypatch.setattr(Engine, "connect", lambda: SimpleNamespace(machine="x86_64", image=lambda _: None))
+    events = []
+    with pytest.raises(UsageError) as raised:
+        loaded(report, notify=lambda event: events.append(event) or answer)
+    assert [type(event) for event in events] == [Question]
+    assert "--export-with container" in raised.value.finding.fix
+
+
+PROGRAM = """
+#include <nvtx3/nvToolsExt.h>
+int main(void) {
+    for (int frame = 0; frame < 3; frame++) {
+        nvtxRangePushA("frame");
+        nvtxRangePop();
+    }
+}
+"""
+
+
+@pytest.mark.full
+@pytest.mark.docker
+def test_a_real_report_on_a_machine_with_no_nsys(tmp_path):
+    older = nvidia.new("nsys")
+    if read_report.local_copies() or not shutil.which("cc"):
+        pytest.skip("this needs a C compiler, and no nsys on the machine")
+    (nsys,) = unpacked(Conda(pins()["nsys"], "x86_64")).glob("*/host/target-linux-x64/nsys")
+    (tmp_path / "app.c").write_text(PROGRAM)
+    subprocess.run(["cc", f"-I{nsys.parent}/nvtx/include", "app.c", "-ldl"], cwd=tmp_path, check=True)
+    record = [nsys, "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--output=kept/run"]
+    (tmp_path / "kept").mkdir()
+    subprocess.run([*record, "./a.out"], cwd=tmp_path, check=True)
+    summarize = ("summarize", tmp_path / "kept/run.nsys-rep", "--format", "json")
+
+    if not Engine.connect().image(nsys_recipe("x86_64").tag):
+        assert "--export-with container" in crossprof(*summarize).finding("needs-export")["fix"]
+    ran = crossprof(*summarize, "--export-with", "container")
+    assert [(row["name"], row["count"]) for row in ran.json["rows"] if row["kind"] == "nvtx"] == [("frame", 3)]
+    assert "the image crossprof/nsys:" in ran.finding("exported")["message"]
+    # Once the image is there, it needs no consent, and stands in for an nsys that is too old.
+    with_older = {"PATH": f"{older.parent}:{os.environ['PATH']}"}
+    assert crossprof(*summarize, env=with_older).json["rows"] == ran.json["rows"]
+    without_docker = crossprof(*summarize, env={**with_older, "DOCKER_HOST": f"unix://{tmp_path}/absent"})
+    assert "is too old for it (it is 2025." in without_docker.finding("needs-export")["message"]
+    assert [path.name for path in (tmp_path / "kept").iterdir()] == ["run.nsys-rep"]
