@@ -86,7 +86,7 @@ def test_a_table_that_a_terminal_wrapped_is_refused(saved, width):
 @pytest.mark.parametrize("name", [name for name in TEXTS if name != "nsys-trace"])
 def test_a_log_of_several_runs_is_read_one_run_at_a_time(saved, name):
     path = saved(page(name) + page(name).replace("sobel", "canny"))
-    assert re.match(r"(?s)several-runs: .* Choose one of its 2 runs.*:2  line", refusal(path))
+    assert re.match(r"(?s)several-runs: .*Choose one of its 2 runs.*:2  line", refusal(path))
     assert figures(Path(f"{path}:1")) == figures(PAGES / f"{name}.csv")
     assert "canny(float*, int)" in read(Path(f"{path}:2")).table["name"]
     assert "names no run: the file has 2 runs" in refusal(Path(f"{path}:3"))

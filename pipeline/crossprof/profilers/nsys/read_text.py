@@ -28,7 +28,7 @@ def _tables(text: str) -> list[CsvTable]:
     table, spans, before = None, list[Span](), ""
     for number, line in filled_lines(text):
         if rule := rule_spans(line):
-            if table and table.is_empty and rule_spans(before) and "+" not in line:
+            if len(rule_spans(before)) > 2 and "+" not in line:
                 raise broken_row(number)  # The row of dashes goes on, and so will the names.
             if len(rule) > 2:
                 table, spans = _table(before, number - 1, rule), rule

@@ -65,10 +65,16 @@ def _traces(text: str) -> list[CsvTable]:
             if len(cells) < width:
                 raise broken_row(number)
             sizes = [match.groups() if (match := _SIZE.fullmatch(cell)) else ("",) * 3 for cell in cells[2:4]]
+            _learn_decimal_mark(tables[-1], cells[0])
             tables[-1].add_event(number, [*cells[:2], *sizes[0], *sizes[1], *cells[4:]])
         elif line.lstrip().startswith("=="):
             remarks.append(line)
     return tables
+
+
+def _learn_decimal_mark(table: CsvTable, number: str) -> None:
+    """nvprof never groups digits, so any point or comma in `12.200ms` is the decimal mark."""
+    table.marks = table.marks or {".", ","}.intersection(number) or None
 
 
 def _trace_limits(_: Sequence[CsvTable]) -> tuple[Finding, ...]:
@@ -99,6 +105,7 @@ def _metrics(text: str) -> list[CsvTable]:
             words = _WORD.findall(line)
             if len(words) < 2 + width or not all(map(_VALUE.fullmatch, words[-width:])):
                 raise broken_row(number)
+            _learn_decimal_mark(tables[-1], words[-1])
             tables[-1].add(number, [device, kernel, *words[:2], *words[-width:]])
     return tables
 

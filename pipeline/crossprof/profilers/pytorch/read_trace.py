@@ -18,6 +18,7 @@ from crossprof.profilers.reading import Gpu, Request, Unreadable
 
 _SHAPE = {"grid": pl.String, "block": pl.String, "registers": pl.Int64, "shared_bytes": pl.Int64}
 _SIGN = re.compile(rb'\s*\{.*?"(traceEvents|deviceProperties)"\s*:', re.DOTALL)
+_IS_STEP = pl.col("name").cast(pl.String).str.contains(rf"^{STEP}(#\d+)?$")
 _WARP = 32
 
 
@@ -38,7 +39,7 @@ def _load(file: InputFile, request: Request) -> Trace:
         known = pl.DataFrame(list(found.shapes), schema=_SHAPE, orient="row")
         shapes = events["kernel"].select("name", "start").hstack(known[events["kernel"]["shape"]])
         events["kernel"] = events["kernel"].drop("shape")
-    has_steps = "nvtx" in events and (events["nvtx"]["name"] == STEP).any()
+    has_steps = "nvtx" in events and events["nvtx"].select(_IS_STEP.any()).item()
     if has_steps:
         events["nvtx"] = _without_empty_last_step(events)
     devices = _devices(file.path, list(found.devices))
@@ -57,13 +58,13 @@ def _load(file: InputFile, request: Request) -> Trace:
 
 def _without_empty_last_step(events: Mapping[Kind, pl.DataFrame]) -> pl.DataFrame:
     """Drop the step that a loop's last `step()` opens, which would pass for a very quick frame."""
-    ranges, is_step = events["nvtx"], pl.col("name") == STEP
-    starts = ranges.filter(is_step)["start"]
+    ranges = events["nvtx"]
+    starts = ranges.filter(_IS_STEP)["start"]
     inside = pl.col("start") >= starts.max()
     calls = events["api"].filter(inside) if "api" in events else ranges.clear()
     # The profiler waits for the GPU as it stops, so only that call says nothing of the step.
-    is_used = (calls["name"] != "cudaDeviceSynchronize").any() or ranges.filter(inside, ~is_step).height
-    return ranges if is_used or len(starts) == 1 else ranges.remove(is_step & inside)
+    is_used = (calls["name"] != "cudaDeviceSynchronize").any() or ranges.filter(inside, ~_IS_STEP).height
+    return ranges if is_used or len(starts) == 1 else ranges.remove(_IS_STEP & inside)
 
 
 def _devices(path: Path, used: Sequence[Hashable]) -> list[dict[str, Any]]:
