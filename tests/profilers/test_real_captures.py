@@ -72,11 +72,22 @@ def summary_rows(table):
 
 
 @files("nsys/*.txt", "ncu/*.txt", "nvprof/*gpu-trace*.txt", "nvprof/*metrics.txt")
-def test_a_page_for_people_is_refused_with_its_own_tool_s_command(path):
-    with pytest.raises(UsageError) as raised:
-        read(path)
-    assert raised.value.finding.code == "needs-export"
-    assert f"\n  {path.parent.name} " in raised.value.finding.fix
+def test_a_page_for_people_is_read(path):
+    assert read(path).gpu_work
+
+
+@files("nsys/*.stats.txt")
+def test_nsys_s_page_gives_the_times_of_its_export(path):
+    export = path.with_name(path.name.replace("stats.txt", "sqlite"))
+    for kind in "kernel", "memcpy", "api":
+        printed, exact = (rows(read(each), kind, "count", "total_ns").values() for each in (path, export))
+        assert sorted(printed) == sorted(exact)
+
+
+@files("ncu/*per_kernel.txt")
+def test_ncu_s_page_gives_the_rows_of_its_csv(path):
+    printed, exact = (read(each).table for each in (path, path.with_suffix(".csv")))
+    assert printed.select("name", "count", "total_ns").equals(exact.select("name", "count", "total_ns"))
 
 
 @files("*/*no-kernels*")

@@ -17,9 +17,10 @@ from crossprof.profilers.parsing.text_table import (
     text_format,
 )
 
-_LAUNCH = ("ID", "Kernel Name", "Grid Size", "Block Size", "CC", "Invocations")
+_LAUNCH = ("ID", "Kernel Name", "Grid Size", "Block Size", "CC")
 _METRIC = ("Section Name", "Metric Name", "Metric Unit")
-_VALUES = {3: ("Metric Value",), 5: ("Minimum", "Maximum", "Average")}  # by the number of columns
+# These go by the number of a table's columns. Only a summary counts its launches.
+_VALUES = {3: ("Metric Value",), 5: ("Minimum", "Maximum", "Average", "Invocations")}
 _SIZE = r"\(\d+, \d+, \d+\)"
 # A kernel's name ends at its shape or, before 2022.3, at the date or the block size.
 _AFTER_NAME = re.compile(
@@ -43,7 +44,8 @@ def _tables(text: str) -> list[CsvTable]:
             if cells[0] in DURATION and (section, cells[0]) in seen:
                 raise broken_row(number)  # This is another launch, whose name was lost.
             seen.add((section, cells[0]))
-            tables[len(cells)].add(number, [*launch, section, *cells])
+            *identity, count = launch
+            tables[len(cells)].add(number, [*identity, section, *cells, count])
         elif line.startswith("Section: "):
             section = line.removeprefix("Section: ")
         elif found := _launch(line):
