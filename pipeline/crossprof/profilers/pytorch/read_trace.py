@@ -8,13 +8,14 @@ from typing import Any
 import polars as pl
 
 from crossprof.model.findings import Finding
+from crossprof.model.gpu import Gpu
 from crossprof.model.table import Kind
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.parsing import json_stream
 from crossprof.profilers.parsing.input_file import Format, InputFile
 from crossprof.profilers.parsing.precision import NOTABLE_STEP
 from crossprof.profilers.pytorch.events import STEP, collect
-from crossprof.profilers.reading import Gpu, Request, Unreadable
+from crossprof.profilers.reading import Request, Unreadable
 
 _SHAPE = {"grid": pl.String, "block": pl.String, "registers": pl.Int64, "shared_bytes": pl.Int64}
 _SIGN = re.compile(rb'\s*\{.*?"(traceEvents|deviceProperties)"\s*:', re.DOTALL)
