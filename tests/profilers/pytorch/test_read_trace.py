@@ -105,8 +105,9 @@ def test_a_record_that_was_never_completed_is_left_out(saved):
         (gzip.compress(b"Time (%),Name"), "unknown-format: .* gunzip"),
         (gzip.compress(b'{"traceEvents": [' + b" " * (5 << 20)), "file-too-large: .* 200 times its size"),
         ('{"traceEvents": ["' + "a" * (5 << 20), "file-too-large: .* in one event"),
+        ('{"traceEvents": ' + "[" * 9000, "nested over 1000 deep"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_damaged_and_foreign_files_are_refused(saved, content, words):
     assert re.search(words, refusal(saved(content)))
