@@ -21,7 +21,16 @@ LAUNCH = {"grid": [4, 1, 1], "block": [64, 2, 1], "registers per thread": 16, "s
 
 
 def event(category, name, start, duration, **args):
-    return {"ph": "X", "cat": category, "name": name, "pid": 7, "tid": 7, "ts": start, "dur": duration, "args": args}
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "pid": 7,
+        "tid": 7,
+        "ts": start,
+        "dur": duration,
+        "args": args,
+    }
 
 
 def step(number):
@@ -56,7 +65,10 @@ def test_a_trace_gives_kernels_copies_calls_and_ranges(saved, saving):
     }
     assert rows(reading, "memcpy", "count", "total_ns", "bytes") == {"HtoD": (2, 20 * US, 1280)}
     assert rows(reading, "api", "total_ns") == {"cudaLaunchKernel": 10 * US, "cudaMemcpyAsync": 8 * US}
-    assert rows(reading, "nvtx", "count", "gpu_ns") == {"ProfilerStep": (2, 120_250), "aten::relu": (2, 100_250)}
+    assert rows(reading, "nvtx", "count", "gpu_ns") == {
+        "ProfilerStep": (2, 120_250),
+        "aten::relu": (2, 100_250),
+    }
     assert rows(reading, "total", "total_ns")["GPU busy"] == 120_250
     assert "host code in aten::relu" in rows(reading, "idle", "total_ns")
 

@@ -119,7 +119,9 @@ def test_a_real_report_on_a_machine_with_no_nsys(tmp_path):
     if not Engine.connect().image(nsys_recipe("x86_64").tag):
         assert "--export-with container" in crossprof(*summarize).finding("needs-export")["fix"]
     ran = crossprof(*summarize, "--export-with", "container")
-    assert [(row["name"], row["count"]) for row in ran.json["rows"] if row["kind"] == "nvtx"] == [("frame", 3)]
+    assert [(row["name"], row["count"]) for row in ran.json["rows"] if row["kind"] == "nvtx"] == [
+        ("frame", 3)
+    ]
     assert "the image crossprof/nsys:" in ran.finding("exported")["message"]
     # Once the image is there, it needs no consent, and stands in for an nsys that is too old.
     with_older = {"PATH": f"{older.parent}:{os.environ['PATH']}"}

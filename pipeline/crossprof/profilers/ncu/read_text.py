@@ -107,7 +107,9 @@ def _rows(rows: Sequence[tuple[int, str]], spans: Sequence[Span]) -> Iterator[tu
 def _limits(tables: Sequence[CsvTable]) -> tuple[Finding, ...]:
     rows = [row for table in tables for row in table.rows]
     durations = (
-        row for row in rows if row.text("metric name") in DURATION and not row.text("metric unit").startswith("n")
+        row
+        for row in rows
+        if row.text("metric name") in DURATION and not row.text("metric unit").startswith("n")
     )
     names = {row.text("kernel name") for row in rows}
     return cut_names(names, _FIX) + rounded_times(durations, "metric value", "average", fix=_FIX)

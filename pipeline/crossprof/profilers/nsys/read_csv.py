@@ -22,7 +22,9 @@ _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 # nsys's megabyte is a million bytes, unlike nvprof's.
 _SIZE_UNITS = {"": "byte", "kb": "kbyte", "mb": "mbyte", "gb": "gbyte"}
 # Shared memory is rounded to thousandths of a megabyte here, which says too little to keep.
-_TRACE_COLUMNS = TraceColumns(("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", "strm", (), "bytes", "ns")
+_TRACE_COLUMNS = TraceColumns(
+    ("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz"), "reg/trd", "strm", (), "bytes", "ns"
+)
 
 
 def _is_cuda_summary(table: CsvTable) -> bool:

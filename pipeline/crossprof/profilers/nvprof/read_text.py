@@ -21,7 +21,9 @@ _SIZE = re.compile(r"\((\d+) (\d+) (\d+)\)")
 _AXES = [f"{part} {axis}" for part in ("Grid", "Block") for axis in "XYZ"]
 _CSV_HEADINGS = {"regs*": "Registers Per Thread", "ssmem*": "Static SMem", "dsmem*": "Dynamic SMem"}
 
-_METRICS_HEADER = re.compile(r"\s*Invocations +(Metric|Event) Name .*?(Min +Max +Avg(?: +Total)?)", re.IGNORECASE)
+_METRICS_HEADER = re.compile(
+    r"\s*Invocations +(Metric|Event) Name .*?(Min +Max +Avg(?: +Total)?)", re.IGNORECASE
+)
 _WORD = re.compile(r"[A-Za-z]+ \(\d+\)|\S+")  # A level such as `Low (2)` is one word.
 _VALUE = re.compile(r"-?\d.*|.*\(\d+\)|<\w+>|-?(nan|inf).*")
 
@@ -93,7 +95,9 @@ def _metrics(text: str) -> list[CsvTable]:
         heading = line.lstrip()
         if header := _METRICS_HEADER.fullmatch(line):
             values = header[2].split()
-            tables.append(CsvTable(["Device", "Kernel", "Invocations", "Metric Name", *values], number, remarks))
+            tables.append(
+                CsvTable(["Device", "Kernel", "Invocations", "Metric Name", *values], number, remarks)
+            )
             remarks, width, kernel = [], len(values), ""
         elif heading.startswith("=="):
             remarks.append(line)

@@ -28,5 +28,7 @@ def rounded_times(rows: Iterable[CsvRow], *columns: str, fix: str) -> tuple[Find
     step = max((1 / max(float(each), 1) for each in digits if each), default=0)
     if step <= NOTABLE_STEP:
         return ()
-    message = f"Times are rounded, so a change of up to {math.ceil(100 * step)}% in a row may be only rounding."
+    message = (
+        f"Times are rounded, so a change of up to {math.ceil(100 * step)}% in a row may be only rounding."
+    )
     return (Finding("rounded-times", "note", message, fix, "read"),)

@@ -104,7 +104,9 @@ class Events:
         table = pl.DataFrame(numbers, schema=columns, orient="row")
         names = pl.Series([_name(kind, name, request) for name in self.names[kind]], dtype=pl.Categorical)
         if kind == "memcpy":
-            ends = pl.DataFrame(list(map(_memories, self.names[kind])), ["source", "destination"], orient="row")
+            ends = pl.DataFrame(
+                list(map(_memories, self.names[kind])), ["source", "destination"], orient="row"
+            )
             table = table.hstack(ends.cast(pl.Enum(MEMORY_KINDS))[table["name"]])
         return table.with_columns(
             pl.col(_COLUMNS[kind]).replace(_ABSENT, None), name=names.gather(table["name"])
@@ -119,7 +121,9 @@ def _nanoseconds(microseconds: int | Decimal) -> int:
 
 def _memories(copy: str) -> tuple[str, ...]:
     match = _MEMORIES.search(copy.lower())
-    return tuple(kind if kind in MEMORY_KINDS else "unknown" for kind in (match.groups() if match else ("", "")))
+    return tuple(
+        kind if kind in MEMORY_KINDS else "unknown" for kind in (match.groups() if match else ("", ""))
+    )
 
 
 def _name(kind: Kind, name: str, request: Request) -> str:

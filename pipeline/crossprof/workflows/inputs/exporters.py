@@ -111,7 +111,9 @@ def nsys_recipe(machine: str) -> Recipe:
 
     package, folder = Conda(pins()["nsys"], machine), _FOLDERS[machine]
     files = [PackageFiles(package, f"nsight-compute*/host/{folder}/{name}", "nsys") for name in _NEEDED]
-    return Recipe("nsys", container_file("tools/nsys.Dockerfile"), args={"FOLDER": folder}, package_files=files)
+    return Recipe(
+        "nsys", container_file("tools/nsys.Dockerfile"), args={"FOLDER": folder}, package_files=files
+    )
 
 
 def _export_in(engine: Engine, image: str, report: Path, database: Path) -> str | None:
