@@ -9,7 +9,6 @@ from contextlib import closing
 
 import pytest
 
-from crossprof.model.findings import UsageError
 from crossprof.model.kernel_metrics import limiter
 from crossprof.profilers.read import read
 from support import nvidia

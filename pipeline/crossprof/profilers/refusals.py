@@ -73,5 +73,5 @@ def _foreign_json(text: str) -> Unreadable:
         json.loads(text, object_pairs_hook=lambda _: None)
     except (ValueError, RecursionError) as error:
         cause += f", and is damaged or cut short ({error})"
-    fix = "Give what torch.profiler's `export_chrome_trace` wrote, or trtexec's --exportProfile or --exportTimes."
+    fix = "Give what PyTorch's `export_chrome_trace` wrote, or trtexec's --exportProfile or --exportTimes."
     return Unreadable(cause, fix, "unknown-format")

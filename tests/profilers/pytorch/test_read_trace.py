@@ -150,7 +150,7 @@ def python_with_torch():
     from rattler import VirtualPackage, install, solve
 
     async def make():
-        specs = ["python=3.12", "pytorch=*=cpu_generic*"]
+        specs = ["python=3.12", "pytorch * cpu_generic*"]
         records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
         await install(records, home, show_progress=False)
 

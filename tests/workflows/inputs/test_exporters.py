@@ -24,8 +24,8 @@ NSYS = """#!/bin/sh
 {export}
 """
 TOO_OLD = (
-    "echo 'Exportation error: Report was created in Nsight Systems version (2024.5.4.34-245434855735v0), newer "
-    "than your current version (2022.4.2.50-32196742v0). Please update your Nsight Systems.' >&2; exit 1"
+    "echo 'Exportation error: Report was created in Nsight Systems version (2024.5.4.34-245434855735v0), "
+    "newer than your current version (2022.4.2.50-32196742v0).' >&2; exit 1"
 )
 
 

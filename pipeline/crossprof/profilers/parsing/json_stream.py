@@ -14,7 +14,7 @@ import ijson
 from crossprof.profilers.reading import Unreadable
 
 MAX_JSON_BYTES = 1 << 30
-MAX_EXPANSION = 200  # Real traces shrink 10 to 30 times under gzip.
+MAX_EXPANSION = 200  # Real traces shrink about ten times under gzip.
 MAX_ITEM_BYTES = 4 << 20
 GZIP_MAGIC = b"\x1f\x8b"
 
