@@ -127,5 +127,5 @@ def test_a_real_report_on_a_machine_with_no_nsys(tmp_path):
     with_older = {"PATH": f"{older.parent}:{os.environ['PATH']}"}
     assert crossprof(*summarize, env=with_older).json["rows"] == ran.json["rows"]
     without_docker = crossprof(*summarize, env={**with_older, "DOCKER_HOST": f"unix://{tmp_path}/absent"})
-    assert "is too old for it (it is 2025." in without_docker.finding("needs-export")["message"]
+    assert "is too old for it" in without_docker.finding("needs-export")["message"]
     assert [path.name for path in (tmp_path / "kept").iterdir()] == ["run.nsys-rep"]

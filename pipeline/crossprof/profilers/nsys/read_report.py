@@ -30,6 +30,8 @@ _EXPORT_FIX = (
     "report, and read its output:\n  nsys export --type sqlite --output report.sqlite REPORT"
 )
 _TOO_OLD = re.compile(r"version \D*(\d+\.\d+).*newer than.*?(\d+\.\d+)")
+# An old nsys may fail on what a newer one wrote before it comes to compare their versions.
+_UNKNOWN_FIELDS = re.compile("missing required fields|created with a newer version")
 _INSTALLED = "opt/nvidia/nsight-systems*/*/bin/nsys"
 TIMEOUT_S = 1800
 
@@ -82,14 +84,17 @@ def _export(report: Path, others: Iterable[Exporter]) -> tuple[Path, str]:
         database.unlink(missing_ok=True)
         if (problem := nsys.export(report, database)) is None:
             return database, nsys.name
-        versions = _TOO_OLD.search(problem)
-        problems.append(
-            f"{nsys.name} is too old for it (it is {versions[2]}, and the report needs {versions[1]})"
-            if versions
-            else f"{nsys.name} could not export it: {problem}"
-        )
+        problems.append(f"{nsys.name} {_explained(problem)}")
     cause = "; ".join(problems) or "there is no nsys on this machine to export it"
     raise Unreadable(f"is a report of Nsight Systems, and {cause}", _EXPORT_FIX, "needs-export")
+
+
+def _explained(problem: str) -> str:
+    if versions := _TOO_OLD.search(problem):
+        return f"is too old for it (it is {versions[2]}, and the report needs {versions[1]})"
+    if _UNKNOWN_FIELDS.search(problem):
+        return "is too old for it, unless the report is damaged"
+    return f"could not export it: {problem}"
 
 
 def _export_here(nsys: Path, report: Path, database: Path) -> str | None:
