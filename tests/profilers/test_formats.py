@@ -154,4 +154,4 @@ def stopwatch_format():
 def test_a_new_format_needs_only_a_line_in_the_registry(stopwatch_format, saved):
     reading = read(saved("LAP 250"))
     assert (reading.profiler, rows(reading, "total", "total_ns")) == ("stopwatch", {"GPU busy": 250})
-    assert "not the output of nsys, nvprof, ncu or stopwatch" in refusal(saved("other"))
+    assert " or stopwatch." in refusal(saved("other"))

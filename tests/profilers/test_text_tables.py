@@ -77,6 +77,11 @@ def test_a_row_that_is_cut_short_is_refused_by_line(saved, name, end):
     assert f"cut short or wrapped on line {len(text.splitlines())}." in refusal(saved(text))
 
 
+def test_a_table_that_lost_its_dashes_does_not_join_the_one_above(saved):
+    above, kernels = page("nsys-summaries").split("'cuda_gpu_kern_sum'")
+    assert "cut short" in refusal(saved(above + re.sub(" ---.*", "", kernels, count=1)))
+
+
 @pytest.mark.parametrize("width", [80, 110])
 def test_a_table_that_a_terminal_wrapped_is_refused(saved, width):
     kernels = page("nsys-summaries").split("'cuda_gpu_kern_sum'")[1].split("[7/8]")[0]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, Frame, Option, Skip, StoreFolder
+from crossprof.commands.options import Argument, ConfigFile, ExportWith, Frame, Option, Skip, StoreFolder
 from crossprof.model.events import Notify
 from crossprof.report.document import Document
 from crossprof.report.formats import registry
@@ -26,6 +26,7 @@ def compare(
     skip: Skip = 0,
     store: StoreFolder = None,
     config: ConfigFile = None,
+    export_with: ExportWith = None,
 ) -> Document:
     """Compare sources with the first, or one experiment's builds with each other.
 
@@ -33,7 +34,9 @@ def compare(
     """
     from crossprof.report.results import comparison_document
     from crossprof.workflows.compare import compare_sources
+    from crossprof.workflows.inputs.exporters import Exporters
     from crossprof.workflows.inputs.sources import Loader
 
-    loader = Loader(config, store, frame, skip)
+    exporters = Exporters(export_with, config, notify)
+    loader = Loader(config, store, frame, skip, exporters=exporters)
     return comparison_document(compare_sources(source, loader, threshold=threshold, gate=gate, per=per))

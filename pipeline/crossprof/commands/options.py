@@ -33,4 +33,7 @@ ROUNDS_HELP = "How many times to run each build, or `auto` to stop once the verd
 Rounds = Annotated[RoundsOrAuto, Option(f"{ROUNDS_HELP} Default: 10 to compare, 3 for one.")]
 Allow = Annotated[Sequence[str], Option("Lower this error of the verifier's to a warning. Repeatable.")]
 Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, that marks each frame.")]
+ExportWith = Annotated[
+    str | None, Option("For an nsys report that no nsys here can export: `container`, or a configured board.")
+]
 Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, Frame, Option, Skip, StoreFolder
+from crossprof.commands.options import Argument, ConfigFile, ExportWith, Frame, Option, Skip, StoreFolder
 from crossprof.model.events import Notify
 from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
@@ -28,6 +28,7 @@ def summarize(
     skip: Skip = 0,
     store: StoreFolder = None,
     config: ConfigFile = None,
+    export_with: ExportWith = None,
 ) -> Document:
     """Show the table for one source.
 
@@ -35,9 +36,11 @@ def summarize(
     """
     from crossprof.analysis.result import Result
     from crossprof.report.results import summary_document
+    from crossprof.workflows.inputs.exporters import Exporters
     from crossprof.workflows.inputs.sources import Loader
 
-    loaded = Loader(config, store, frame, skip, _kinds(kind)).load(source)
+    exporters = Exporters(export_with, config, notify)
+    loaded = Loader(config, store, frame, skip, _kinds(kind), exporters=exporters).load(source)
     return summary_document(Result(loaded.samples, loaded.findings, loaded.status), whole=bool(kind))
 
 

@@ -27,6 +27,7 @@ class Trace(RunFacts):
     shapes: pl.DataFrame | None = None  # the name, start and shape of all launches, or of a sample
     span: tuple[int, int] | None = None  # when the capture began and ended
     pauses: pl.DataFrame | None = None  # the start and duration of the profiler's own work
+    frame: str | None = None  # the range that marks frames where the request names none
 
 
 @dataclass(frozen=True)

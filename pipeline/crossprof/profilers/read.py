@@ -1,6 +1,6 @@
 """These functions read any profiler's file. Files are told apart by their contents, never by their names."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Contents
 from crossprof.profilers.formats import FORMATS
 from crossprof.profilers.parsing.input_file import InputFile
-from crossprof.profilers.reading import Reading, Request, Unreadable
+from crossprof.profilers.parsing.logs import how_to_choose
+from crossprof.profilers.reading import Exporter, Reading, Request, Unreadable
 from crossprof.profilers.refusals import refusal
 
 
@@ -24,11 +25,16 @@ def load(path: Path) -> Contents:
 
 
 def read(
-    path: Path, *, kinds: Collection[Kind] | None = None, frame: str | None = None, skip: int = 0
+    path: Path,
+    *,
+    kinds: Collection[Kind] | None = None,
+    frame: str | None = None,
+    skip: int = 0,
+    exporters: Iterable[Exporter] = (),
 ) -> Reading:
     """Return a file's rows of these kinds (by default all), the longest first within each kind."""
     with _naming(path):
-        reading = read_file(path, Request(frozenset(kinds or KINDS), frame, skip))
+        reading = read_file(path, Request(frozenset(kinds or KINDS), frame, skip, exporters=exporters))
     order = (pl.col("kind").cast(pl.Enum(KINDS)), -pl.col("total_ns"), "name")
     return replace(reading, table=reading.table.sort(order, nulls_last=True))
 
@@ -40,9 +46,14 @@ def read_file(path: Path, request: Request) -> Reading:
 
 def _load(path: Path, request: Request) -> Contents:
     file = InputFile(path, [each.layout for each in FORMATS if each.layout])
-    for file_format in FORMATS:
-        if file_format.matches(file):
-            return file_format.load(file, request)
+    try:
+        for file_format in FORMATS:
+            if file_format.matches(file):
+                return file_format.load(file, request)
+    except Unreadable as error:
+        if error.code == "several-runs" and (choices := how_to_choose(file.text)):
+            error.fix += f"\n{choices}"
+        raise
     raise refusal(file, [each.tool for each in FORMATS])
 
 

@@ -1,6 +1,8 @@
 """A `Request` says which rows of a file are wanted, and a `Reading` holds them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -8,6 +10,14 @@ from crossprof.model.findings import Finding
 from crossprof.model.gpu import Gpu
 from crossprof.model.table import GPU_KINDS, KINDS, Kind
 from crossprof.model.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """An exporter is an nsys somewhere, which turns a report into a database or says why it could not."""
+
+    name: str
+    export: Callable[[Path, Path], str | None]
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Request:
     skip: int = 0
     timeline: bool = False  # the events themselves are wanted, with their streams and calls
     fold: tuple[str, ...] = ()  # the NVTX ranges that match one of these patterns become one row
+    exporters: Iterable[Exporter] = ()  # for a report that no nsys on this machine can export
 
     @property
     def links_launches(self) -> bool:

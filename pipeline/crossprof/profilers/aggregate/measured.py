@@ -24,6 +24,7 @@ class Measured:
 
 def measure(trace: Trace, request: Request, delay: float = 0) -> Measured:
     """Prepare a trace as the request asks. Its first `delay` seconds are left out."""
+    request = replace(request, frame=request.frame or trace.frame)
     trace, findings = _without_incomplete_records(trace)
     if "nvtx" in trace.events:
         trace = replace(trace, events={**trace.events, "nvtx": folded(trace.events["nvtx"], request)})

@@ -18,12 +18,13 @@ from crossprof.profilers.parsing.text_table import (
 )
 
 _ROW = re.compile(r"[ |]*-?\d[\d.,'’\s]*?(  | \|)[ |]*-?\d")  # The first two columns always hold numbers.
+_HEADER = re.compile(r"Time ?\(%\)[ |]+Total Time|GrdX[ |]+GrdY", re.IGNORECASE)
 _FIX = "The SQLite export and the CSV of `nsys stats` have whole names and nanoseconds."
 
 
 def _tables(text: str) -> list[CsvTable]:
     tables: list[CsvTable] = []
-    if not re.search("(?i)total time|grdx", text):
+    if not _HEADER.search(text):
         return tables
     table, spans, before = None, list[Span](), ""
     for number, line in filled_lines(text):
@@ -34,6 +35,8 @@ def _tables(text: str) -> list[CsvTable]:
                 table, spans = _table(before, number - 1, rule), rule
                 tables += [table] if table else []
         elif table and _ROW.match(line):
+            if _HEADER.search(before):  # Its row of dashes is lost, so this row would join the table above.
+                raise broken_row(number)
             cells = _cells(line, spans)
             if not (cells and cells[-1]):
                 raise broken_row(number)

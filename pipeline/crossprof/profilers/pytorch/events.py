@@ -80,15 +80,18 @@ class Events:
         if kind == "nvtx":
             return (self._thread(event),)
         args = event.get("args", {})
-        call = args.get("correlation") or _ABSENT
+        call = int(args.get("correlation") or _ABSENT)
         if kind == "api":
             return call, self._thread(event)
         self.devices.add(args.get("device"))
+        stream = int(args.get("stream", _ABSENT))
         if kind != "kernel":
-            return call, args.get("stream", _ABSENT), args.get("bytes", _ABSENT)
-        grid, block = ("x".join(map(str, args.get(part, ()))) or None for part in ("grid", "block"))
+            return call, stream, int(args.get("bytes", _ABSENT))
+        grid, block = (
+            "x".join(str(int(n)) for n in args.get(part, ())) or None for part in ("grid", "block")
+        )
         sizes = (int(args[key]) if key in args else None for key in ("registers per thread", "shared memory"))
-        return call, args.get("stream", _ABSENT), self.shapes[grid, block, *sizes]
+        return call, stream, self.shapes[grid, block, *sizes]
 
     def _thread(self, event: Mapping[str, Any]) -> int:
         return self.threads[event.get("pid"), str(event.get("tid"))]

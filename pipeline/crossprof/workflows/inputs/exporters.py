@@ -23,7 +23,17 @@ CONTAINER = "container"
 
 _OFFER = "No nsys here can export this report. Download one (about 350 MB, once) to run in Docker (yes/no)?"
 _FOLDERS = {"x86_64": "target-linux-x64", "aarch64": "target-linux-sbsa-armv8"}
-_NEEDED = ("nsys", "exporter", "libbpf*", "libcap*", "libcrypto*", "libelf*", "libsqlite3*", "libssl*", "libz*")
+_NEEDED = (
+    "nsys",
+    "exporter",
+    "libbpf*",
+    "libcap*",
+    "libcrypto*",
+    "libelf*",
+    "libsqlite3*",
+    "libssl*",
+    "libz*",
+)
 # The report comes on standard input and its export leaves on standard output, so no file outlives this.
 _SCRIPT = """
 folder=$(mktemp -d) && cd "$folder" || exit

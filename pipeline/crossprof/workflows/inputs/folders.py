@@ -3,7 +3,7 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from crossprof.model.findings import Finding, UsageError
 from crossprof.model.layers import TRTEXEC
 from crossprof.model.table import GPU_KINDS, RUN_SCHEMA, Kind, label_run
 from crossprof.profilers.read import read
-from crossprof.profilers.reading import Reading
+from crossprof.profilers.reading import Exporter, Reading
 from crossprof.profilers.tensorrt.file_names import engine_name
 
 MOST_RUNS = 1000
@@ -50,13 +50,18 @@ def form_of(reading: Reading) -> Form:
 
 
 def read_folder(
-    folder: Path, *, kinds: Collection[Kind] | None, frame: str | None = None, skip: int = 0
+    folder: Path,
+    *,
+    kinds: Collection[Kind] | None,
+    frame: str | None = None,
+    skip: int = 0,
+    exporters: Iterable[Exporter] = (),
 ) -> tuple[list[Reading], list[Finding]]:
     """Return one reading for each run. The GPU's rows are always read, since they tell runs apart."""
     kinds = kinds and {*kinds, *GPU_KINDS}
     runs, failures = [], []
     for paths in _by_name(folder):
-        run, errors = _read_run(paths, kinds, frame, skip)
+        run, errors = _read_run(paths, kinds, frame, skip, exporters)
         if run:
             runs.append(run)
         failures += errors
@@ -101,18 +106,22 @@ def _run_name(path: Path) -> str:
 
 
 def _read_run(
-    paths: Sequence[Path], kinds: Collection[Kind] | None, frame: str | None, skip: int
+    paths: Sequence[Path],
+    kinds: Collection[Kind] | None,
+    frame: str | None,
+    skip: int,
+    exporters: Iterable[Exporter],
 ) -> tuple[_Run, list[UsageError]]:
     """Return the files that can be read, and the failures that leave the run incomplete."""
     run, errors = [], []
     for path in paths:
         try:
-            run.append(_File(path, read(path, kinds=kinds, frame=frame, skip=skip)))
+            run.append(_File(path, read(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)))
         except UsageError as error:
             errors.append(error)
             if frame and not skip:  # Another of the run's reports may hold the frames.
                 with suppress(UsageError):
-                    run.append(_File(path, read(path, kinds=kinds), errors[-1]))
+                    run.append(_File(path, read(path, kinds=kinds, exporters=exporters), errors[-1]))
                     errors.pop()
     if any(file.form == Form() for file in run):
         return run, []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +15,9 @@ from crossprof.analysis import forms
 from crossprof.analysis.samples import Sample, samples_of
 from crossprof.model.findings import Finding, Status, UsageError, has_errors
 from crossprof.model.table import Kind, label_run
+from crossprof.profilers.parsing.logs import chosen_run
 from crossprof.profilers.read import read
-from crossprof.profilers.reading import Reading
+from crossprof.profilers.reading import Exporter, Reading
 from crossprof.workflows.inputs.folders import form_of, read_folder
 
 if TYPE_CHECKING:  # Files are summarised without loading pydantic.
@@ -44,6 +45,7 @@ class Loader:
     frame: str | None
     skip: int
     kinds: Collection[Kind] | None = None
+    exporters: Iterable[Exporter] = ()
 
     def __post_init__(self) -> None:
         if self.skip < 0 or (self.skip and not self.frame):
@@ -58,7 +60,7 @@ class Loader:
         A path comes before a label of the same name, with a warning, unless it holds no run.
         """
         path = Path(text)
-        if not os.path.exists(text):  # noqa: PTH110 - unlike Path's, it takes names too long for a file
+        if not os.path.exists(chosen_run(path)[0] if text else text):  # noqa: PTH110 - it takes overlong names
             return self._named(text)
         if (path / "manifest.json").is_file():
             from crossprof.store import Experiment
@@ -134,10 +136,7 @@ class Loader:
         )
 
     def _files(self, text: str, path: Path) -> Source:
-        if path.is_dir():
-            readings, findings = read_folder(path, kinds=self.kinds, frame=self.frame, skip=self.skip)
-        else:
-            readings, findings = [read(path, kinds=self.kinds, frame=self.frame, skip=self.skip)], []
+        readings, findings = self._read(path)
         first = readings[0]
         findings += [finding for reading in readings for finding in reading.findings]
         if first.gpu_work is False:
@@ -158,9 +157,15 @@ class Loader:
         sample = replace(sample, read_timelines=lambda: timelines)
         return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
+    def _read(self, path: Path) -> tuple[list[Reading], list[Finding]]:
+        kinds, frame, skip, exporters = self.kinds, self.frame, self.skip, self.exporters
+        if path.is_dir():
+            return read_folder(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)
+        return [read(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)], []
+
     def _has_ranges(self, path: Path, reading: Reading) -> bool:
         if self.kinds and "nvtx" not in self.kinds:  # The ranges were not read.
-            reading = read_folder(path, kinds=["nvtx"])[0][0] if path.is_dir() else read(path, kinds=["nvtx"])
+            reading = replace(self, kinds=["nvtx"], frame=None, skip=0)._read(path)[0][0]
         return "nvtx" in reading.table["kind"]
 
     def _wanted(self, sample: Sample) -> Sample:
