@@ -38,12 +38,23 @@ class Summary(RunFacts):
 
 
 @dataclass(frozen=True)
+class Rule:
+    """A rule is what ncu advises for one launch, where it estimates a gain."""
+
+    name: str
+    text: str
+    gain: float  # a fraction of the launch's time or, if it is `local`, of the use of one unit of the GPU
+    local: bool
+
+
+@dataclass(frozen=True)
 class KernelSample:
     """A sample is one launch of a kernel, or the mean of several."""
 
     row: Mapping[str, Any]  # its name and count, and whatever else the file gives of a run's columns
     metrics: Metrics
     headline: Sequence[float | None]  # in the order of kernel_metrics.HEADLINE
+    rules: Sequence[Rule] = ()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def experiment_document(result: Result) -> Document:
         "comparison": records.changes(result.comparisons),
         "ranking": records.ranking(result),
         "since": records.changes(result.since),
+        "advice": records.advice(result.samples),
     }
     return _document(result, fields, lambda: outline.of_experiment(result))
 
@@ -39,8 +40,11 @@ def comparison_document(result: Result) -> Document:
 
 
 def summary_document(result: Result, *, whole: bool) -> Document:
-    """Show each sample's table. It is cut to its costliest rows unless `whole` is set."""
-    fields = {"rows": records.rows(result.samples)}
+    """Show each sample's table. It is cut to its costliest rows unless `whole` is set.
+
+    Whole tables are of chosen kinds, and get no advice, since that needs every kind.
+    """
+    fields = {"rows": records.rows(result.samples), "advice": [] if whole else records.advice(result.samples)}
     return _document(result, fields, lambda: outline.of_summary(result, whole=whole))
 
 

@@ -27,6 +27,7 @@ from crossprof.profilers.aggregate.intervals import (
 )
 from crossprof.profilers.aggregate.launches import DURATION, END, START, gpu_work, has_threads
 from crossprof.profilers.aggregate.measured import Measured
+from crossprof.profilers.aggregate.recurring import MainLoop, with_recurring_time
 from crossprof.profilers.contents import Trace
 
 _FIXED_CAUSES = (PROFILER_OVERHEAD, LAUNCH_LATENCY, HOST_CODE, UNKNOWN_CAUSE)
@@ -42,19 +43,22 @@ def busy_ns(trace: Trace) -> int:
     return int(span - gaps.sum(where=gaps > 0))
 
 
-def idle_rows(measured: Measured) -> pl.DataFrame:
+def idle_rows(measured: Measured, loop: MainLoop | None) -> pl.DataFrame:
     """Return a row for each cause. It has no median, since the stretches are too many to keep."""
-    parts = [
-        stretches.group_by("name").agg(
-            count=pl.len(), total_ns=DURATION.sum(), min_ns=DURATION.min(), max_ns=DURATION.max()
+    parts, tallies = [], []
+    for stretches in idle_stretches(measured):
+        parts.append(
+            stretches.group_by("name").agg(
+                count=pl.len(), total_ns=DURATION.sum(), min_ns=DURATION.min(), max_ns=DURATION.max()
+            )
         )
-        for stretches in idle_stretches(measured)
-    ]
+        if loop:
+            tallies.append(loop.tally(stretches))
     if not parts:
         return run_table([])
     rows = pl.concat(parts).group_by("name")
     totals = rows.agg(pl.sum("count", "total_ns"), pl.min("min_ns"), pl.max("max_ns"))
-    return run_table(totals.with_columns(kind=pl.lit("idle")))
+    return with_recurring_time(run_table(totals.with_columns(kind=pl.lit("idle"))), loop, tallies)
 
 
 def idle_stretches(measured: Measured) -> Iterator[pl.DataFrame]:

@@ -1,9 +1,11 @@
 """`aggregate` turns any reader's contents into the rows of one run."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
+
+import polars as pl
 
 from crossprof.model.findings import Finding
-from crossprof.model.table import KINDS, run_table
+from crossprof.model.table import GPU, KINDS, run_table
 from crossprof.profilers.aggregate.measured import measure
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
@@ -30,6 +32,7 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
         case Timings():
             _check_no_frame(contents, request)
             table = run_table(row for row in contents.rows if row["kind"] in request.kinds)
+    table = table.with_columns(gpu=pl.lit(asdict(contents.gpu), GPU))
     facts = {field.name: getattr(contents, field.name) for field in fields(RunFacts)}
     facts["findings"] = (*findings, *contents.findings)
     if isinstance(contents, Trace):

@@ -5,11 +5,12 @@ import polars as pl
 from crossprof.model.table import FRAME_P95, FRAME_TIME, GPU_BUSY, WALL_TIME, Kind, metric_row, run_table
 from crossprof.profilers.aggregate.frames import Frames
 from crossprof.profilers.aggregate.idle import busy_ns, idle_rows
-from crossprof.profilers.aggregate.launches import DURATION, gpu_work, with_gpu_time
+from crossprof.profilers.aggregate.launches import DURATION, START, gpu_work, with_gpu_time
 from crossprof.profilers.aggregate.measured import Measured
+from crossprof.profilers.aggregate.recurring import MainLoop, main_loop, with_recurring_time
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Request
-from crossprof.profilers.shapes import commonest_shapes
+from crossprof.profilers.shapes import commonest_shapes, with_shape_time
 
 _STATISTICS = (
     pl.len().alias("count"),
@@ -23,9 +24,10 @@ _STATISTICS = (
 
 def trace_rows(measured: Measured, request: Request) -> pl.DataFrame:
     trace = measured.trace
-    rows = [_rows(trace, kind) for kind in trace.events if kind in request.kinds]
+    loop = main_loop(trace) if "idle" in request.kinds else None
+    rows = [_rows(trace, kind, loop) for kind in trace.events if kind in request.kinds]
     if "idle" in request.kinds and not trace.counters:  # the gaps in a replay are not the program's
-        rows.append(idle_rows(measured))
+        rows.append(idle_rows(measured, loop))
     if "total" in request.kinds:
         rows.append(_totals(trace))
         if measured.frames:
@@ -36,7 +38,7 @@ def trace_rows(measured: Measured, request: Request) -> pl.DataFrame:
     return pl.concat([run_table([]), *rows])
 
 
-def _rows(trace: Trace, kind: Kind) -> pl.DataFrame:
+def _rows(trace: Trace, kind: Kind, loop: MainLoop | None) -> pl.DataFrame:
     events = trace.events[kind]
     if kind == "nvtx":
         events = with_gpu_time(events.drop_nulls("duration"), trace)
@@ -45,7 +47,18 @@ def _rows(trace: Trace, kind: Kind) -> pl.DataFrame:
     rows = events.group_by("name").agg(*_STATISTICS, *sums).cast({"name": pl.String})
     if kind == "kernel" and trace.shapes is not None:
         rows = rows.join(commonest_shapes(trace.shapes.with_columns(count=1)), on="name", how="left")
-    return run_table(rows.with_columns(kind=pl.lit(kind)))
+        if "start" in events.columns:
+            rows = with_shape_time(rows, _timed_shapes(trace.shapes, events))
+    rows = run_table(rows.with_columns(kind=pl.lit(kind)))
+    return with_recurring_time(rows, loop, [loop.tally(events)]) if loop and kind == "memcpy" else rows
+
+
+def _timed_shapes(shapes: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+    """Give the launches whose shape is known their `duration`."""
+    drawn = kernels.lazy().filter(START.is_in(shapes["start"].implode())).select("name", "start", "duration")
+    return shapes.cast({"name": pl.String}).join(
+        drawn.cast({"name": pl.String}).collect(), on=["name", "start"]
+    )
 
 
 def _totals(trace: Trace) -> pl.DataFrame:

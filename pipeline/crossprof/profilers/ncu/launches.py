@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from crossprof.profilers.contents import KernelMetrics, KernelSample, Metrics
+from crossprof.model.gpu import Gpu
+from crossprof.profilers.contents import KernelMetrics, KernelSample, Metrics, Rule
 from crossprof.profilers.names import demangled
 
 DURATION = ("gpu__time_duration.sum", "Duration", "gpu__time_duration.avg")
@@ -30,6 +31,14 @@ _SHARED = (
 _TEGRA = {(7, 2), (8, 7), (10, 1), (11, 0)}
 _DRAM = re.compile(r"(\b|_)dram", re.IGNORECASE)
 _ATTRIBUTE = "device__attribute_"
+_GPU_FACTS = {
+    "sm_count": (f"{_ATTRIBUTE}multiprocessor_count", "launch__sm_count", "# SMs"),
+    "shares_memory": (f"{_ATTRIBUTE}integrated",),
+    "max_warps_per_sm": (f"{_ATTRIBUTE}max_warps_per_multiprocessor",),
+    "max_blocks_per_sm": (f"{_ATTRIBUTE}max_blocks_per_multiprocessor",),
+    "registers_per_sm": (f"{_ATTRIBUTE}max_registers_per_multiprocessor",),
+    "shared_bytes_per_sm": (f"{_ATTRIBUTE}max_shared_memory_per_multiprocessor",),
+}
 
 
 @dataclass
@@ -43,6 +52,7 @@ class Launch:
     capability: tuple[int, ...] = ()
     extremes: tuple[float | None, float | None] | None = None  # of the duration, where it is a mean
     metrics: Metrics = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
 
     def value(self, names: Sequence[str], unit: str | None = None) -> float | None:
         found = (self.metrics[name] for name in names if name in self.metrics)
@@ -59,7 +69,19 @@ def kernel_metrics(launches: Sequence[Launch], device: str | None) -> KernelMetr
     dram = [value for it in launches for name, (value, _) in it.metrics.items() if _DRAM.search(name)]
     blind = not any(dram) and any(map(_is_tegra, launches))
     samples = [_sample(launch, blind) for launch in launches]
-    return KernelMetrics(samples, profiler="ncu", counters=True, gpu_work=bool(launches), device=device)
+    return KernelMetrics(
+        samples, profiler="ncu", counters=True, gpu_work=bool(launches), device=device, gpu=_gpu(launches)
+    )
+
+
+def _gpu(launches: Sequence[Launch]) -> Gpu:
+    """Return the facts on which all launches agree, since they may have run on different GPUs."""
+    facts = {}
+    for fact, names in _GPU_FACTS.items():
+        values = {launch.value(names) for launch in launches}
+        if len(values) == 1 and (value := values.pop()) is not None:
+            facts[fact] = round(value)
+    return Gpu.of(facts)
 
 
 def _is_tegra(launch: Launch) -> bool:
@@ -88,7 +110,7 @@ def _sample(launch: Launch, blind_to_dram: bool) -> KernelSample:
         "registers": None if registers is None else round(registers),
         "shared_bytes": round(sum(shared)) if shared else None,
     }
-    return KernelSample(row, metrics, [launch.value(names, "%") for names in _HEADLINE])
+    return KernelSample(row, metrics, [launch.value(names, "%") for names in _HEADLINE], launch.rules)
 
 
 def _shape(launch: Launch, part: str) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from crossprof.profilers.contents import KernelMetrics, Summary
+from crossprof.profilers.contents import KernelMetrics, Rule, Summary
 from crossprof.profilers.ncu.launches import DURATION, Launch, kernel_metrics
 from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
@@ -88,6 +88,11 @@ def _by_metric(table: CsvTable) -> list[Launch]:
             if label == "Memory Throughput" and value[1] != "%":
                 label = f"{row.text('section name')}: {label}"
             launch.metrics.setdefault(label, value)
+        if row.text("rule name") and (speedup := row.measure("estimated speedup")[0]):
+            local = row.text("estimated speedup type").casefold() == "local"
+            launch.rules.append(
+                Rule(row.text("rule name"), row.text("rule description"), speedup / 100, local)
+            )
     return list(found.values())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Status
+from crossprof.report.content import advice
 from crossprof.report.content.sections import Line, Section, Table
 from crossprof.report.content.summary import side_by_side, summary, title
 
@@ -17,6 +18,10 @@ def summaries(
 ) -> Iterator[Section]:
     since = {comparison.candidate: comparison for comparison in result.since}
     yield from (summary(sample, since.get(sample), limit=limit) for sample in samples if sample.rows)
+
+
+def advice_on(samples: Sequence[Sample]) -> Iterator[Section]:
+    yield from filter(None, map(advice.section, dict.fromkeys(samples)))
 
 
 def overview(result: Result) -> Iterator[Section]:
@@ -51,7 +56,8 @@ def gate(result: Result) -> Iterator[Section]:
 
 def of_summary(result: Result, *, whole: bool) -> list[Section]:
     tables = summaries(result, result.samples, limit=None if whole else _MOST_ROWS)
-    return [*tables, *overview(result), *failures(result)] or [Section("No rows")]
+    advised = () if whole else advice_on(result.samples)
+    return [*tables, *overview(result), *advised, *failures(result)] or [Section("No rows")]
 
 
 def of_comparison(result: Result) -> list[Section]:
@@ -61,7 +67,10 @@ def of_comparison(result: Result) -> list[Section]:
 
 
 def of_experiment(result: Result) -> list[Section]:
-    """Outline an experiment. A build's own table shows if it is uncompared, or the only candidate."""
+    """Outline an experiment. A build's own table shows if it is uncompared, or the only candidate.
+
+    Those builds get advice, and so does the first of each ranking.
+    """
     from crossprof.report.content.comparison import section
 
     comparisons = result.comparisons
@@ -76,6 +85,7 @@ def of_experiment(result: Result) -> list[Section]:
         *overview(result),
         *map(section, comparisons),
         *summaries(result, own, limit=_MOST_ROWS_BESIDE if comparisons else _MOST_ROWS),
+        *advice_on([*own, *(ranking.places[0].sample for ranking in result.rankings)]),
         *failures(result),
         *gate(result),
         Section(f"Experiment {manifest.id}" + (f" ({manifest.label})" if manifest.label else "")),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
+from crossprof.report.advice.rules import advise
 from crossprof.report.content import layers
 
 if TYPE_CHECKING:
@@ -51,6 +52,10 @@ def results(samples: Iterable[Sample]) -> list[Record]:
         }
         for sample in samples
     ]
+
+
+def advice(samples: Iterable[Sample]) -> list[Record]:
+    return [asdict(piece) for piece in advise(samples)]
 
 
 def changes(comparisons: Iterable[Comparison]) -> list[Record]:

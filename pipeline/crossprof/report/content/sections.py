@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from crossprof.analysis.row_names import labels
 from crossprof.analysis.rows import FRAME, Key
+from crossprof.report.advice.evidence import Advice
 
 _WORD_COLUMNS = ("verdict", "status", "commit", "what", "trend")
 BARS = "▁▂▃▄▅▆▇█"
@@ -57,6 +58,7 @@ class Section:
     tables: Sequence[Table] = ()
     tone: str | None = None
     answer: str | None = None  # It answers the question that the title stands for.
+    advice: Sequence[Advice] = ()
 
     @property
     def headline(self) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from crossprof.model.findings import Finding
+from crossprof.report.advice.evidence import Advice
 from crossprof.report.console.findings import without_repeated_fixes
 from crossprof.report.content.report import Report
 from crossprof.report.content.sections import Table, printable
@@ -17,6 +18,7 @@ def render(report: Report) -> str:
     blocks = []
     for section in report.sections():
         blocks += [f"### {_text(section.headline)}", *map(_text, section.remarks)]
+        blocks.append("\n".join(_advice(number, piece) for number, piece in enumerate(section.advice, 1)))
         for table in section.tables:
             blocks += ["\n".join(_table(table)), _text(table.footer or "")]
     if findings:
@@ -44,6 +46,11 @@ def _table(table: Table) -> Iterator[str]:
             for cell in cells
         ]
         yield row([_code(label).replace("|", "\\|"), *bold])
+
+
+def _advice(number: int, piece: Advice) -> str:
+    heading = f"{number}. {_code(piece.code)} **Saves {piece.size}.**"
+    return f"{heading} {_text(piece.message)} Try: {_text(piece.fix)}"
 
 
 def _finding(finding: Finding) -> str:

@@ -25,6 +25,7 @@ _COLOURS = {
 _PLAIN_BARS = str.maketrans(BARS, "_.-:=+*#")
 _GAP = "  "
 _INDENT = "    "
+_ADVICE_INDENT = "   "
 _WIDEST = 120  # In a wider table, the eye loses the line between a name and its numbers.
 _NARROWEST_NAME = 11
 _SHORTEST_CUT = 36  # Less of a name says too little.
@@ -55,6 +56,10 @@ def _section(section: Section, width: int) -> Iterator[Text]:
     else:
         yield _paragraph(section.headline, width, style)
     yield from (_paragraph(remark, width) for remark in section.remarks)
+    for number, piece in enumerate(section.advice, 1):
+        yield Text.assemble(f"{number}. ", (piece.code, "bold cyan"), f": saves {piece.size}")
+        yield _paragraph(piece.message, width, indent=_ADVICE_INDENT)
+        yield _paragraph(f"Try: {piece.fix}", width, "dim", _ADVICE_INDENT)
     # The tables' figures start in one column, unless a table has longer names and the room for them.
     labels = [_labels(table, width) for table in section.tables]
     needs = [_name_width(table, names, width) for table, names in zip(section.tables, labels, strict=True)]

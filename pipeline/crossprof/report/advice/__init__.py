@@ -1,0 +1,1 @@
+"""Says what to change next. The rules read only a sample's rows, so they need no raw report."""

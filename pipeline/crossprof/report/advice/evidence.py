@@ -1,0 +1,80 @@
+"""The evidence is what the rules know of one sample, and a piece of advice is what they return."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from crossprof.analysis.rows import BUSY, FRAME, Row
+from crossprof.analysis.samples import Sample
+from crossprof.model.gpu import Gpu
+from crossprof.model.table import Kind
+from crossprof.report.content import figures
+
+LEAST_GAIN = 0.02
+_JETSON_GPU = re.compile(r"\b(Tegra|Xavier|Orin|Thor)\b")
+
+
+@dataclass(frozen=True)
+class Advice:
+    code: str
+    message: str
+    fix: str
+    board: str | None
+    build: str
+    gain: float  # the most that it could save, as a fraction of the span
+
+    @property
+    def size(self) -> str:
+        return f"up to {figures.percent(self.gain)}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sample: Sample
+
+    def rows(self, *kinds: Kind) -> list[Row]:
+        """Return the timed rows of these kinds."""
+        return [row for row in self.sample.rows.values() if row.kind in kinds and row.total_ns]
+
+    def total_ns(self, *kinds: Kind) -> float:
+        return sum(row.total_ns or 0 for row in self.rows(*kinds))
+
+    @cached_property
+    def idle(self) -> list[Row]:
+        """Return the idle rows. Replaying kernels for their metrics leaves gaps that mean nothing."""
+        return [] if self.sample.counters else self.rows("idle")
+
+    @cached_property
+    def busy_ns(self) -> float:
+        busy = self.sample.rows.get(BUSY)
+        return (busy.total_ns or 0) if busy else 0
+
+    @cached_property
+    def span_ns(self) -> float:
+        """Return the time that gains are fractions of. A file of layers alone has only theirs."""
+        return self.busy_ns + sum(row.total_ns or 0 for row in self.idle) or self.total_ns("layer")
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        """Return what the capture says of the GPU. The probe or its name may show that it is a Jetson's."""
+        sample = self.sample
+        stated = sample.table["gpu"].drop_nulls()
+        gpu = Gpu(**stated[0]) if len(stated) else Gpu()
+        module = sample.manifest.boards[sample.board].module if sample.manifest and sample.board else None
+        if gpu.shares_memory is None and (module or _JETSON_GPU.search(sample.device or "")):
+            return replace(gpu, shares_memory=True)
+        return gpu
+
+    def matters(self, ns: float) -> bool:
+        return ns >= LEAST_GAIN * self.span_ns
+
+    def cost(self, ns: float) -> str:
+        """Write a time per run, and per frame too if there are frames."""
+        frames = self.sample.rows.get(FRAME)
+        if frames and frames.count:
+            return f"{figures.duration(ns)} ({figures.duration(ns / frames.count)} a frame)"
+        return figures.duration(ns)
+
+    def advice(self, code: str, saved_ns: float, message: str, fix: str) -> Advice:
+        gain = min(saved_ns / self.span_ns, 1)  # Work that overlaps can add up to more than the span.
+        return Advice(code, message, fix, self.sample.board, self.sample.build, gain)

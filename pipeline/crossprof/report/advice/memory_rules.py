@@ -1,0 +1,51 @@
+"""These rules find GPU time that only moves data or rearranges it."""
+
+from collections.abc import Iterator
+
+from crossprof.analysis.row_names import label
+from crossprof.analysis.rows import Row
+from crossprof.report.advice.evidence import Advice, Evidence
+from crossprof.report.content.figures import count, digits, duration, percent
+
+_HOST_COPIES = ("HtoD", "DtoH")
+
+
+def needless_copy(evidence: Evidence) -> Iterator[Advice]:
+    if not evidence.gpu.shares_memory or evidence.sample.counters:
+        return
+    copies = [row for row in evidence.rows("memcpy") if row.name in _HOST_COPIES and row.recurring_ns]
+    other_work_ns = evidence.sample.gpu_ns - sum(row.total_ns or 0 for row in copies)
+    if not (copies and evidence.matters(evidence.busy_ns - other_work_ns)):
+        return  # Copies that run beside other work cost no time.
+    lost = sum(row.recurring_ns or 0 for row in copies)
+    message = (
+        f"Copies between host and device take {evidence.cost(lost)}, though this board's CPU and GPU "
+        f"share their memory: {', '.join(map(_copies, copies))}."
+    )
+    fix = (
+        "Let kernels use the host's buffer in place, with cudaHostAlloc(cudaHostAllocMapped) or "
+        "cudaMallocManaged. Prefer the latter for data that is read often: the GPU may not cache the former."
+    )
+    yield evidence.advice("needless-copy", lost, message, fix)
+
+
+def reformat_layers(evidence: Evidence) -> Iterator[Advice]:
+    layers = evidence.rows("layer")
+    if reformats := [row for row in layers if row.layer and row.layer.reformat]:
+        lost = sum(row.total_ns or 0 for row in reformats)
+        worst = max(reformats, key=lambda row: row.total_ns or 0)
+        message = (
+            f"Reformatting, which only changes a tensor's layout or precision, takes "
+            f"{percent(lost / evidence.total_ns('layer'))} of the layers' time, in {len(reformats)} of "
+            f'{len(layers)} layers. The costliest is "{label(worst.key)}", at {duration(worst.mean_ns)}.'
+        )
+        fix = (
+            "Give the engine its inputs and outputs in the format that it uses inside (trtexec's "
+            "--inputIOFormats and --outputIOFormats), and keep neighbouring layers in one precision."
+        )
+        yield evidence.advice("reformat-layers", lost, message, fix)
+
+
+def _copies(row: Row) -> str:
+    size = f" of {digits(row.bytes / row.count / 1e6)} MB" if row.bytes and row.count else ""
+    return f"{count(row.count)} {row.name}{size}"

@@ -1,0 +1,46 @@
+"""Words where one build's time went in a line, with the advice under it."""
+
+from crossprof.analysis.row_names import label
+from crossprof.analysis.samples import Sample
+from crossprof.model.table import PROFILER_OVERHEAD, UNKNOWN_CAUSE
+from crossprof.report.advice.evidence import Evidence
+from crossprof.report.advice.rules import advise
+from crossprof.report.content import figures
+from crossprof.report.content.sections import Section
+
+
+def section(sample: Sample, *, limit: int | None = 3) -> Section | None:
+    """Show the best `limit` pieces of advice. Return None if the sample tells nothing of where time went."""
+    evidence, pieces = Evidence(sample), advise([sample])
+    if not (sample.usable and (pieces or evidence.idle)):
+        return None
+    rest = len(pieces) - len(pieces[:limit])
+    remarks = []
+    if sample.cell:
+        remarks.append(f"This is {sample.label} on {sample.board}.")
+    if rest:
+        remarks.append(f"These are the top {limit} of {len(pieces)}. --format json has all the advice.")
+    return Section("Where the time went", remarks, answer=_answer(evidence), advice=pieces[:limit])
+
+
+def _answer(evidence: Evidence) -> str:
+    span = evidence.span_ns
+    if not evidence.idle:
+        parts = evidence.rows("kernel", "graph") or evidence.rows("layer")
+        top = max(parts, key=lambda row: row.total_ns or 0, default=None)
+        if top is None:
+            return f"{figures.duration(span)} of copies"
+        share = figures.percent(evidence.sample.share(top))
+        return f"the costliest {top.kind}, {label(top.key)}, takes {share}"
+    answer = f"the GPU worked {figures.percent(evidence.busy_ns / span)} of {figures.duration(span)}"
+    idle_ns = span - evidence.busy_ns
+    if not evidence.matters(idle_ns):
+        return answer
+    top = max(evidence.idle, key=lambda row: row.total_ns or 0)
+    if top.name == UNKNOWN_CAUSE:
+        return f"{answer}; no traced CUDA call explains its longest wait"
+    if top.name != PROFILER_OVERHEAD:
+        if sum(row.recurring_ns or 0 for row in evidence.idle) < idle_ns / 2:
+            return f"{answer}; most of the rest is one-off, such as start-up"
+        top = max(evidence.idle, key=lambda row: row.recurring_ns or 0)
+    return f"{answer}, and waited {figures.percent((top.total_ns or 0) / span)} for {label(top.key)}"
