@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 TRTEXEC = "trtexec"  # It stands as the profiler of the files that it wrote.
+TRTEXEC_LATENCY = "latency"  # This names the row of kind `metric` that has its median latency.
 
 
 @dataclass(frozen=True)

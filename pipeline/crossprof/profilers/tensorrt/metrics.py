@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from crossprof.model.layers import TRTEXEC_LATENCY
 from crossprof.model.table import Better, metric_row
 from crossprof.profilers.tensorrt.log import NUMBER
 
@@ -21,10 +22,10 @@ class PrintedMetric:
 
 # TensorRT 7 prints several medians on lines of their own, and only the latency's has an end-to-end time too.
 LATENCY = PrintedMetric(
-    "latency",
+    TRTEXEC_LATENCY,
     "ms",
     "lower",
-    rf"(?:(?:^|\] )Latency: min = .* median =|median:(?= \S+ ms \(end to end)) ({NUMBER}) ms",
+    rf"^(?=(?:.*\] )?Latency: min|.* ms \(end to end).*median(?: =|:) ({NUMBER}) ms",
 )
 THROUGHPUT = PrintedMetric("throughput", "qps", "higher", rf"[Tt]hroughput: ({NUMBER}) qps")
 PRINTED = (LATENCY, THROUGHPUT)
