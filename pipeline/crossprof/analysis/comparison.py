@@ -7,8 +7,10 @@ from functools import cached_property
 from crossprof.analysis.change import Change
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.rows import BUSY, FRAME, WALL, Key
+from crossprof.model.layers import TRTEXEC_LATENCY
 
 PER_CALL = "call"
+LATENCY: Key = ("metric", TRTEXEC_LATENCY)  # trtexec runs for a set time, so its totals per run say little.
 _LAUNCHED = ("kernel", "graph")
 _FUSED = 2  # A launch that takes this many times as long has taken over the work of others.
 _LOOKS_EQUAL = 1e-3  # Reports show three digits.
@@ -73,7 +75,7 @@ class Comparison(Pair):
     @property
     def headline(self) -> Change | None:
         """Return the user's first metric, or else the total that is nearest to what the user waits for."""
-        found = [*self.printed, *(self.change(key) for key in (FRAME, BUSY, WALL))]
+        found = [*self.printed, *(self.change(key) for key in (FRAME, LATENCY, BUSY, WALL))]
         return next((change for change in found if change and change.ratio), None)
 
     @cached_property

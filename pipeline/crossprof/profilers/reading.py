@@ -34,7 +34,7 @@ class Request:
     @property
     def links_launches(self) -> bool:
         """Whether GPU work has to be traced back to the calls that launched it."""
-        return self.timeline or self.frame is not None or not self.kinds.isdisjoint({"nvtx", "idle"})
+        return self.timeline or self.frame is not None or not self.kinds.isdisjoint({"nvtx", "layer", "idle"})
 
     def needs(self, kind: Kind) -> bool:
         """Whether events of this kind go into the wanted rows."""

@@ -13,6 +13,7 @@ from crossprof.profilers.aggregate.timeline import timeline
 from crossprof.profilers.aggregate.trace_rows import trace_rows
 from crossprof.profilers.contents import Contents, KernelMetrics, Summary, Timings, Trace
 from crossprof.profilers.reading import Reading, Request, RunFacts, Unreadable
+from crossprof.profilers.tensorrt.ranges import traced_layers
 
 
 def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading:
@@ -23,6 +24,9 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
         case Trace():
             measured = measure(contents, request, delay)
             table, findings = trace_rows(measured, request), measured.findings
+            if "layer" in request.kinds:
+                layers, notes = traced_layers(measured.trace)
+                table, findings = table.vstack(layers), findings + notes
             if request.kinds.issuperset(KINDS):
                 pictured = timeline(measured.trace, measured.frames.spans if measured.frames else None)
         case Summary():

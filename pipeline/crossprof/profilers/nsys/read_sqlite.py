@@ -49,7 +49,7 @@ def load(path: Path, request: Request) -> Trace:
 
 def _trace(database: Database, request: Request) -> Trace:
     if not database.has_rows(_TABLES["nvtx"]):  # then they do not need the costly link from call to launch
-        request = replace(request, kinds=request.kinds - {"nvtx"})
+        request = replace(request, kinds=request.kinds - {"nvtx", "layer"})
     events = {
         kind: _events(database, kind, request)
         for kind, table in _TABLES.items()
