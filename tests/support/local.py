@@ -19,7 +19,7 @@ from support.data import ROOT
 from support.lab import NSYS_START, PATIENCE_S, Lab
 from support.local_lock import own_lock
 
-_NVIDIA_SMI = """#!/bin/sh
+NVIDIA_SMI = """#!/bin/sh
 case $1 in
 '') echo '| NVIDIA-SMI 580.65.06   Driver Version: 580.65.06   CUDA Version: 13.0 |' ;;
 --query-gpu=uuid*) echo 'GPU-0a1b2c3d-0000, 580.65.06, NVIDIA GeForce RTX 4090' ;;
@@ -42,7 +42,7 @@ class LocalLab(Lab):
         self.lock = Path(f"/tmp/{secrets.token_hex(5)[:9]}.lock")
         for folder in (self.notes, self.tools, self.workdir):
             folder.mkdir(parents=True)
-        self.tool("nvidia-smi", _NVIDIA_SMI).tool("QdstrmImporter", "#!/bin/sh\n")
+        self.tool("nvidia-smi", NVIDIA_SMI).tool("QdstrmImporter", "#!/bin/sh\n")
         env = {"PATH": f"{self.tools}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(path / "cache")}
         super().__init__(path, SimpleNamespace(env=env, far_host="local"))
         (self.path / "bin/captures").rename(self.notes / "captures")
