@@ -141,6 +141,6 @@ def _match(
 
 
 def _place(change: Change) -> tuple[int, float, Key]:
-    if change.is_metric:
-        return total_first(change.key), bool(change.row.built_in), change.key
+    if change.is_metric:  # Metrics keep their order, since the sort is stable.
+        return total_first(change.key), bool(change.row.built_in), ("metric", "")
     return total_first(change.key), -abs((change.candidate_ns or 0) - (change.baseline_ns or 0)), change.key

@@ -60,7 +60,8 @@ def connect_board(
     If root is needed only to lock the clocks, a refusal by sudo is just a warning.
     """
     profiler, advice = choose(facts, profile)
-    notify(Progress("probe", f"{facts.platform}; {profiler.tool} {profiler.version or ''}".rstrip()))
+    tool = "no profiler" if profiler.bare else f"{profiler.tool} {profiler.version or ''}".rstrip()
+    notify(Progress("probe", f"{facts.platform}; {tool}"))
     findings = [*facts.findings, *advice]
     kernel_finder = tracer(facts, profile) if profiler.counters and not profile.kernels else None
 

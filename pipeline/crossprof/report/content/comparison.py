@@ -147,7 +147,7 @@ def _notes(comparison: Comparison, change: Change) -> Iterator[str]:
     if comparison.per != PER_CALL or change.key[0] == "total":
         yield from _absences(change)
     yield from _spikes(change)
-    if change.verdict == "inconclusive" and change.estimate:
+    if change.verdict == "inconclusive" and change.estimate and (change.gated or not change.is_metric):
         yield from _why_inconclusive(change)
 
 
