@@ -1,10 +1,12 @@
 """This module measures the kernel metrics of a few launches with the board's ncu."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from crossprof.model import config, platforms
 from crossprof.model.findings import Finding
+from crossprof.model.table import run_table
 from crossprof.profilers.capture.kernel_selection import launch_filter, no_kernels, unused_window
 from crossprof.profilers.capture.recording import (
     OUT,
@@ -25,6 +27,7 @@ _RIVALS = {
     "--launch-count": ["-c"],
     "--force-overwrite": ["-f"],
 }
+_DETAILS = "details.csv"
 _SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
 
 
@@ -56,10 +59,14 @@ class Ncu(Profiler):
         sections = [f"--section={section}" for section in _SECTIONS]  # these add to the user's own
         spelling = self._options("--print-units=base", "--units=base")[:1]
         spelling += self._options("--print-kernel-base=mangled")
-        export = (self.path, f"--import={report}", "--csv", "--page=raw", *spelling)
+        export = (self.path, f"--import={report}", "--csv", *spelling)
         return Recording(
             (self.path, *sections, *overridden(options, settings.args, _RIVALS), *program),
-            exports=(("sh", "-c", 'exec "$@" >"$0"', f"{OUT}/report.csv", *export),),
+            exports=(
+                ("sh", "-c", 'exec "$@" >"$0"', f"{OUT}/report.csv", *export, "--page=raw"),
+                # Only this page has ncu's rules. The measurements stand without it.
+                ("sh", "-c", '"$@" >"$0" || rm -f "$0"', f"{OUT}/{_DETAILS}", *export, "--page=details"),
+            ),
             stop_after=window_end(settings),
         )
 
@@ -71,7 +78,17 @@ class Ncu(Profiler):
             raise no_kernels(self.settings)
         if not (folder / "report.csv").is_file():
             raise Unreadable("was not exported", "Check the board's free space.", "no-report")
-        return read_file(folder / "report.csv", request)
+        return _with_rules(read_file(folder / "report.csv", request), folder / _DETAILS, request)
+
+
+def _with_rules(reading: Reading, details: Path, request: Request) -> Reading:
+    """Add the rules of the details page, if it was written and can be read."""
+    try:
+        rules = read_file(details, request).table.select("kind", "name", "rules")
+    except (Unreadable, FileNotFoundError):
+        return reading
+    table = reading.table.drop("rules").join(rules, on=["kind", "name"], how="left")
+    return replace(reading, table=run_table(table))
 
 
 def _budget(settings: config.Profile) -> int:

@@ -1,6 +1,7 @@
 """These rules explain the time when the GPU did nothing. They count only the part of it that recurs."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from crossprof.analysis.row_names import label
@@ -15,6 +16,7 @@ _ALLOCATION = re.compile(
     r"|Mem(Alloc|Free|HostAlloc|Host(Unr|R)egister|Create|Release|Map|Unmap)|Array(3D)?(Create|Destroy))"
 )
 _USUAL_LATENCY_NS = 200_000  # A launch takes some tens of microseconds to start, at most.
+_SERIES = 5  # Fewer ranges whose names differ in a number are more likely stages than turns of a loop.
 # The first pattern that a call's name contains gives its fix.
 _CALL_FIXES = {
     "Synchronize|Query": (
@@ -49,9 +51,10 @@ def host_bound(evidence: Evidence) -> Iterator[Advice]:
             "If it waits for a camera or a display, that sets the pace, and faster kernels will not."
         )
     else:
-        places = (f"{duration(row.recurring_ns)} {_place(row)}" for row in rows[:3])
-        message += f": {', '.join(places)}{', and more' if rows[3:] else ''}."
-        fix = f"Shorten the CPU's work {_place(rows[0])}, move it to the GPU, or {overlap}."
+        top = _places(rows).most_common(3)
+        named = [f"{duration(ns)} {place}" for place, ns in top if evidence.matters(ns) or place == top[0][0]]
+        message += f", including {', '.join(named)}."
+        fix = f"Shorten the CPU's work {top[0][0]}, move it to the GPU, or {overlap}."
     yield evidence.advice("host-bound", lost, message, fix)
 
 
@@ -129,11 +132,17 @@ def _calls(evidence: Evidence, idle: Row) -> str:
     return f"{idle.name} ({count(calls.count)} calls, median {duration(calls.median_ns)})"
 
 
-def _place(row: Row) -> str:
-    """Return `in "decode"` for the row `host code in decode`."""
-    if row.name == HOST_CODE:
-        return "outside any NVTX range"
-    return f'in "{label(("nvtx", row.name.removeprefix(f"{HOST_CODE} in ")))}"'
+def _places(rows: Sequence[Row]) -> Counter[str]:
+    """Return the time of host code by place, such as `in "decode"`. A numbered series of ranges is one."""
+    ranges = [row.name.removeprefix(HOST_CODE).removeprefix(" in ") for row in rows]
+    patterns = [re.sub(r"\d+", "*", name) for name in ranges]
+    alike = Counter(patterns)
+    places: Counter[str] = Counter()
+    for row, name, pattern in zip(rows, ranges, patterns, strict=True):
+        shown = pattern if alike[pattern] >= _SERIES else name
+        place = f'in "{label(("nvtx", shown))}"' if name else "outside any NVTX range"
+        places[place] += round(row.recurring_ns or 0)
+    return places
 
 
 def _main_work(evidence: Evidence) -> str:

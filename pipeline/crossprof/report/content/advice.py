@@ -1,8 +1,10 @@
 """Words where one build's time went in a line, with the advice under it."""
 
+from collections import Counter
+
 from crossprof.analysis.row_names import label
 from crossprof.analysis.samples import Sample
-from crossprof.model.table import PROFILER_OVERHEAD, UNKNOWN_CAUSE
+from crossprof.model.table import HOST_CODE, PROFILER_OVERHEAD, UNKNOWN_CAUSE
 from crossprof.report.advice.evidence import Evidence
 from crossprof.report.advice.rules import advise
 from crossprof.report.content import figures
@@ -14,11 +16,10 @@ def section(sample: Sample, *, limit: int | None = 3) -> Section | None:
     evidence, pieces = Evidence(sample), advise([sample])
     if not (sample.usable and (pieces or evidence.idle)):
         return None
-    rest = len(pieces) - len(pieces[:limit])
     remarks = []
     if sample.cell:
         remarks.append(f"This is {sample.label} on {sample.board}.")
-    if rest:
+    if limit and len(pieces) > limit:
         remarks.append(f"These are the top {limit} of {len(pieces)}. --format json has all the advice.")
     return Section("Where the time went", remarks, answer=_answer(evidence), advice=pieces[:limit])
 
@@ -36,11 +37,12 @@ def _answer(evidence: Evidence) -> str:
     idle_ns = span - evidence.busy_ns
     if not evidence.matters(idle_ns):
         return answer
-    top = max(evidence.idle, key=lambda row: row.total_ns or 0)
-    if top.name == UNKNOWN_CAUSE:
-        return f"{answer}; no traced CUDA call explains its longest wait"
-    if top.name != PROFILER_OVERHEAD:
-        if sum(row.recurring_ns or 0 for row in evidence.idle) < idle_ns / 2:
-            return f"{answer}; most of the rest is one-off, such as start-up"
-        top = max(evidence.idle, key=lambda row: row.recurring_ns or 0)
-    return f"{answer}, and waited {figures.percent((top.total_ns or 0) / span)} for {label(top.key)}"
+    causes: Counter[str] = Counter()
+    for row in evidence.idle:
+        causes[HOST_CODE if row.name.startswith(HOST_CODE) else row.name] += round(row.total_ns or 0)
+    ((cause, ns),) = causes.most_common(1)
+    if cause == UNKNOWN_CAUSE:
+        return f"{answer}; the capture has no CUDA calls that explain {figures.percent(ns / span)}"
+    if cause != PROFILER_OVERHEAD and sum(row.recurring_ns or 0 for row in evidence.idle) < idle_ns / 2:
+        return f"{answer}; most of the rest is one-off, such as start-up"
+    return f"{answer}, and waited {figures.percent(ns / span)} for {cause}"
