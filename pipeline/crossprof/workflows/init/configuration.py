@@ -24,7 +24,8 @@ from crossprof.model.findings import BoardError, Failure, Finding, UsageError
 from crossprof.profilers.capture.choose import choose
 from crossprof.store import Store
 from crossprof.workflows.doctor.board import fitness
-from crossprof.workflows.init import programs
+from crossprof.workflows.init import programs, scripts
+from crossprof.workflows.init.scripts import Start
 
 _MOST_LISTED = 5
 _BUILDS = (
@@ -32,6 +33,11 @@ _BUILDS = (
     "# [builds.base]",
     "# [builds.tiled]",
     "# defines = { TILE = 32 }",
+)
+_SETTINGS = (
+    "# Nothing is built. Compare with `crossprof profile --against main`, or list settings here:",
+    "# [matrix]",
+    '# args = [[], ["--fp16"]]',
 )
 
 
@@ -48,6 +54,7 @@ class _FirstBuild:
     programs: Sequence[str] = ()
     settings_files: Sequence[str] = ()
     findings: Sequence[Finding] = ()
+    script: Start | None = None  # It stands in for a program, where the project builds none.
 
 
 def write_configuration(root: Path, host: str, notify: Notify) -> Written:
@@ -59,25 +66,31 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
         facts = probe(link, settings)
         name = _board_name(host, facts.platform.module.name if facts.platform.module else "gpu")
         sources = programs.source_folders(root)
+        # A Makefile further down may only make the documentation.
+        builds = root in sources or any(map(scripts.has_native_code, sources))
+        script = None if builds else scripts.without_build(root)
+        sources = [] if script else sources
         lines = [
-            *_build_lines(root, sources, host, facts),
-            "",
+            *([] if script else [*_build_lines(root, sources, host, facts), ""]),
             *_board_lines(name, host, facts),
             "",
             *_profile_lines(facts),
-            *_BUILDS,
+            *(_SETTINGS if script else _BUILDS),
         ]
         if sources:
             values = tomllib.loads("\n".join(lines))
             project = config.Project(folder=root.resolve(), config=config.Config.checked(values, path))
             first = _first_build(project, name, link, facts, notify)
+        elif script:
+            first = _FirstBuild(script=script)
         else:
             message = (
                 f"There is no CMakeLists.txt, Makefile, meson.build or ROS package in or just below {root}."
             )
             fix = "Under [build], set `command` or `prebuilt`."
             first = _FirstBuild(findings=[Finding("no-build-system", "warning", message, fix)])
-        text = "\n".join([*_app_lines(first), *_ros_lines(root, link), "", *lines, ""])
+        app = _script_lines(first.script) if first.script else [*_app_lines(first), *_ros_lines(root, link)]
+        text = "\n".join([*app, "", *lines, ""])
         with path.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
         written = config.load(path).config
@@ -86,7 +99,7 @@ def write_configuration(root: Path, host: str, notify: Notify) -> Written:
             *_tracer_faults(facts),
             *fitness(link, facts, written.board(name), written, compiles=bool(sources)),
         ]
-    if not first.programs:
+    if not (first.programs or first.script):
         fix = "Set `run` under [app]. `crossprof build` lists the files that are shipped."
         findings.append(Finding("no-program", "warning", "crossprof cannot tell which program to run.", fix))
     # The file is right whatever the board or the project lacks, so neither is a failure of this command's.
@@ -134,7 +147,8 @@ def _first_build(
         if path.is_relative_to(project.folder)
     ]
     unshipped = [name for name in settings_files if not (artifact.folder / name).exists()]
-    return _FirstBuild([f"./{path}" for path in found], unshipped, artifact.findings)
+    script = None if found else scripts.using_modules(project.folder, artifact.folder)
+    return _FirstBuild([f"./{path}" for path in found], unshipped, artifact.findings, script)
 
 
 def _app_lines(first: _FirstBuild) -> list[str]:
@@ -151,6 +165,23 @@ def _app_lines(first: _FirstBuild) -> list[str]:
         run,
         files,
         '# frame = "frame"  # an NVTX range or a kernel that comes once a frame',
+    ]
+
+
+def _script_lines(script: Start) -> list[str]:
+    def listed(words: Sequence[str]) -> str:
+        return f"[{', '.join(map(_toml, words))}]"
+
+    lines = ["[app]", f"run = {listed(script.commands[0])}{_others([each[-1] for each in script.commands])}"]
+    if script.tracked:
+        lines.append(f"tracked = {listed(script.tracked)}  # each build takes these from its own ref")
+    if script.files:
+        lines.append(f"files = {listed(script.files)}  # all builds share these")
+    lines += [f"env.{name} = {_toml(value)}" for name, value in script.env.items()]
+    return [
+        *lines,
+        '# frame = "frame"  # an NVTX range or a kernel that comes once a frame',
+        '# container.image = "IMAGE"  # if it runs in a container on the board',
     ]
 
 

@@ -1,0 +1,53 @@
+"""`init` on projects that build no program, with this machine as the board."""
+
+import tomllib
+
+import pytest
+
+from crossprof.workflows.init.scripts import using_modules
+from support.projects import Folder
+
+MAIN = "if __name__ == '__main__': pass\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "app"),
+    [
+        (
+            {
+                "infer.py": f"from nets import load\nload('net.pt')\n{MAIN}",
+                "nets/__init__.py": "",
+                "nets/layers.py": "import torch",
+                "weights/net.pt": "",
+                "docs/Makefile": "html:",
+                "venv/pyvenv.cfg": "",
+                "venv/main.py": "import torch",
+            },
+            {"run": ["python3", "infer.py"], "tracked": ["*.py", "nets/**/*.py", "weights/net.pt"]},
+        ),
+        (
+            {"net.onnx": "", ".gitignore": "*.onnx", "plot.py": MAIN},
+            {"run": ["/usr/src/tensorrt/bin/trtexec", "--onnx=net.onnx"], "files": ["net.onnx"]},
+        ),
+        (
+            {"go.sh": "trtexec --onnx=net.onnx", "net.onnx": "", "install.sh": ""},
+            {"run": ["bash", "go.sh"], "tracked": ["go.sh", "net.onnx"]},
+        ),
+    ],
+)
+def test_init_finds_what_to_run_and_needs_no_docker(local, tmp_path, files, app):
+    local.path = Folder(tmp_path / "new").path
+    local.commit(files)
+    ran = local.run("init", "local")
+    written = tomllib.loads((local.path / "crossprof.toml").read_text())
+    assert (written["app"], "build" in written) == (app, False)
+    assert not ran.codes & {"no-program", "no-build-system"}, ran
+    planned = local.profile("--against", "main", "--dry-run")
+    assert (planned.status, planned.codes) == (0, set()), planned
+
+
+def test_a_built_module_is_run_by_the_script_that_imports_it(tmp_path):
+    project = Folder(tmp_path / "project").write({"main.py": MAIN, "examples/use.py": "import os, answer"})
+    shipped = Folder(tmp_path / "shipped").write({"lib/answer.cpython-310-aarch64.so": "PyInit_answer"})
+    start = using_modules(project.path, shipped.path)
+    assert (start.commands, start.env) == ([["python3", "examples/use.py"]], {"PYTHONPATH": "lib"})
