@@ -35,9 +35,11 @@ def steps(case):
             estimates = paired_without_spikes(*logs[:, running, :, :done], FINEST_SPREAD)
             p = holm(estimates.p / (sequential.share(done, last) if case.auto else 1))
             look = sequential.look(estimates, p, limit=LIMIT, tests=rows, rounds=done, max_rounds=last)
-            columns = estimates.mean[:, 0], estimates.margin(ALPHA)[:, 0], look.changed[:, 0]
-            for trial, size, margin, changed in zip(running, *columns, strict=True):
-                results[trial] = Shift(size, margin, worse=changed and size > 0), done
+            sizes, margins = estimates.mean, estimates.margin(ALPHA)
+            worse, unclear = look.changed & (sizes > 0), ~look.changed & (abs(sizes) + margins > LIMIT)
+            columns = (each[:, 0].tolist() for each in (sizes, margins, worse, unclear))
+            for trial, *fields in zip(running, *columns, strict=True):
+                results[trial] = Shift(*fields), done
             if not (running := running[look.open[:, 0]]).size:
                 break
         yield from results.values()

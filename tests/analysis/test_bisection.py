@@ -43,7 +43,8 @@ class Board:
         if broken := self.broken & {baseline, candidate}:
             return Broken(frozenset(broken))
         size = self.cost(candidate) - self.cost(baseline) + self.noise()
-        return Shift(size, self.margin, worse=size > max(0.03, self.margin))
+        worse = size > max(0.03, self.margin)
+        return Shift(size, self.margin, worse, unclear=not worse and size + self.margin > 0.03)
 
     def cost(self, commit):
         return sum(self.costs.get(each, 0) for each in self.graph.ancestors(commit))
@@ -97,6 +98,11 @@ def test_a_noisy_step_is_measured_again():
     errors = iter([0, 0.06])  # This alone would make the middle commit look slow.
     board = Board(LINE, {"c50": 0.1}, noise=lambda: next(errors, 0), margin=0.04)
     assert board.search("c0", "c64").culprit == "c50"
+
+
+def test_an_inconclusive_test_of_the_ends_is_made_again():
+    errors = iter([-0.08])
+    assert Board(LINE, {"c50": 0.1}, noise=lambda: next(errors, 0), margin=0.04).search("c0", "c64").culprit
 
 
 def test_noise_seldom_leads_to_a_wrong_culprit():

@@ -22,7 +22,7 @@ def explain(conclusion: Conclusion, steps: Sequence[Step], ends: Comparison | No
             yield _error("broken-end", message, "Choose a range whose ends both build and run.")
         case "not-worse":
             assert ends
-            yield _not_worse(steps[0], ends)
+            yield _not_worse(steps[-1], ends)
         case "diverged":
             message = f"{new} is no worse than where the two forked. It lacks a gain that {old} made since."
             yield _error("diverged", message, f"Merge {old}, or rebase onto it.")

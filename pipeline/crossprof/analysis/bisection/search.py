@@ -30,6 +30,7 @@ class Shift:
     size: float
     margin: float  # This is half the width of its 95% interval.
     worse: bool  # The test's verdict says so.
+    unclear: bool = False  # The test gave no verdict.
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,12 @@ class Conclusion:
 
 def search(graph: CommitGraph, old: str, new: str, measure: Measure) -> Conclusion:
     """Prove that `new` is worse than `old`, and find the commit that made it so. They must be related."""
-    whole = measure(old, new)
-    if isinstance(whole, Broken):
+    searcher = _Search(graph, measure)
+    if (whole := searcher.judge(old, new)) is None:
         return Conclusion("broken-end")
     if not whole.worse:
         return Conclusion("not-worse")
-    searcher, fork = _Search(graph, measure), graph.fork(old, new)
+    fork = graph.fork(old, new)
     assert fork is not None
     if fork == old:
         return searcher.along(graph.line(old, new), whole.size)
@@ -74,6 +75,11 @@ class _Search:
         self._graph = graph
         self._measure = measure
         self._broken: set[str] = set()
+
+    def judge(self, baseline: str, candidate: str) -> Shift | None:
+        """Measure two commits for a verdict, and once more if there is none. None means a broken one."""
+        shift = self._shift(baseline, candidate)
+        return self._shift(baseline, candidate) if shift and shift.unclear else shift
 
     def along(self, line: Sequence[str], size: float) -> Conclusion:
         """Search a line of descent whose last commit is worse than its first by `size`."""
@@ -90,7 +96,7 @@ class _Search:
             else:
                 good = place
 
-        confirmation = self._shift(line[good], line[bad])
+        confirmation = self.judge(line[good], line[bad])
         if not (confirmation and confirmation.worse):
             first, last = _rise(levels, good, bad)
             return Conclusion("unconfirmed", self._graph.between(line[first], line[last]))
@@ -103,7 +109,7 @@ class _Search:
         line, everything = self._graph.line(fork, tip), self._graph.between(fork, tip)
         while len(working := [commit for commit in line if commit not in self._broken]) > 1:
             first, last = working[0], working[-1]
-            if (shift := self._shift(first, last)) is None:
+            if (shift := self.judge(first, last)) is None:
                 continue
             if shift.worse:
                 return self.along(line[line.index(first) : line.index(last) + 1], shift.size)

@@ -83,4 +83,5 @@ def shift(change: Change) -> Shift:
     if change.has_zeros:  # The estimate is then a plain difference, and the values may have no ratio.
         scale = abs(change.baseline_value) or 1
         size, margin = size / scale, margin / scale
-    return Shift(-size if change.higher_is_better else size, margin, change.worsened)
+    unclear = change.verdict == "inconclusive"
+    return Shift(-size if change.higher_is_better else size, margin, change.worsened, unclear)

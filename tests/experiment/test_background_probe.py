@@ -1,0 +1,40 @@
+"""The probe that runs while `profile` loads its libraries."""
+
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+
+from crossprof.experiment import background_probe
+from crossprof.experiment.background_probe import BackgroundProbe
+from crossprof.model.config import Board
+from crossprof.model.events import Question
+from crossprof.model.findings import BoardError
+
+
+class AskingLink:
+    """A login that wants a password, and refuses it."""
+
+    def __init__(self, host, notify, ssh_config):
+        self.host, self._notify = host, notify
+
+    def run(self, script, **options):
+        raise BoardError("login-failed", f"{self._notify(Question('Password:'))} is wrong.", None)
+
+    def close(self):
+        pass
+
+
+def test_a_logins_question_and_its_failure_reach_the_thread_that_waits(monkeypatch):
+    monkeypatch.setattr(background_probe, "connect", AskingLink)
+    with closing(BackgroundProbe(Board(host="local"))) as probe, pytest.raises(BoardError) as raised:
+        probe.facts(lambda question: f"{question.text} {threading.current_thread().name}")
+    assert str(raised.value) == "Password: MainThread is wrong."
+
+
+def test_it_can_start_before_the_large_libraries_have_loaded():
+    code = f"import sys, crossprof.cli, {background_probe.__name__}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"polars", "numpy", "docker", "elftools"} & set(loaded.split())
