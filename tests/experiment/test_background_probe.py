@@ -9,7 +9,7 @@ import pytest
 
 from crossprof.experiment import background_probe
 from crossprof.experiment.background_probe import BackgroundProbe
-from crossprof.model.config import Board
+from crossprof.model.config import Config
 from crossprof.model.events import Question
 from crossprof.model.findings import BoardError
 
@@ -29,7 +29,8 @@ class AskingLink:
 
 def test_a_logins_question_and_its_failure_reach_the_thread_that_waits(monkeypatch):
     monkeypatch.setattr(background_probe, "connect", AskingLink)
-    with closing(BackgroundProbe(Board(host="local"))) as probe, pytest.raises(BoardError) as raised:
+    config = Config.checked({"boards": {"it": {"host": "local"}}}, "the test")
+    with closing(BackgroundProbe(config, "it")) as probe, pytest.raises(BoardError) as raised:
         probe.facts(lambda question: f"{question.text} {threading.current_thread().name}")
     assert str(raised.value) == "Password: MainThread is wrong."
 

@@ -34,9 +34,8 @@ def explain(conclusion: Conclusion, steps: Sequence[Step], ends: Comparison | No
                 "No single commit was shown to be worse than its parent. "
                 "Several may each have added a little, or the board is too noisy."
             )
-            yield _error(
-                "no-single-culprit", message, f"A lower --threshold finds smaller steps. {_STEADIER}"
-            )
+            fix = f"A lower --threshold finds smaller steps. {_STEADIER}"
+            yield _error("no-single-culprit", message, fix)
 
 
 def _not_worse(step: Step, ends: Comparison) -> Finding:
