@@ -108,9 +108,9 @@ def project(tmp_path):
 @pytest.mark.full
 @pytest.mark.docker
 def test_commands_run(project, tmp_path_factory):
-    elsewhere = {("profile", "--resume"), ("clean", "--images")}  # tested with what they need, as demo is
+    elsewhere = {("profile", "--resume"), ("clean", "--images")}  # tested with what they need, as these are
     for command in dict.fromkeys(each for page in PAGES for each in commands(page)):
-        if command[0] == "demo" or command in elsewhere:
+        if command[0] in ("demo", "bisect") or command in elsewhere:
             continue
         builds = {"base": {}, "tiled": {"defines": {"TILE": 32}}}
         project.configure(builds=builds if "--build" in command else dict.fromkeys(builds))
