@@ -36,6 +36,11 @@ def test_a_regression_exits_3(ran, format):
     assert ran("slow/a slow/b", format).status == 3
 
 
+def test_frames_that_carry_a_counter(ran):
+    result = ran("counter")
+    assert (result.status, result.rows["frame time"]["verdict"]) == (3, "slower")
+
+
 def test_an_untested_candidate(ran):
     result = ran("slow/a slow/a")
     assert (result.status, result.findings["nothing-tested"]["build"]) == (7, "run1.csv")

@@ -273,6 +273,7 @@ def _settings(sample: Sample) -> Mapping[str, str | None]:
         "toolchain": sample.cell.built.toolchain if sample.cell.built else None,
         "frame": manifest.frame or "none",
         "skip": str(manifest.skip),
+        "fold": ", ".join(manifest.fold) or "none",
     }
 
 

@@ -26,7 +26,11 @@ class Form:
 def shared(forms: Sequence[Form]) -> Form:
     """Return what all the forms can tell. Leaving out a kind of GPU work makes GPU busy a sum."""
     summed = any(form.summed or form.gpu_kinds != forms[0].gpu_kinds for form in forms)
-    return Form(frozenset.intersection(*(form.kinds for form in forms)), summed)
+    kinds = frozenset.intersection(*(form.kinds for form in forms))
+    # Idle time goes with GPU busy, and has other causes in a form that lacks the calls.
+    if summed or len({"api" in form.kinds for form in forms}) > 1:
+        kinds -= {"idle"}
+    return Form(kinds, summed)
 
 
 def narrowed(table: pl.DataFrame, own: Form, wanted: Form) -> pl.DataFrame:

@@ -141,13 +141,19 @@ class Sample:
     def layer_ns(self) -> float:
         return sum(row.total_ns or 0 for row in self.layers)
 
+    @cached_property
+    def _idle_ns(self) -> float:
+        return sum(row.total_ns or 0 for row in self.rows.values() if row.kind == "idle")
+
     def share(self, row: Row) -> float | None:
-        """Return a row's share of the time of all GPU work, API calls or layers, or else of wall time."""
+        """Return a row's share of all GPU work, idle time, API calls or layers, or else of wall time."""
         whole: float | None
         if row.kind in GPU_KINDS:
             whole = self.gpu_ns
         elif row.kind == "api":
             whole = self._api_ns
+        elif row.kind == "idle":
+            whole = self._idle_ns
         elif row.kind == "layer":
             whole = self.layer_ns
         else:

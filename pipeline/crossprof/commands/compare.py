@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, ExportWith, Frame, Option, Skip, StoreFolder
+from crossprof.commands.options import (
+    Argument,
+    ConfigFile,
+    ExportWith,
+    Fold,
+    Frame,
+    Option,
+    Skip,
+    StoreFolder,
+)
 from crossprof.model.events import Notify
 from crossprof.report.document import Document
 from crossprof.report.formats import registry
@@ -27,6 +36,7 @@ def compare(
     store: StoreFolder = None,
     config: ConfigFile = None,
     export_with: ExportWith = None,
+    fold: Fold = (),
 ) -> Document:
     """Compare sources with the first, or one experiment's builds with each other.
 
@@ -38,5 +48,5 @@ def compare(
     from crossprof.workflows.inputs.sources import Loader
 
     exporters = Exporters(export_with, config, notify)
-    loader = Loader(config, store, frame, skip, exporters=exporters)
+    loader = Loader(config, store, frame, skip, fold=fold, exporters=exporters)
     return comparison_document(compare_sources(source, loader, threshold=threshold, gate=gate, per=per))

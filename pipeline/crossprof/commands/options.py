@@ -32,8 +32,11 @@ RoundsOrAuto = int | Literal["auto"] | None
 ROUNDS_HELP = "How many times to run each build, or `auto` to stop once the verdicts are settled."
 Rounds = Annotated[RoundsOrAuto, Option(f"{ROUNDS_HELP} Default: 10 to compare, 3 for one.")]
 Allow = Annotated[Sequence[str], Option("Lower this error of the verifier's to a warning. Repeatable.")]
-Frame = Annotated[str | None, Option("For files: the NVTX range, or the kernel, that marks each frame.")]
+Frame = Annotated[
+    str | None, Option("For files: the NVTX range or kernel that marks each frame, or a pattern.")
+]
 ExportWith = Annotated[
     str | None, Option("For an nsys report that no nsys here can export: `container`, or a configured board.")
 ]
+Fold = Annotated[Sequence[str], Option("For files: make one row of the NVTX ranges that match. Repeats.")]
 Skip = Annotated[int, Option("For files: set aside everything before this frame as start-up.")]

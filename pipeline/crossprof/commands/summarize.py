@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from crossprof.commands.options import Argument, ConfigFile, ExportWith, Frame, Option, Skip, StoreFolder
+from crossprof.commands.options import (
+    Argument,
+    ConfigFile,
+    ExportWith,
+    Fold,
+    Frame,
+    Option,
+    Skip,
+    StoreFolder,
+)
 from crossprof.model.events import Notify
 from crossprof.model.findings import UsageError
 from crossprof.report.document import Document
@@ -29,6 +38,7 @@ def summarize(
     store: StoreFolder = None,
     config: ConfigFile = None,
     export_with: ExportWith = None,
+    fold: Fold = (),
 ) -> Document:
     """Show the table for one source.
 
@@ -40,7 +50,7 @@ def summarize(
     from crossprof.workflows.inputs.sources import Loader
 
     exporters = Exporters(export_with, config, notify)
-    loaded = Loader(config, store, frame, skip, _kinds(kind), exporters=exporters).load(source)
+    loaded = Loader(config, store, frame, skip, _kinds(kind), fold=fold, exporters=exporters).load(source)
     return summary_document(Result(loaded.samples, loaded.findings, loaded.status), whole=bool(kind))
 
 

@@ -144,7 +144,7 @@ class ProgramRunner:
         self._check()
 
     def _read(self, profiler: Profiler, settings: Profile, raw: Path) -> Reading:
-        reading = profiler.read(raw, frame=self._app.frame, skip=self._app.skip)
+        reading = profiler.read(raw, frame=self._app.frame, skip=self._app.skip, fold=self._app.fold)
         if self._app.gpu and not (reading.gpu_work or profiler.bare):
             raise run_errors.no_gpu_work(settings)
         return reading

@@ -188,6 +188,7 @@ class App(ConfigTable):
     container: Container | None = None
     frame: Text | None = None
     skip: Annotated[int, Field(ge=0)] = 0
+    fold: tuple[Text, ...] = ()
     metrics: dict[Annotated[Text, AfterValidator(_metric_name)], Metric] = {}
     gpu: bool = True
     timeout: Seconds = 600

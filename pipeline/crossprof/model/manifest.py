@@ -186,6 +186,7 @@ class Manifest(Record):
     program: tuple[str, ...]
     frame: str | None = None
     skip: int = 0
+    fold: tuple[str, ...] = ()
     settings: str = ""  # a hash of [app], which only the first release wrote
     salt: str = ""  # of the hashes in each cell's `env`
     profile: ProfileRecord = ProfileRecord()

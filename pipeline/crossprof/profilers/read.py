@@ -1,6 +1,6 @@
 """These functions read any profiler's file. Files are told apart by their contents, never by their names."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -30,11 +30,14 @@ def read(
     kinds: Collection[Kind] | None = None,
     frame: str | None = None,
     skip: int = 0,
+    fold: Sequence[str] = (),
     exporters: Iterable[Exporter] = (),
 ) -> Reading:
     """Return a file's rows of these kinds (by default all), the longest first within each kind."""
     with _naming(path):
-        reading = read_file(path, Request(frozenset(kinds or KINDS), frame, skip, exporters=exporters))
+        reading = read_file(
+            path, Request(frozenset(kinds or KINDS), frame, skip, fold=tuple(fold), exporters=exporters)
+        )
     order = (pl.col("kind").cast(pl.Enum(KINDS)), -pl.col("total_ns"), "name")
     return replace(reading, table=reading.table.sort(order, nulls_last=True))
 

@@ -161,6 +161,7 @@ def _make_plan(
         program=program,
         frame=config.app.frame,
         skip=config.app.skip,
+        fold=config.app.fold,
         salt=salt,
         profile=ProfileRecord.model_validate(
             config.profile.model_copy(update={"rounds": None} if auto else {})

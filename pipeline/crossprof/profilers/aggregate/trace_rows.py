@@ -3,6 +3,7 @@
 import polars as pl
 
 from crossprof.model.table import FRAME_P95, FRAME_TIME, GPU_BUSY, WALL_TIME, Kind, metric_row, run_table
+from crossprof.profilers.aggregate import intervals
 from crossprof.profilers.aggregate.frames import Frames
 from crossprof.profilers.aggregate.idle import busy_ns, idle_rows
 from crossprof.profilers.aggregate.launches import DURATION, START, gpu_work, with_gpu_time
@@ -12,6 +13,7 @@ from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Request
 from crossprof.profilers.shapes import commonest_shapes, with_shape_time
 
+_MOST_ONE_BY_ONE = 16
 _STATISTICS = (
     pl.len().alias("count"),
     DURATION.sum().alias("total_ns"),
@@ -42,15 +44,25 @@ def _rows(trace: Trace, kind: Kind, loop: MainLoop | None) -> pl.DataFrame:
     events = trace.events[kind]
     if kind == "nvtx":
         events = with_gpu_time(events.drop_nulls("duration"), trace)
-    amounts = [pl.col(column) for column in ("gpu_ns", "bytes") if column in events.columns]
-    sums = [pl.when(amount.null_count() == 0).then(amount.sum()).name.keep() for amount in amounts]
-    rows = events.group_by("name").agg(*_STATISTICS, *sums).cast({"name": pl.String})
+    rows = _statistics(events)
     if kind == "kernel" and trace.shapes is not None:
         rows = rows.join(commonest_shapes(trace.shapes.with_columns(count=1)), on="name", how="left")
         if "start" in events.columns:
             rows = with_shape_time(rows, _timed_shapes(trace.shapes, events))
     rows = run_table(rows.with_columns(kind=pl.lit(kind)))
     return with_recurring_time(rows, loop, [loop.tally(events)]) if loop and kind == "memcpy" else rows
+
+
+def _statistics(events: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each name. The commonest names go one by one, which needs far less memory."""
+    amounts = [pl.col(column) for column in ("gpu_ns", "bytes") if column in events.columns]
+    sums = [pl.when(amount.null_count() == 0).then(amount.sum()).name.keep() for amount in amounts]
+    events, name = events.select("name", "duration", *amounts), pl.col("name")
+    many = max(intervals.BATCH_ROWS, events.height // _MOST_ONE_BY_ONE)
+    common = events["name"].value_counts().filter(pl.col("count") > many)["name"].to_list()
+    rows = [events.filter(name == each).select(name.first(), *_STATISTICS, *sums) for each in common]
+    others = events.remove(name.is_in(common)) if common else events
+    return pl.concat([*rows, others.group_by("name").agg(*_STATISTICS, *sums)]).cast({"name": pl.String})
 
 
 def _timed_shapes(shapes: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:

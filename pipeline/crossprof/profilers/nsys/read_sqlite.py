@@ -26,6 +26,7 @@ _TABLES: dict[Kind, str] = {
     "nvtx": "NVTX_EVENTS",
 }
 _TIMES = {"start": "start", "duration": "end"}  # Polars subtracts faster than SQLite
+_OWN_START = pl.col("start") + 0  # a copy, since one column of a piece as it arrived keeps all in memory
 _THREADS = 1 << 24  # a global id keeps the thread in its low 24 bits, and the process in the next 24
 _RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
 _DOMAINS = "eventType = 75"
@@ -57,6 +58,8 @@ def _trace(database: Database, request: Request) -> Trace:
     }
     span = _span(database) if "total" in request.kinds else None
     launches = _shapes(database, events["kernel"]) if "kernel" in request.kinds & events.keys() else None
+    if "kernel" in events:
+        events["kernel"] = events["kernel"].drop("row")
     gpu_work = any(database.has_rows(table, "end > 0") for table in (_TABLES["kernel"], _TABLES["graph"]))
     return Trace(
         events,
@@ -88,6 +91,7 @@ def _narrowed(piece: pl.DataFrame) -> pl.DataFrame:
     end, call, owner = pl.col("duration"), pl.col("call"), pl.col("globalId")
     process = owner // _THREADS % _THREADS
     forms = {
+        "start": _OWN_START,
         "duration": pl.when(end != 0).then(end - pl.col("start")),
         "call": pl.when(call != 0).then(process * 2**32 + call),  # each process counts its own
         "thread": _thread(pl.col("thread")),
@@ -176,7 +180,7 @@ def _ranges(database: Database) -> pl.DataFrame:
         ]
         known = labels.with_columns(name=pl.Series(names, dtype=pl.Categorical))
         piece = piece.join(known, on=labels.columns, nulls_equal=True, maintain_order="left")
-        return piece.select("name", "start", "duration", thread=_thread(pl.col("thread")))
+        return piece.select("name", _OWN_START, pl.col("duration") + 0, thread=_thread(pl.col("thread")))
 
     return database.select("NVTX_EVENTS", columns, with_names, _RANGES)
 

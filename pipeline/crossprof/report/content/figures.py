@@ -22,6 +22,20 @@ def duration(ns: float | None) -> str:
     return f"{ns:.0f} ns"
 
 
+def data_size(size: float | None) -> str:
+    """Write a number of bytes in decimal units, as nsys does."""
+    if size is None:
+        return UNKNOWN
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale * 0.9995:
+            return f"{digits(size / scale)} {unit}"
+    return f"{size:.0f} B"
+
+
+def bandwidth(size: float | None, ns: float | None) -> str:
+    return f"{data_size(size / ns * 1e9)}/s" if size and ns else UNKNOWN
+
+
 def amount(value: float | None, unit: str | None) -> str:
     """Write a metric's value with its unit, which may be empty. A row with no unit at all is a duration."""
     if value is None or unit is None:

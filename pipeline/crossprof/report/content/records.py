@@ -35,6 +35,7 @@ def rows(samples: Iterable[Sample]) -> list[Record]:
             "value": row.value,
             "unit": row.unit,
             "better": row.better,
+            "bytes": _tidy(row.bytes),
         }
         for sample in samples
         for row in sample.rows.values()

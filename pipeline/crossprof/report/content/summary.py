@@ -39,7 +39,7 @@ def summary(sample: Sample, since: Comparison | None = None, *, limit: int | Non
         if not rows or (limit and "api" in kinds and not only_calls):
             continue
         if "total" not in kinds:
-            rows.sort(key=lambda row: -(row.total_ns or 0))
+            rows.sort(key=lambda row: -max(row.total_ns or 0, row.gpu_ns or 0))
         shown, rest = rows[:limit], rows[limit or len(rows) :]
         if "metric" in kinds:
             tables.append(_values(heading, sample, rows, changes))
@@ -125,6 +125,8 @@ def _times(
             "median": figures.duration(None if totals and row.key != FRAME else row.median_ns),
             "p95": figures.duration(None if totals and row.key != FRAME else row.p95_ns),
             "GPU time": figures.duration(row.gpu_ns if ranges else None),
+            "bytes": figures.data_size(row.bytes),
+            "bandwidth": figures.bandwidth(row.bytes, row.total_ns),
             "spread": figures.percent(sample.spread(row)),
             "change": figures.change(changes.get(row.key) if changes else None),
         }

@@ -55,13 +55,14 @@ def read_folder(
     kinds: Collection[Kind] | None,
     frame: str | None = None,
     skip: int = 0,
+    fold: Sequence[str] = (),
     exporters: Iterable[Exporter] = (),
 ) -> tuple[list[Reading], list[Finding]]:
     """Return one reading for each run. The GPU's rows are always read, since they tell runs apart."""
     kinds = kinds and {*kinds, *GPU_KINDS}
     runs, failures = [], []
     for paths in _by_name(folder):
-        run, errors = _read_run(paths, kinds, frame, skip, exporters)
+        run, errors = _read_run(paths, kinds, frame, skip, fold, exporters)
         if run:
             runs.append(run)
         failures += errors
@@ -110,18 +111,23 @@ def _read_run(
     kinds: Collection[Kind] | None,
     frame: str | None,
     skip: int,
+    fold: Sequence[str],
     exporters: Iterable[Exporter],
 ) -> tuple[_Run, list[UsageError]]:
     """Return the files that can be read, and the failures that leave the run incomplete."""
     run, errors = [], []
     for path in paths:
         try:
-            run.append(_File(path, read(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)))
+            run.append(
+                _File(path, read(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters))
+            )
         except UsageError as error:
             errors.append(error)
             if frame and not skip:  # Another of the run's reports may hold the frames.
                 with suppress(UsageError):
-                    run.append(_File(path, read(path, kinds=kinds, exporters=exporters), errors[-1]))
+                    run.append(
+                        _File(path, read(path, kinds=kinds, fold=fold, exporters=exporters), errors[-1])
+                    )
                     errors.pop()
     if any(file.form == Form() for file in run):
         return run, []

@@ -45,6 +45,7 @@ class Loader:
     frame: str | None
     skip: int
     kinds: Collection[Kind] | None = None
+    fold: Sequence[str] = ()
     exporters: Iterable[Exporter] = ()
 
     def __post_init__(self) -> None:
@@ -122,6 +123,13 @@ class Loader:
                 "Use `compare --per NAME`, or give the profiler's own files under its raw/ folder.",
                 stage="read",
             )
+        if not set(self.fold) <= set(manifest.fold):
+            raise UsageError(
+                "bad-usage",
+                f"--fold is for files. The ranges of {manifest.id} became rows when it was measured.",
+                "Set `fold` under [app] and measure again, or give the files under its raw/ folder.",
+                stage="read",
+            )
         every = samples_of(manifest, experiment.table(), experiment.timelines)
         samples = [each for each in every if chooses(choice, each.build, each.board)]
         if not samples:
@@ -158,10 +166,10 @@ class Loader:
         return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
     def _read(self, path: Path) -> tuple[list[Reading], list[Finding]]:
-        kinds, frame, skip, exporters = self.kinds, self.frame, self.skip, self.exporters
+        kinds, frame, skip, fold, exporters = self.kinds, self.frame, self.skip, self.fold, self.exporters
         if path.is_dir():
-            return read_folder(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)
-        return [read(path, kinds=kinds, frame=frame, skip=skip, exporters=exporters)], []
+            return read_folder(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters)
+        return [read(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters)], []
 
     def _has_ranges(self, path: Path, reading: Reading) -> bool:
         if self.kinds and "nvtx" not in self.kinds:  # The ranges were not read.
