@@ -39,9 +39,9 @@ def on_samples(samples: Sequence[Sample]) -> Iterator[Finding]:
         rounds = [r for r in (sample.manifest.rounds if sample.manifest else ()) if r.board == sample.board]
         if reasons := Counter(round.dropped for round in rounds if round.dropped):
             message = f"{reasons.total()} of {len(rounds)} rounds were dropped: {listed(reasons)}."
-            if sample.manifest and sample.manifest.auto_rounds:
-                message += f" Up to {sample.manifest.spare_rounds} are replaced, and one more ends the run."
             throttled = any(round.dropped and not round.replaced for round in rounds)
+            if throttled and sample.manifest and sample.manifest.auto_rounds:
+                message += f" Up to {sample.manifest.spare_rounds} are replaced, and one more ends the run."
             fix = _COOL_DOWN if throttled else None
             yield Finding("dropped-rounds", "warning", message, fix, "compare", sample.board)
         modes = {run.conditions.power_mode for round in rounds for run in round.runs} - {None}

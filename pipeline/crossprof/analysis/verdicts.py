@@ -34,8 +34,10 @@ def compare(pairs: Sequence[Pair], settings: Compare, per: str | None = None) ->
         own = {each: _tested(comparison, each) for each in comparison.changes if _testable(comparison, each)}
         tested |= own
         shares += [_share_of_look(comparison)] * len(own)
+    if not tested:
+        return comparisons
     weights = statistical_test.weights([change.gated for change in tested])
-    adjusted = statistical_test.holm(_estimates(list(tested.values())).p / shares, weights) if tested else []
+    adjusted = statistical_test.holm(_estimates(list(tested.values())).p / shares, weights)
     whole = sum(weights)
     judged = {
         original: replace(

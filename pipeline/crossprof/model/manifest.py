@@ -235,7 +235,7 @@ class Manifest(Record):
         rounds = self.whole_rounds(board, builds)
         if self.auto_rounds:
             kept = [each for each in rounds if not each.dropped]
-            is_settled = self.settled.get(board) in (each.number for each in kept)
+            is_settled = any(each.number == self.settled.get(board) for each in kept)
             if is_settled or len(rounds) - len(kept) > self.spare_rounds:
                 return 0
             rounds = kept
