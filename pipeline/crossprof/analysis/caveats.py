@@ -231,6 +231,8 @@ def _on_invocation(pair: Pair) -> Iterator[Finding]:
     differences = []
     if a.command != b.command:
         differences.append(f"arguments: `{shlex.join(a.command)}` against `{shlex.join(b.command)}`")
+    if a.manifest.boards[a.cell.board].image != b.manifest.boards[b.cell.board].image:
+        differences.append("container images")
     if variables := differing_env(a.manifest, a.cell, b.manifest, b.cell):
         differences.append(f"`env`: {listed(variables, 5)}")
     elif not differences and a.manifest.settings and b.manifest.settings not in ("", a.manifest.settings):
