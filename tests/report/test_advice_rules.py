@@ -1,0 +1,165 @@
+"""Each rule has a made-up trace that must get its advice, and near misses that must not."""
+
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from crossprof.analysis.samples import Sample
+from crossprof.model.gpu import Gpu
+from crossprof.model.table import label_run, run_table
+from crossprof.profilers.aggregate.run import aggregate
+from crossprof.profilers.contents import Trace
+from crossprof.profilers.reading import Request
+from crossprof.report.advice.rules import advise
+from crossprof.report.content.advice import section
+
+ORIN = Gpu(8, True, 48, 16, 65536, 167936)
+TURNS = 20
+US = 1000
+
+
+class Program:
+    """One thread, which waits for each piece of GPU work to end. Times are in microseconds."""
+
+    def __init__(self):
+        self.now, self.events, self.shapes = 0, {}, []
+
+    def host(self, us, name=None):
+        if name:
+            self._add("nvtx", name, self.now, us, thread=1)
+        self.now += us
+        return self
+
+    def call(self, name, us):
+        self._add("api", name, self.now, us, thread=1, call=len(self.events.get("api", ())) + 1)
+        return self.host(us)
+
+    def kernel(self, us=1000, name="blur", *, latency=1, blocks=640, threads=256, registers=32, shared=0):
+        self.call("cudaLaunchKernel", 1).host(latency)
+        self.shapes.append((name, self.now * US, f"{blocks}x1x1", f"{threads}x1x1", registers, shared))
+        return self._work("kernel", name, us).host(us)
+
+    def copy(self, us, name="HtoD", *, wait=True):
+        return self.call("cudaMemcpyAsync", 1)._work("memcpy", name, us, bytes=10**6).host(us if wait else 0)
+
+    def loop(self, turn, turns=TURNS):
+        for _ in range(turns):
+            turn(self)
+        return self
+
+    def sample(self, gpu=ORIN, device=None):
+        columns = ["name", "start", "grid", "block", "registers", "shared_bytes"]
+        events = {kind: pl.DataFrame(rows) for kind, rows in self.events.items()}
+        trace = Trace(events, pl.DataFrame(self.shapes, columns, orient="row"), profiler="nsys", gpu=gpu)
+        return sample_of(aggregate(trace, Request()).table, device=device)
+
+    def _work(self, kind, name, us, **more):
+        self._add(kind, name, self.now, us, call=len(self.events["api"]), **more)
+        return self
+
+    def _add(self, kind, name, start, us, **more):
+        self.events.setdefault(kind, []).append(
+            {"name": name, "start": start * US, "duration": us * US, **more}
+        )
+
+
+def sample_of(table, **facts):
+    return Sample("app", label_run(table, board=None, build="app", round=1), **facts)
+
+
+def advice(turn, **board):
+    return advise([Program().loop(turn).sample(**board)])
+
+
+@pytest.mark.parametrize(
+    ("turn", "code", "gain", "words"),
+    [
+        (lambda p: p.kernel().host(3000), "host-bound", 0.74, "57.0 ms for host code"),
+        (lambda p: p.kernel().host(3000, "decode"), "host-bound", 0.74, 'in "decode"'),
+        # The range of the first turn occurs only before the loop, so it counts as start-up.
+        (lambda p: p.kernel().host(3000, f"read {p.now}"), "host-bound", 0.70, 'in "read *"'),
+        (lambda p: p.kernel(5, latency=14), "launch-bound", 0.74, "20 are of blur, which runs for 5.00 us"),
+        (lambda p: p.kernel(latency=3000), "launch-bound", 0.74, "graphics or another process"),
+        (lambda p: p.kernel().call("cudaDeviceSynchronize", 3000), "blocking-call", 0.74, "Queue the next"),
+        (lambda p: p.kernel().call("cudaMemcpy", 3000), "blocking-call", 0.74, "cudaMemcpy (20 calls"),
+        (lambda p: p.kernel().call("cudaMalloc", 3000), "allocation-in-frame", 0.74, "cudaMalloc (20 calls"),
+        (lambda p: p.copy(3000).kernel(), "needless-copy", 0.75, "20 HtoD of 1.00 MB"),
+        (lambda p: p.kernel(blocks=2), "small-grid", 0.75, "2 of this GPU's 8 SMs"),
+        (lambda p: p.kernel(registers=255), "low-occupancy", 0.83, "17% occupancy, limited by its registers"),
+        (lambda p: p.kernel(shared=90_000), "low-occupancy", 0.83, "limited by its shared memory"),
+        (lambda p: p.kernel(threads=32), "low-occupancy", 0.67, "limited by its block size"),
+    ],
+)
+def test_a_fault_gets_its_advice_and_no_other(turn, code, gain, words):
+    (piece,) = advice(turn)
+    assert (piece.code, piece.gain) == (code, pytest.approx(gain, abs=0.01))
+    assert words in f"{piece.message} {piece.fix}"
+
+
+NEAR_MISSES = {
+    "healthy": lambda p: p.kernel(),
+    "host code under 2%": lambda p: p.kernel().host(18),
+    "launches under 2%": lambda p: p.kernel(latency=15),
+    "a call under 2%": lambda p: p.kernel().call("cudaDeviceSynchronize", 18),
+    "allocation under 2%": lambda p: p.kernel().call("cudaMalloc", 18),
+    "a copy beside a kernel": lambda p: p.copy(500, wait=False).kernel(),
+    "a copy within the device": lambda p: p.copy(3000, "DtoD").kernel(),
+    "a block for each SM": lambda p: p.kernel(blocks=8),
+    "a library's kernel": lambda p: p.kernel(name="ampere_sgemm_128x64_nn", blocks=2, registers=255),
+    "half occupancy": lambda p: p.kernel(registers=80),
+    "low occupancy with no block waiting": lambda p: p.kernel(blocks=8, registers=255),
+    "a common small grid that takes no time": lambda p: (
+        p.kernel(5, blocks=1).kernel(5, blocks=1).kernel(9000)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_near_miss_gets_no_advice(name):
+    assert advice(NEAR_MISSES[name]) == []
+
+
+def test_small_grids_that_run_side_by_side_get_no_advice():
+    assert advice(lambda p: p.kernel(blocks=4).host(-1000).kernel(name="sobel", blocks=4)) == []
+
+
+def test_advice_follows_the_board_and_is_silent_where_that_is_unknown():
+    def codes(**board):
+        return [piece.code for piece in advice(lambda p: p.copy(3000).kernel(blocks=16), **board)]
+
+    assert codes(gpu=ORIN) == codes(gpu=Gpu(), device="NVIDIA Tegra X1") == ["needless-copy"]
+    assert codes(gpu=replace(ORIN, sm_count=80, shares_memory=False)) == ["small-grid"]
+    assert codes(gpu=Gpu(), device="Some GPU") == []
+
+
+def test_start_up_a_stall_and_the_end_are_no_bottleneck():
+    program = Program().kernel().loop(lambda p: p.call("cudaMalloc", 900).host(900).copy(900))
+    program.loop(Program.kernel).host(50_000).loop(Program.kernel)
+    sample = program.loop(lambda p: p.call("cudaFree", 900)).copy(5000, "DtoH").sample()
+    assert advise([sample]) == []
+    assert section(sample).answer.endswith("most of the rest is one-off, such as start-up")
+
+
+def test_start_up_does_not_swell_the_gain_of_a_real_bottleneck():
+    program = Program().copy(1).host(80_000).loop(lambda p: p.kernel().host(3000))
+    (piece,) = advise([program.sample()])
+    assert (piece.code, piece.gain) == ("host-bound", pytest.approx(60 / 157, abs=0.01))
+
+
+def test_the_gain_is_what_mending_the_program_saves():
+    slow, mended = Program().loop(lambda p: p.host(700).kernel()), Program().loop(Program.kernel)
+    slow_span, mended_span = slow.now - 702, mended.now - 2  # A span starts with the first kernel.
+    (piece,) = advise([slow.sample()])
+    assert piece.gain == pytest.approx(1 - mended_span / slow_span)
+
+
+@pytest.mark.parametrize(("ns", "gains"), [(300, [0.3]), (19, [])])
+def test_reformatting_counts_by_its_share_of_the_layers(ns, gains):
+    layers = [("conv", 1000 - ns, False), ("to conv", ns, True)]
+    table = run_table(
+        {"kind": "layer", "name": name, "count": 1, "total_ns": ns, "layer": {"reformat": reformat}}
+        for name, ns, reformat in layers
+    )
+    pieces = advise([sample_of(table)])
+    assert [(piece.code, piece.gain) for piece in pieces] == [("reformat-layers", gain) for gain in gains]
