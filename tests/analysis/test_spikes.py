@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from crossprof.analysis import spikes
+from crossprof.model.table import metric_row
 from support.experiments import compared, measure, profiled, row
 
 BASE, SLOWER, SPIKE = ([row("blur", ms)] for ms in (10, 10.5, 30))
@@ -54,3 +55,12 @@ def test_a_run_far_below_the_others_is_pointed_out_and_kept(store):
     result = profiled(store, {"a": BASE, "b": BASE}, rounds=6, odd={("b", 4): [row("blur", 5)]})
     assert "but kept: run 4 (" in result.message("outlying-runs")
     assert result.change("blur")["ratio"] == pytest.approx(0.5 ** (1 / 6), rel=0.005)
+
+
+def test_a_frame_rate_spikes_downwards(store):
+    fast, slow, stalled = (
+        [*BASE, metric_row("fps", fps, "", "higher", built_in=False)] for fps in (60, 57, 9)
+    )
+    result = profiled(store, {"a": fast, "b": slow}, rounds=8, odd={("a", 3): stalled})
+    assert result.change("fps")["verdict"] == "worse"
+    assert "without 1 spike of the baseline's" in result.words
