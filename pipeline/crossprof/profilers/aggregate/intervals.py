@@ -24,7 +24,9 @@ _BLOCK_ROWS = 50_000
 
 
 def integers(column: pl.Series, unknown: int = NOTHING) -> Integers:
-    return column.cast(pl.Int64).fill_null(unknown).to_numpy()
+    if column.has_nulls():
+        column = column.cast(pl.Int64).fill_null(unknown)
+    return column.to_numpy().astype(np.int64, copy=False)
 
 
 def batches(rows: int) -> Iterator[slice]:

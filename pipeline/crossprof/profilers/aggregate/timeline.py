@@ -4,6 +4,7 @@ import polars as pl
 
 from crossprof.model.table import GPU_KINDS, Kind
 from crossprof.model.timeline import Bar, Timeline, Window
+from crossprof.profilers.aggregate.intervals import side_by_side
 from crossprof.profilers.aggregate.launches import DURATION, END, START
 from crossprof.profilers.contents import Trace
 
@@ -34,9 +35,12 @@ def timeline(trace: Trace, frames: pl.DataFrame | None) -> Timeline | None:
 
 def _window(trace: Trace, frame: int | None, first: int, last: int) -> Window:
     length = max(last - first, 1)
-    parts = [_within(events, kind, first, last) for kind, events in trace.events.items() if _is_drawn(kind)]
-    slot = length // _SLOTS + 1 if sum(part.height for part in parts) > MOST_EVENTS else 0
-    events = pl.concat([_merged(part, slot) for part in parts]).sort("start", "end", descending=[False, True])
+    drawn = {kind: events for kind, events in trace.events.items() if _is_drawn(kind)}
+    counts = (_within(events, kind, first, last).head(MOST_EVENTS + 1) for kind, events in drawn.items())
+    is_crowded = pl.concat(part.select("start") for part in counts).collect().height > MOST_EVENTS
+    slot = length // _SLOTS + 1 if is_crowded else 0
+    parts = [_merged(events, kind, first, last, slot) for kind, events in drawn.items()]
+    events = pl.concat(parts).sort("start", "end", descending=[False, True])
     host = events.filter(pl.col("kind").is_in(["nvtx", "api"]))
     threads = _busiest(host, _MOST_THREADS)
     lanes: dict[str, list[Bar]] = {}
@@ -56,40 +60,40 @@ def _is_drawn(kind: Kind) -> bool:
     return kind in (*GPU_KINDS, "nvtx", "api")
 
 
-def _within(events: pl.DataFrame, kind: Kind, first: int, last: int) -> pl.DataFrame:
+def _within(events: pl.DataFrame, kind: Kind, first: int, last: int) -> pl.LazyFrame:
     """Return the events that overlap a window, cut to it. An event's lane is its stream or its thread."""
     column = "stream" if kind in GPU_KINDS else "thread"
     lane = pl.col(column) if column in events.columns else pl.lit(None)
     inside = events.lazy().filter(last > START, first < END, DURATION >= 0)
     return inside.select(
         "name",
-        kind=pl.lit(kind, pl.Categorical),
         lane=lane.cast(pl.Int64).fill_null(-1),
         start=(START.clip(first, last) - first).cast(pl.Int64),
         end=(END.clip(first, last) - first).cast(pl.Int64),
-    ).collect()
-
-
-def _merged(events: pl.DataFrame, slot: int) -> pl.DataFrame:
-    """Make one bar of a lane's short events that start in the same slot. A slot of 0 merges nothing."""
-    duration = pl.col("end") - START
-    long = (
-        events.filter(duration >= slot)
-        .top_k(MOST_EVENTS, by=duration)
-        .with_columns(events=pl.lit(1, pl.Int64))
     )
-    short = (
-        events.filter(duration < slot)
-        .group_by("kind", "lane", slot=START // max(slot, 1))
-        .agg(
-            pl.col("name").get(duration.arg_max()),
-            START.min(),
-            pl.col("end").max(),
-            events=pl.len().cast(pl.Int64),
+
+
+def _merged(events: pl.DataFrame, kind: Kind, first: int, last: int, slot: int) -> pl.DataFrame:
+    """Make one bar of a lane's short events that start in the same slot. A slot of 0 merges nothing.
+
+    The window may be a whole capture, so each batch of events is merged before the next is looked at.
+    """
+    longest = pl.col("longest")
+
+    def shrunk(bars: pl.DataFrame) -> pl.DataFrame:
+        long = bars.filter(longest >= slot).top_k(MOST_EVENTS, by=longest)
+        short = bars.filter(longest < slot).group_by("lane", slot=START // max(slot, 1))
+        merged = short.agg(
+            pl.col("name").get(longest.arg_max()), START.min(), pl.max("end"), longest.max(), pl.sum("events")
         )
-    )
-    name = pl.col("name").cast(pl.String).str.slice(0, _LONGEST_NAME)
-    return pl.concat([long, short.select(long.columns)]).with_columns(name, pl.col("kind").cast(pl.String))
+        return pl.concat([long, merged.select(long.columns)])
+
+    def of_batch(batch: slice) -> pl.DataFrame:
+        inside = _within(events[batch], kind, first, last)
+        return shrunk(inside.with_columns(longest=pl.col("end") - START, events=1).collect())
+
+    bars = shrunk(pl.concat(list(side_by_side(of_batch, max(events.height, 1)))))
+    return bars.with_columns(pl.col("name").cast(pl.String).str.slice(0, _LONGEST_NAME), kind=pl.lit(kind))
 
 
 def _busiest(events: pl.DataFrame, most: int) -> list[int]:

@@ -28,6 +28,7 @@ _TABLES: dict[Kind, str] = {
 _TIMES = {"start": "start", "duration": "end"}  # Polars subtracts faster than SQLite
 _OWN_START = pl.col("start") + 0  # a copy, since one column of a piece as it arrived keeps all in memory
 _THREADS = 1 << 24  # a global id keeps the thread in its low 24 bits, and the process in the next 24
+_PROCESS_BITS = 0xFFFFFF * _THREADS
 _RANGES = "eventType IN (59, 60, 70, 71)"  # push/pop and start/end, live and imported
 _DOMAINS = "eventType = 75"
 _MEMORY = ("pageable", "pinned", "device", "array", "managed", "device", "managed")
@@ -89,11 +90,10 @@ def _narrowed(piece: pl.DataFrame) -> pl.DataFrame:
     """Turn a piece of a table into events, in the narrowest types, since there may be tens of millions."""
     piece = piece.cast(pl.Int64)
     end, call, owner = pl.col("duration"), pl.col("call"), pl.col("globalId")
-    process = owner // _THREADS % _THREADS
     forms = {
         "start": _OWN_START,
         "duration": pl.when(end != 0).then(end - pl.col("start")),
-        "call": pl.when(call != 0).then(process * 2**32 + call),  # each process counts its own
+        "call": pl.when(call != 0).then((owner & _PROCESS_BITS) * 2**8 + call),  # each process counts its own
         "thread": _thread(pl.col("thread")),
         **{column: pl.col(column).cast(pl.Int32, strict=False) for column in ("name", "stream", "row")},
     }
@@ -105,7 +105,7 @@ def _narrowed(piece: pl.DataFrame) -> pl.DataFrame:
 
 def _thread(global_id: pl.Expr) -> pl.Expr:
     """Return a thread's id in 32 bits. Linux needs 22 for it, and the rest tell processes apart."""
-    return (global_id // _THREADS % 2**10 * 2**22 + global_id % 2**22).cast(pl.UInt32)
+    return ((global_id & (0x3FF * _THREADS)) // 4 + (global_id & 0x3FFFFF)).cast(pl.UInt32)
 
 
 def _work(database: Database, kind: Kind, request: Request) -> pl.DataFrame:
