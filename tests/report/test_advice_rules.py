@@ -43,16 +43,21 @@ class Program:
     def copy(self, us, name="HtoD", *, wait=True):
         return self.call("cudaMemcpyAsync", 1)._work("memcpy", name, us, bytes=10**6).host(us if wait else 0)
 
+    def frame(self, turn):
+        start = self.now
+        turn(self)
+        self._add("nvtx", "frame", start, self.now - start, thread=1)
+
     def loop(self, turn, turns=TURNS):
         for _ in range(turns):
             turn(self)
         return self
 
-    def sample(self, gpu=ORIN, device=None):
+    def sample(self, gpu=ORIN, device=None, frame=None):
         columns = ["name", "start", "grid", "block", "registers", "shared_bytes"]
         events = {kind: pl.DataFrame(rows) for kind, rows in self.events.items()}
         trace = Trace(events, pl.DataFrame(self.shapes, columns, orient="row"), profiler="nsys", gpu=gpu)
-        return sample_of(aggregate(trace, Request()).table, device=device)
+        return sample_of(aggregate(trace, Request(frame=frame)).table, device=device)
 
     def _work(self, kind, name, us, **more):
         self._add(kind, name, self.now, us, call=len(self.events["api"]), **more)
@@ -145,6 +150,14 @@ def test_start_up_does_not_swell_the_gain_of_a_real_bottleneck():
     program = Program().copy(1).host(80_000).loop(lambda p: p.kernel().host(3000))
     (piece,) = advise([program.sample()])
     assert (piece.code, piece.gain) == ("host-bound", pytest.approx(60 / 157, abs=0.01))
+
+
+def test_a_few_frames_are_taken_whole():
+    program = Program().loop(lambda p: p.frame(lambda p: p.call("cudaMalloc", 3000).kernel()), turns=4)
+    assert advise([program.sample()]) == []
+    (piece,) = advise([program.sample(frame="frame")])
+    assert piece.code == "allocation-in-frame"
+    assert "a frame" in piece.message
 
 
 def test_the_gain_is_what_mending_the_program_saves():

@@ -7,22 +7,20 @@ import polars as pl
 
 from crossprof.model.table import HOST_CODE
 from crossprof.profilers.aggregate.launches import DURATION, START
-from crossprof.profilers.contents import Trace
+from crossprof.profilers.aggregate.measured import Measured
 
 _PATTERN = 3  # What happens fewer times than this is one-off.
+_FEWEST_TURNS = _PATTERN + 2  # The first and the last are not measured.
 _NAME = pl.col("name")
 
 
 @dataclass(frozen=True)
 class MainLoop:
-    """The main loop is known by its costliest kernel or graph.
-
-    It is measured from the second launch of that to the last, since the first often belongs to a warm-up.
-    """
+    """This is the part of a program's main loop that is measured."""
 
     start: int
     end: int
-    launches: int
+    share: float  # of the loop's turns
 
     def tally(self, events: pl.DataFrame) -> pl.DataFrame:
         """Return each name's `total` time in the loop and its few `longest` events, for one batch."""
@@ -31,18 +29,25 @@ class MainLoop:
         return tallied.cast({"name": pl.String}).collect()
 
 
-def main_loop(trace: Trace) -> MainLoop | None:
-    """Return the trace's main loop, or None if no kernel or graph is launched often enough to show one."""
+def main_loop(measured: Measured) -> MainLoop | None:
+    """Find the main loop by its costliest kernel or graph. Return None if none is launched often enough.
+
+    It is measured from the second launch to the last, since the first often belongs to a warm-up. Frames
+    that are too few for that are taken whole.
+    """
+    trace, frames = measured.trace, measured.frames
+    if frames and frames.count < _FEWEST_TURNS:
+        return MainLoop(*frames.window, share=1)
     candidates = []
     for kind, events in trace.events.items():
         if kind in ("kernel", "graph"):
             totals = events.lazy().group_by("name").agg(pl.len(), DURATION.sum()).collect()
-            candidates += [(ns, name, kind) for name, count, ns in totals.rows() if count - 2 >= _PATTERN]
+            candidates += [(ns, name, kind) for name, count, ns in totals.rows() if count >= _FEWEST_TURNS]
     if not candidates:
         return None
     _, name, kind = max(candidates)
     launches = trace.events[kind].lazy().filter(name=name)
-    bounds = launches.select(start=START.bottom_k(2).max(), end=START.max(), launches=pl.len())
+    bounds = launches.select(start=START.bottom_k(2).max(), end=START.max(), share=1 - 2 / pl.len())
     return MainLoop(**bounds.collect().row(0, named=True))
 
 
@@ -54,8 +59,7 @@ def with_recurring_time(
         return rows.with_columns(recurring_ns=0.0)
     steady = _without_stalls(pl.concat(tallies))
     measured = _NAME.replace_strict(steady["name"], steady["total"], default=0, return_dtype=pl.Float64)
-    every_turn = measured * loop.launches / (loop.launches - 2)
-    return rows.with_columns(recurring_ns=pl.min_horizontal(every_turn, "total_ns"))
+    return rows.with_columns(recurring_ns=pl.min_horizontal(measured / loop.share, "total_ns"))
 
 
 def _without_stalls(tallies: pl.DataFrame) -> pl.DataFrame:

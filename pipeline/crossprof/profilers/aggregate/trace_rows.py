@@ -26,7 +26,7 @@ _STATISTICS = (
 
 def trace_rows(measured: Measured, request: Request) -> pl.DataFrame:
     trace = measured.trace
-    loop = main_loop(trace) if "idle" in request.kinds else None
+    loop = main_loop(measured) if "idle" in request.kinds else None
     rows = [_rows(trace, kind, loop) for kind in trace.events if kind in request.kinds]
     if "idle" in request.kinds and not trace.counters:  # the gaps in a replay are not the program's
         rows.append(idle_rows(measured, loop))

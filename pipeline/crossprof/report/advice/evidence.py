@@ -71,7 +71,7 @@ class Evidence:
     def cost(self, ns: float) -> str:
         """Write a time per run, and per frame too if there are frames."""
         frames = self.sample.rows.get(FRAME)
-        if frames and frames.count:
+        if frames and frames.count and frames.count > 1:
             return f"{figures.duration(ns)} ({figures.duration(ns / frames.count)} a frame)"
         return figures.duration(ns)
 
