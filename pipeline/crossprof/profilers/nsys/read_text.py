@@ -17,7 +17,7 @@ from crossprof.profilers.parsing.text_table import (
     text_format,
 )
 
-_ROW = re.compile(r"[ |]*-?\d[\d.,'’\s]*?(  | \|)[ |]*-?\d")  # The first two columns always hold numbers.
+_ROW = re.compile(r"[ |]*-?\d[\d.,'’\s]{0,40}?(  | \|)[ |]*-?\d")  # The first two columns always hold numbers.
 _HEADER = re.compile(r"Time ?\(%\)[ |]+Total Time|GrdX[ |]+GrdY", re.IGNORECASE)
 _FIX = "The SQLite export and the CSV of `nsys stats` have whole names and nanoseconds."
 
