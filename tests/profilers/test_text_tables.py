@@ -50,6 +50,19 @@ def test_nsys_s_numbers_in_other_locales(saved, group, mark):
     assert figures(saved(text)) == figures(PAGES / "nsys-summaries.csv")
 
 
+@pytest.mark.parametrize(
+    ("name", "size"), [("nsys-summaries", 8_294_000), ("nsys-trace", 8_295_000), ("nvprof-trace", 8_294_340)]
+)
+def test_copies_have_their_sizes_in_each_tool_s_megabytes(saved, name, size):
+    assert rows(read(saved(page(name))), "memcpy", "bytes") == {"HtoD": size}
+
+
+@pytest.mark.parametrize("name", ["nsys-summaries", "nsys-trace"])
+def test_a_size_that_is_mostly_rounding_is_left_out(saved, name):
+    text = re.sub(r"8\.294|2\.765", "0.001", page(name))
+    assert rows(read(saved(text)), "memcpy", "bytes") == {"HtoD": None}
+
+
 def test_a_table_of_nsys_whose_lines_lost_their_indentation(saved):
     text = re.sub(r"(?m)^ +", "", page("nsys-summaries"))
     assert figures(saved(text)) == figures(PAGES / "nsys-summaries.csv")

@@ -1,12 +1,16 @@
 """An nsys report is exported here, on a board or in a container, and nothing is written beside it."""
 
+import base64
 import os
 import shutil
 import subprocess
+from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from crossprof.board.link.connect import connect
 from crossprof.build.toolchain.downloads import Conda, unpacked
 from crossprof.build.toolchain.tool_recipes import pins
 from crossprof.docker_engine import Engine
@@ -18,6 +22,7 @@ from crossprof.workflows.inputs.sources import Loader
 from support import nvidia
 from support.captures import BLUR, three_frames
 from support.cli import crossprof
+from support.projects import board_with
 
 NSYS = """#!/bin/sh
 [ "$1" = export ] || {{ echo 'NVIDIA Nsight Systems version 2022.4.2.50-32196742v0'; exit; }}
@@ -129,3 +134,26 @@ def test_a_real_report_on_a_machine_with_no_nsys(tmp_path):
     without_docker = crossprof(*summarize, env={**with_older, "DOCKER_HOST": f"unix://{tmp_path}/absent"})
     assert "is too old for it" in without_docker.finding("needs-export")["message"]
     assert [path.name for path in (tmp_path / "kept").iterdir()] == ["run.nsys-rep"]
+
+
+@pytest.mark.full
+@pytest.mark.docker
+def test_a_real_report_is_exported_by_the_board_s_nsys(tmp_path):
+    if read_report.local_copies():
+        pytest.skip("this machine's own nsys would export it")
+    record = ["profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--output=run"]
+    subprocess.run([nvidia.new("nsys"), *record, "true"], cwd=tmp_path, check=True)
+    with board_with() as board:
+        (tmp_path / "crossprof.toml").write_text(f'[boards.orin]\nhost = "{board.host}"\n')
+        with closing(connect(board.host, silent, ssh_config=Path(board.env["CROSSPROF_SSH_CONFIG"]))) as link:
+            script = (
+                f"/opt/nvidia/nsight-systems/*/bin/nsys {' '.join(record)} true >&2 && base64 run.nsys-rep"
+            )
+            (tmp_path / "own.nsys-rep").write_bytes(base64.b64decode(link.run(script).stdout))
+        own, newer = (
+            crossprof("summarize", name, "--export-with=orin", "--format=json", cwd=tmp_path, env=board.env)
+            for name in ("own.nsys-rep", "run.nsys-rep")
+        )
+        assert board.sh("find /tmp -name 'report.*'") == ""
+    assert "on the board orin" in own.finding("exported")["message"]
+    assert "on the board orin is too old for it" in newer.finding("needs-export")["message"]

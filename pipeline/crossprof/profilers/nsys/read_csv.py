@@ -1,5 +1,6 @@
 """This reader loads the CSV reports of `nsys stats`: the summaries and the GPU trace."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import isclose
@@ -13,10 +14,11 @@ from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.parsing.csv_layout import CsvLayout
 from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
-from crossprof.profilers.parsing.input_file import csv_format
+from crossprof.profilers.parsing.input_file import Format, InputFile, csv_format
 from crossprof.profilers.parsing.numbers import base_unit
 from crossprof.profilers.parsing.precision import NOTABLE_STEP
 from crossprof.profilers.parsing.shares import missing_rows, refuse_second_list
+from crossprof.profilers.reading import Request
 
 _COUNTS = ("instances", "num calls", "count", "operations", "calls")
 # nsys's megabyte is a million bytes, unlike nvprof's.
@@ -42,12 +44,14 @@ def _load_trace(tables: Sequence[CsvTable]) -> Trace:
     # A size has three decimals, so that of a small copy is mostly rounding and is left out.
     error = base_unit(tables[0].units["bytes"])[0] / 2000
     sizes = pl.when(pl.col("bytes").mean().over("name") * NOTABLE_STEP >= error).then("bytes")
-    copies = {kind: trace.events[kind].with_columns(sizes) for kind in trace.events if kind != "kernel"}
-    return replace(trace, events={**trace.events, **copies})
+    events = {kind: it if kind == "kernel" else it.with_columns(sizes) for kind, it in trace.events.items()}
+    return replace(trace, events=events)
 
 
-def _load_summary(tables: Sequence[CsvTable]) -> Summary:
-    rows = _rows_of_one_run(tables)
+def _load_summary(file: InputFile, _: Request) -> Summary:
+    tables = list(filter(_SUMMARY_LAYOUT.fits, file.csv_tables))
+    sizes = dict(size for table in file.csv_tables for size in _sizes(table))
+    rows = [{**row, "bytes": sizes.get((row["kind"], row["name"]))} for row in _rows_of_one_run(tables)]
     holds_kernels = any(table.has("instances") and not table.has("range") for table in tables)
     return Summary(
         rows,
@@ -56,6 +60,18 @@ def _load_summary(tables: Sequence[CsvTable]) -> Summary:
         findings=missing_rows(table.rows for table in tables),
         holds=frozenset[Kind](["total"]).union(*map(_kinds, tables)),
     )
+
+
+def _sizes(table: CsvTable) -> Iterator[tuple[tuple[str, str], int]]:
+    """Yield the bytes of each copy and memset in a table of sizes, unless rounding has blurred them."""
+    if not (table.has("total", "operation") and table.units["total"].casefold() == "mb"):
+        return
+    for row in table.rows:
+        # Its three decimals make a megabyte's digits kilobytes, whatever the locale.
+        if re.fullmatch(r"\d[\d.,'’\s]{0,20}[.,]\d{3}", row.text("total")):
+            kilobytes = int(re.sub(r"\D", "", row.text("total")))
+            if kilobytes * NOTABLE_STEP >= 0.5 and (identity := operation(row.text("operation"))):
+                yield identity, kilobytes * 1000
 
 
 def _rows_of_one_run(tables: Sequence[CsvTable]) -> list[dict[str, Any]]:
@@ -134,15 +150,14 @@ def _summary(table: CsvTable) -> Iterator[dict[str, Any]]:
             }
 
 
-SUMMARY = csv_format(
-    "nsys",
-    _load_summary,
-    CsvLayout(
-        "a summary of `nsys stats`",
-        required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
-        typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
-        accepts=_is_cuda_summary,
-    ),
+_SUMMARY_LAYOUT = CsvLayout(
+    "a summary of `nsys stats`",
+    required=("Total Time", "Instances|Num Calls|Count|Operations|Calls", "Name|Operation|Range"),
+    typical=("Total Time", "Instances|Num Calls", "Med", "StdDev"),
+    accepts=_is_cuda_summary,
+)
+SUMMARY = Format(
+    "nsys", lambda file: any(map(_SUMMARY_LAYOUT.fits, file.csv_tables)), _load_summary, _SUMMARY_LAYOUT
 )
 TRACE = csv_format(
     "nsys",

@@ -17,7 +17,8 @@ from crossprof.profilers.parsing.text_table import (
     text_format,
 )
 
-_ROW = re.compile(r"[ |]*-?\d[\d.,'’\s]{0,40}?(  | \|)[ |]*-?\d")  # The first two columns always hold numbers.
+# The first two columns always hold numbers.
+_ROW = re.compile(r"[ |]*-?\d[\d.,'’\s]{0,40}?(  | \|)[ |]*-?\d")
 _HEADER = re.compile(r"Time ?\(%\)[ |]+Total Time|GrdX[ |]+GrdY", re.IGNORECASE)
 _FIX = "The SQLite export and the CSV of `nsys stats` have whole names and nanoseconds."
 
@@ -49,7 +50,7 @@ def _tables(text: str) -> list[CsvTable]:
 def _table(header: str, number: int, spans: Sequence[Span]) -> CsvTable | None:
     """Return the empty table under a header, unless it is one of the many that are not read."""
     table = CsvTable(_cells(header, spans) or (), number)
-    return table if table.has("total time") or table.has("grdx") else None
+    return table if table.has("total time") or table.has("grdx") or table.has("total", "operation") else None
 
 
 def _cells(line: str, spans: Sequence[Span]) -> list[str] | None:
