@@ -146,10 +146,10 @@ def test_a_real_report_is_exported_by_the_board_s_nsys(tmp_path):
     with board_with() as board:
         (tmp_path / "crossprof.toml").write_text(f'[boards.orin]\nhost = "{board.host}"\n')
         with closing(connect(board.host, silent, ssh_config=Path(board.env["CROSSPROF_SSH_CONFIG"]))) as link:
-            script = (
-                f"/opt/nvidia/nsight-systems/*/bin/nsys {' '.join(record)} true >&2 && base64 run.nsys-rep"
-            )
-            (tmp_path / "own.nsys-rep").write_bytes(base64.b64decode(link.run(script).stdout))
+            nsys, program = "/opt/nvidia/nsight-systems/*/bin/nsys", "/lib/aarch64-linux-gnu/libc.so.6"
+            made = link.run(f"{nsys} {' '.join(record)} {program} >&2; base64 run.nsys-rep", timeout=120)
+        assert made.status == 0, made.stderr
+        (tmp_path / "own.nsys-rep").write_bytes(base64.b64decode(made.stdout))
         own, newer = (
             crossprof("summarize", name, "--export-with=orin", "--format=json", cwd=tmp_path, env=board.env)
             for name in ("own.nsys-rep", "run.nsys-rep")

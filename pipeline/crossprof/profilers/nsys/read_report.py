@@ -92,6 +92,8 @@ def _export(report: Path, others: Iterable[Exporter]) -> tuple[Path, str]:
 def _explained(problem: str) -> str:
     if versions := _TOO_OLD.search(problem):
         return f"is too old for it (it is {versions[2]}, and the report needs {versions[1]})"
+    if "Version not supported" in problem:
+        return "is too old for it"
     if _UNKNOWN_FIELDS.search(problem):
         return "is too old for it, unless the report is damaged"
     return f"could not export it: {problem}"
