@@ -6,7 +6,8 @@ from crossprof.profilers.read import read
 from support.captures import Capture, rows
 
 ENQUEUE = "ExecutionContext::enqueue"
-MS = 1_000_000
+US = 1000  # Rows are in nanoseconds.
+MS = 1000  # A capture is made in microseconds.
 
 
 def inference(capture, start, layers):
@@ -16,7 +17,7 @@ def inference(capture, start, layers):
         opened = (start + place) * MS
         capture.range(name, opened, opened + MS // 2, domain="TensorRT")
         if duration:
-            capture.kernel("kernel", opened + 1000, opened + 500 * MS, duration)
+            capture.kernel("kernel", opened + 10, opened + 500 * MS, duration)
     return capture
 
 
@@ -29,19 +30,22 @@ def capture():
 def test_a_layer_has_the_time_that_it_launched(capture, tmp_path, kinds):
     reading = read(capture.nsys(tmp_path / "run"), kinds=kinds)
     found = rows(reading, "layer", "count", "total_ns", "max_ns")
-    assert found == {"conv": (2, 800, 500), "fc": (2, 20, 10)}
-    assert kinds or rows(reading, "nvtx", "total_ns")["TensorRT:conv"] == MS
+    assert found == {"conv": (2, 800 * US, 500 * US), "fc": (2, 20 * US, 10 * US)}
+    assert kinds or rows(reading, "nvtx", "total_ns")["TensorRT:conv"] == MS * US
 
 
 def test_skipped_frames_hold_no_layers(capture, tmp_path):
     reading = read(capture.nsys(tmp_path / "run"), frame=ENQUEUE, skip=1)
-    assert rows(reading, "layer", "total_ns") == {"conv": 500, "fc": 10}
+    assert rows(reading, "layer", "total_ns") == {"conv": 500 * US, "fc": 10 * US}
 
 
 def test_what_the_builder_tries_and_what_is_nested_is_no_layer(capture, tmp_path):
-    capture.range("conv", MS, 2 * MS, domain="TensorRT").kernel("kernel", MS + 1000, 3 * MS, 7000)
-    capture.range("inner", 11 * MS + 10, 11 * MS + 90_000, domain="TensorRT")
-    assert rows(read(capture.nsys(tmp_path / "run")), "layer", "total_ns") == {"conv": 800, "fc": 20}
+    capture.range("conv", MS, 2 * MS, domain="TensorRT").kernel("kernel", MS + 10, 3 * MS, 7000)
+    capture.range("inner", 11 * MS + 5, 11 * MS + 90, domain="TensorRT")
+    assert rows(read(capture.nsys(tmp_path / "run")), "layer", "total_ns") == {
+        "conv": 800 * US,
+        "fc": 20 * US,
+    }
 
 
 def test_a_graph_is_said_to_hide_layers_and_its_recording_does_not_count(capture, tmp_path):
@@ -54,5 +58,5 @@ def test_a_graph_is_said_to_hide_layers_and_its_recording_does_not_count(capture
 def test_a_dla_layer_gets_no_time_from_its_copies(tmp_path):
     capture = inference(Capture(), 10, {"in to nvm": 20, "{conv,pool}": 0, "softmax": 5})
     reading = read(capture.nsys(tmp_path / "run"))
-    assert rows(reading, "layer", "total_ns") == {"softmax": 5, "{conv,pool}": None}
+    assert rows(reading, "layer", "total_ns") == {"softmax": 5 * US, "{conv,pool}": None}
     assert "dla-not-traced" in {finding.code for finding in reading.findings}

@@ -65,7 +65,9 @@ def leading(comparison: Comparison) -> list[Change]:
     """Return the user's metrics and the totals in the comparison's unit, or else the most changed row."""
     timed = [change for change in comparison.changes if change.ratio and not change.is_metric]
     alike = [change for change in timed if not comparison.per or comparison.per_of(change.key) != "run"]
-    return [*comparison.printed, *(change for change in alike if change.key[0] == "total")] or alike[:1]
+    lead = comparison.headline
+    metrics = comparison.printed or ([lead] if lead and lead.is_metric else [])
+    return [*metrics, *(change for change in alike if change.key[0] == "total")] or alike[:1]
 
 
 def answer(comparison: Comparison) -> str:
