@@ -39,6 +39,9 @@ DIGEST_SCHEMA = pl.Schema(
     }
 )
 
+# Reading a damaged Parquet file raises one of these. Some damage makes Polars panic.
+TABLE_ERRORS = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+
 _UNLISTED = "unlisted"  # the folder of the rounds that the manifest does not list yet
 
 
@@ -68,7 +71,7 @@ class Experiment:
         ]
         try:
             return scan_tables(paths, SCHEMA).collect() if paths else SCHEMA.to_frame()
-        except (OSError, pl.exceptions.PolarsError) as error:
+        except TABLE_ERRORS as error:
             raise _corrupt(self.folder, error) from error
 
     def digest(self) -> pl.DataFrame:
@@ -254,10 +257,10 @@ def _check_format(folder: Path, format: int) -> None:
         )
 
 
-def _corrupt(folder: Path, error: Exception) -> UsageError:
+def _corrupt(folder: Path, error: BaseException) -> UsageError:
     if isinstance(error, FileNotFoundError):
         cause = "a file is missing"
-    elif isinstance(error, OSError | pl.exceptions.PolarsError):
+    elif isinstance(error, TABLE_ERRORS):
         cause = str(error).partition("\n")[0].rstrip(".")
     else:
         cause = f"its {MANIFEST} cannot be understood"

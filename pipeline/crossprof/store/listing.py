@@ -11,7 +11,15 @@ import polars as pl
 
 from crossprof.model.findings import Failure, Finding, UsageError
 from crossprof.model.manifest import Manifest
-from crossprof.store.experiment import DIGEST, DIGEST_SCHEMA, PLAN, Experiment, scan_tables, write_manifest
+from crossprof.store.experiment import (
+    DIGEST,
+    DIGEST_SCHEMA,
+    PLAN,
+    TABLE_ERRORS,
+    Experiment,
+    scan_tables,
+    write_manifest,
+)
 from crossprof.store.files import make_folder, write_file, writing
 
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -119,7 +127,7 @@ class Store:
                 outdated = set(stored.filter(pl.col("runs").is_null())["id"])
                 tables.append(stored.drop_nulls("runs"))
                 rest += [each for each in finished if each.heading.id in outdated]
-        except (OSError, pl.exceptions.PolarsError):
+        except TABLE_ERRORS:
             if len(experiments) > 1:  # Halve the list until the damaged one is alone.
                 half = len(experiments) // 2
                 return pl.concat([self.digests(experiments[:half]), self.digests(experiments[half:])])
