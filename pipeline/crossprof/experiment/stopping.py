@@ -45,7 +45,9 @@ def until_settled(awaited: Callable[[Comparison], Iterable[Change]]) -> Stopping
         kept = [each.number for each in manifest.whole_rounds(board, builds) if not each.dropped]
         if len(kept) < sequential.FIRST_LOOK:
             return Standing(done=False)
-        comparisons = verdicts.compare(pairs.within(_samples(experiment, board, builds, kept)), manifest.compare)
+        comparisons = verdicts.compare(
+            pairs.within(_samples(experiment, board, builds, kept)), manifest.compare
+        )
         changes = [change for each in comparisons for change in awaited(each) if change.estimate]
         if not changes:
             return Standing(done=True)

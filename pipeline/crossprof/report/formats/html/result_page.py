@@ -10,13 +10,15 @@ from crossprof.analysis.result import Result
 from crossprof.analysis.rows import BUSY, FRAME, WALL
 from crossprof.analysis.samples import Sample
 from crossprof.report.console.findings import without_repeated_fixes
-from crossprof.report.content import comparison, figures, outline, summary
+from crossprof.report.content import advice, comparison, figures, outline, summary
+from crossprof.report.content.sections import Section
 from crossprof.report.formats.html import pictures
 from crossprof.report.formats.html.charts import Chart, Curve, Dot, Scale
 from crossprof.report.formats.html.page import MOST_ROWS, render_template
 from crossprof.report.formats.html.provenance import provenance
 
 _COLOURS = 8
+_MOST_ADVICE = 10
 _CONDITIONS = {
     "gpu_mhz": ("GPU clock", "MHz"),
     "cpu_mhz": ("CPU clock", "MHz"),
@@ -40,6 +42,8 @@ def result_page(result: Result) -> str:
         overview=[*outline.overview(result), *outline.failures(result)],
         gate=next(outline.gate(result), None),
         comparisons=list(map(_comparison, result.comparisons)),
+        advice=_advice(result),
+        title_of=summary.title,
         pictures=list(_pictures(result)),
         bar_label=pictures.bar_label,
         courses={board: charts for board, charts in courses.items() if charts},
@@ -84,6 +88,13 @@ def _comparison(compared: Comparison) -> dict[str, Any]:
         "left_out": len(compared.distinct) - len(changes),
         "scale": Scale.of_ratios([*ratios, *(end for end in ends if low < end < high)]),
     }
+
+
+def _advice(result: Result) -> dict[Sample, Section]:
+    """Return the advice on each build but the baselines, which nobody is about to change."""
+    baselines = {each.baseline for each in result.comparisons}
+    samples = [sample for sample in result.samples if sample not in baselines]
+    return {sample: found for sample in samples if (found := advice.section(sample, limit=_MOST_ADVICE))}
 
 
 def _pictures(result: Result) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,81 @@
+"""The HTML report's pictures of where the time went."""
+
+import pytest
+
+from crossprof.profilers.read import read
+from support.captures import Capture, three_frames
+from support.chromium import evaluate
+from support.experiments import compared, measure, row, summarized
+
+HOSTILE = '</i></script><img src=x>"&amp;'
+
+
+def waiting(path, host_us):
+    """Each frame is host code in `decode`, then 1 ms of GPU work. The fourth decodes twice as long."""
+    capture, start = Capture(), 1000
+    for number in range(1, 8):
+        decoded = start + host_us * (2 if number == 4 else 1)
+        capture.range("frame", start, decoded + 1100).range("decode", start, decoded)
+        capture.kernel(HOSTILE, decoded + 10, decoded + 50, 1000)
+        start = decoded + 1100
+    return capture.nsys(path)
+
+
+@pytest.mark.docker
+def test_the_pictures_in_chromium(store, tmp_path):
+    files = waiting(tmp_path / "before.sqlite", 1000), waiting(tmp_path / "after.sqlite", 3000)
+    seen = evaluate(
+        compared(store, *files, frame="frame").view("html"),
+        """
+        const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+        const texts = (selector, root) => all(selector, root).map((each) => each.textContent.trim());
+        const box = (element) => element.getBoundingClientRect();
+        const [typical, slowest] = all(".timeline");
+        const [above, below] = all("i.nvtx", typical).filter((bar) => bar.textContent == "decode").map(box);
+        const kernel = typical.querySelector("i.kernel");
+        const [width, ticks] = [box(kernel).width, texts(".axis span", typical)];
+        typical.querySelector("button").click();
+        return {
+            builds: texts(".titles .key", typical), stacked: above.bottom < below.top,
+            longer: below.width / above.width, zoomed: box(kernel).width / width,
+            ticks: [ticks[1], texts(".axis span", typical).length > 1], kernel: kernel.textContent,
+            slowest: texts(".about", slowest), shares: all(".shares").map((bar) => bar.firstChild.title),
+            histograms: all(".histogram").map((each) => all("rect", each).length),
+            advice: texts(".advice code"), strays: all("img, [src], [href]").length,
+            overflows: document.documentElement.scrollWidth > innerWidth,
+        };
+        """,
+    )
+    assert (seen["errors"], seen["strays"], seen["overflows"]) == ([], 0, False)
+    assert seen["builds"] == ["before.sqlite", "after.sqlite"] and seen["stacked"]
+    assert (seen["longer"], seen["zoomed"]) == (pytest.approx(3, rel=0.01), pytest.approx(2, rel=0.01))
+    assert seen["ticks"] == ["1 ms", True] and seen["kernel"] == HOSTILE
+    assert seen["slowest"] == ["3.10 ms, frame 4", "7.10 ms, frame 4"]
+    assert [title.split(",")[0] for title in seen["shares"]] == ["GPU busy: 1.00 ms"] * 2
+    assert (seen["histograms"], seen["advice"]) == ([2, 2], ["host-bound"])
+
+
+def test_a_page_stays_under_5_mb_and_says_what_it_left_out(store, tmp_path):
+    capture = Capture()
+    for number in range(740):  # With their calls, these are as many events as a window keeps unmerged.
+        capture.kernel(f"{number}{'<&>' * 100}", number * 100, number * 100 + 30, 50)
+    timeline = read(capture.nsys(tmp_path / "run.sqlite")).timeline
+    builds = {f"build{number}": [row("blur()", 1)] for number in range(12)}
+    experiment = measure(store, builds, rounds=1)
+    for build in builds:
+        experiment.add_timeline("orin", build, 1, timeline)
+    page = summarized(store, "latest").view("html")
+    assert len(page.encode()) < 5_000_000
+    assert "no room for the timelines of 6 more builds" in page
+
+
+def test_a_stored_timeline_is_drawn_and_a_damaged_one_is_done_without(store, tmp_path):
+    experiment = measure(store, {"base": [row("blur()", 1)]}, rounds=1)
+    experiment.add_timeline(
+        "orin", "base", 1, read(three_frames().nsys(tmp_path / "run"), frame="frame").timeline
+    )
+    assert "The slowest frame" in summarized(store, "latest").view("html")
+    (file,) = experiment.folder.glob("timelines/*/*")
+    file.write_bytes(file.read_bytes()[:20])
+    page = summarized(store, "latest").view("html")
+    assert "blur" in page and "The slowest frame" not in page
