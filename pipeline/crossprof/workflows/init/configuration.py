@@ -140,7 +140,7 @@ def _first_build(
         )
     except Failure as failure:
         return _FirstBuild(findings=failure.findings)
-    found = programs.programs(artifact.folder, programs.project_names(sources))
+    found = programs.programs(artifact.folder, sources)
     settings_files = [
         path.relative_to(project.folder).as_posix()
         for path in programs.files_naming_libraries(artifact.folder, sources)

@@ -36,30 +36,29 @@ def _may_hold_sources(folder: Path, root: Path) -> bool:
     return not hidden and not (folder / "CMakeCache.txt").exists()
 
 
-def programs(shipped: Path, project_names: set[str]) -> list[str]:
+def programs(shipped: Path, sources: Snapshot) -> list[str]:
     """Return the programs in a build's folder, the likeliest to be the main one first."""
+    candidates = [str(sources.source / name) for name in TOP_FILES]
+    tops = [path for path in candidates if path in sources.versions]
+    recipe = b"".join(content for _, content in sources.contents(tops)).decode(errors="replace")
+    declared = re.findall(r"""(?im)^\s*project\s*\(\s*["']?([\w.+-]+)""", recipe)
+    project_names = {name.lower() for name in ((sources.root / sources.source).name, *declared[:1])}
 
-    def rank(path: Path) -> tuple[bool, bool, bool, float]:
+    def rank(path: Path) -> tuple[bool, bool, bool, int, float]:
         content = path.read_bytes()
+        uses_gpu = any(mark in content for mark in _GPU_MARKS)
+        mention = re.search(rf"\b{re.escape(path.name)}\b", recipe) if uses_gpu else None
         return (
             bool(_TEST_OR_DEPENDENCY.search(path.relative_to(shipped).as_posix())),
             path.name.lower() not in project_names,
-            not any(mark in content for mark in _GPU_MARKS),
+            not uses_gpu,
+            mention.start() if mention else len(recipe),  # A family of programs starts with its main one.
             -path.stat().st_mtime,  # A generator is linked before the program that needs its output.
         )
 
     files = [path for path in walk([shipped]) if not path.is_symlink() and not named_as_library(path)]
     found = [path for path in files if head(path) == elf.MAGIC and path.stat().st_mode & stat.S_IXUSR]
     return [path.relative_to(shipped).as_posix() for path in sorted(found, key=rank)]
-
-
-def project_names(sources: Snapshot) -> set[str]:
-    """Return what the project is called, by its folder and by its top build file."""
-    candidates = [str(sources.source / name) for name in TOP_FILES]
-    tops = [path for path in candidates if path in sources.versions]
-    text = b"".join(content for _, content in sources.contents(tops)).decode(errors="replace")
-    declared = re.findall(r"""(?im)^\s*project\s*\(\s*["']?([\w.+-]+)""", text)
-    return {name.lower() for name in ((sources.root / sources.source).name, *declared[:1])}
 
 
 def files_naming_libraries(shipped: Path, sources: Snapshot) -> list[Path]:
