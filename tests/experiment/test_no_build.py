@@ -20,6 +20,7 @@ def test_each_ref_runs_its_own_script(lab):
     lab.commit()
     ran = lab.write({"infer.sh": script(lab, "new")}).profile("--against", "main")
     assert (ran.status, statuses(ran), set(lab.noted("seen"))) == (0, ["ok", "ok"], {"old", "new"}), ran
+    assert ran.finding("inputs-differ")["severity"] == "note"
     old, new = (cell.built for cell in lab.latest.manifest.cells)
     assert (old.toolchain, old.dirty, new.dirty, len(old.commit)) == ("none", False, True, 40)
 

@@ -13,6 +13,7 @@ class VerifiedBuild:
     board: str | None
     folder: Path  # This folder holds the files that would be shipped.
     verification: Verification
+    empty: bool = False  # There was nothing to build.
 
     def shipped(self, path: str) -> str:
         """Return the path that one of the build's files has within what is shipped."""

@@ -219,9 +219,11 @@ def on_conditions(pair: Pair) -> Iterator[Finding]:
     yield from _on_invocation(pair)
     if paths := sorted({path for path, _ in a.cell.inputs.items() ^ b.cell.inputs.items()}):
         message = f"{a.label} and {b.label} had different inputs: {listed(paths, 5)}."
-        yield about(
-            pair, "inputs-differ", "warning", message, "A change may come from these, not from the code."
-        )
+        if a.cell.built and not a.cell.built.files and a.cell.tracked != b.cell.tracked:
+            yield about(pair, "inputs-differ", "note", message)  # With nothing built, they are the code.
+        else:
+            fix = "A change may come from these, not from the code."
+            yield about(pair, "inputs-differ", "warning", message, fix)
 
 
 def _on_invocation(pair: Pair) -> Iterator[Finding]:

@@ -152,7 +152,15 @@ class ProgramRunner:
     def _with_metrics(self, reading: Reading, result: JobResult, run: Run) -> Reading:
         """Add the run's metrics. If one cannot be read, the profiler is not to blame."""
         try:
-            return with_metrics(reading, result, run, self._metrics, self._app.metrics, self._without_secrets)
+            return with_metrics(
+                reading,
+                result,
+                run,
+                self._metrics,
+                self._app.metrics,
+                self._without_secrets,
+                in_container=bool(self._layout.container),
+            )
         except CaptureError as error:
             if full := run_errors.full_disk(result, self._lease.workdir):
                 raise CellFailure("board-failed", [full]) from error

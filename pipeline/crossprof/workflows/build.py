@@ -116,7 +116,7 @@ class _Builder:
         self, artifact: Artifact, verification: Verification, variant: Variant, board: str | None, name: str
     ) -> None:
         """Add a build to the result, after checking that it has the program that is to be run."""
-        built = VerifiedBuild(name, board, artifact.folder, verification)
+        built = VerifiedBuild(name, board, artifact.folder, verification, empty=not artifact.record.files)
 
         concerns = verification.concerns(gpu=self._project.config.app.gpu)
         findings = [

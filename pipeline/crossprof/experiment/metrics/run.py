@@ -24,11 +24,14 @@ def with_metrics(
     metrics: Mapping[str, Metric],
     required: Collection[str],
     hide_secrets: Callable[[str], str],
+    *,
+    in_container: bool,
 ) -> Reading:
     """Add the printed metrics and the energy. Raise a CaptureError if a required metric cannot be read."""
     printed = printed_rows(map(hide_secrets, _lines(result, required)), metrics, required)
     bare = reading.profiler == BARE
-    watts = run.conditions.power_w if bare else telemetry.working_watts(result.text("tegrastats"))
+    only_the_program = bare and not in_container  # Otherwise the job also covers a slow start and end.
+    watts = run.conditions.power_w if only_the_program else telemetry.working_watts(result.text("tegrastats"))
     table = pl.concat([run_table(printed), reading.table, run_table(energy_rows(reading.table, watts))])
     if bare and table.is_empty():
         message = "The program ignored SIGINT and SIGTERM and had to be killed, so it could not be timed."

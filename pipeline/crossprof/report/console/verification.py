@@ -33,6 +33,9 @@ def build_document(result: BuildResult) -> Document:
 
 def _build_views(builds: Sequence[VerifiedBuild]) -> Iterator[RenderableType]:
     for build in builds:
+        if build.empty:
+            yield Text(f"{build.name}: there is nothing to build. Only `tracked` and `files` are shipped.")
+            continue
         files = tuple(replace(file, path=build.shipped(file.path)) for file in build.verification.files)
         yield Text(f"{build.name}: {build.folder}", style="bold")
         yield _verification_view(replace(build.verification, files=files))
