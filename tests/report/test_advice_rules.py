@@ -140,7 +140,8 @@ def test_advice_follows_the_board_and_is_silent_where_that_is_unknown():
 
 def test_start_up_a_stall_and_the_end_are_no_bottleneck():
     program = Program().kernel().loop(lambda p: p.call("cudaMalloc", 900).host(900).copy(900))
-    program.loop(Program.kernel).host(50_000).loop(Program.kernel)
+    for stall in ("load", "compile", "save"):
+        program.loop(Program.kernel).host(50_000, stall).loop(Program.kernel)
     sample = program.loop(lambda p: p.call("cudaFree", 900)).copy(5000, "DtoH").sample()
     assert advise([sample]) == []
     assert section(sample).answer.endswith("most of the rest is one-off, such as start-up")

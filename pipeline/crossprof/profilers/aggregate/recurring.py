@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossprof.model.table import HOST_CODE
 from crossprof.profilers.aggregate.launches import DURATION, START
 from crossprof.profilers.aggregate.measured import Measured
 
@@ -65,9 +64,9 @@ def with_recurring_time(
 def _without_stalls(tallies: pl.DataFrame) -> pl.DataFrame:
     """Return each name's `total`, in which no event counts for more than the third longest of its cause.
 
-    All host code is one cause, since a program may give each turn's range a name of its own.
+    Names that differ only in numbers are one cause, since a program may number each turn's ranges.
     """
-    cause = pl.when(_NAME.str.starts_with(HOST_CODE)).then(pl.lit(HOST_CODE)).otherwise(_NAME)
+    cause = _NAME.str.replace_all(r"\d+", "*")
     longest = pl.col("longest")
     usual = pl.when(pl.len() >= _PATTERN).then(longest.top_k(_PATTERN).min()).otherwise(0).over("cause")
     events = tallies.select("name", "longest", cause=cause).explode("longest")
