@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from crossprof.analysis import layer_pairs
+from crossprof.workflows.inputs.sources import Loader
 from support.captures import Capture
 from support.data import ROOT
 from support.trtexec import SUMMARY, SUMMARY_7, layer, layer_info, log, profile, write
@@ -19,7 +21,8 @@ cat "$NOTES/$(cat net.engine).log"
 
 
 def changes(ran, kind):
-    return [change for change in ran.json["comparisons"] if change["kind"] == kind]
+    records = ran.json.get("comparison") or ran.json["rows"]
+    return [change for change in records if change["kind"] == kind]
 
 
 @pytest.mark.parametrize(
@@ -37,12 +40,14 @@ def changes(ran, kind):
         ([layer("Conv_9")], [layer("conv.weight + QuantizeLinear_7 + Conv_9")], False),
     ],
 )
-def test_layers_pair_only_if_they_hold_the_same_nodes(local, before, after, paired):
-    for name, layers in {"a": before, "b": after}.items():
+def test_layers_pair_only_if_they_hold_the_same_nodes(tmp_path, before, after, paired):
+    def engine(name, layers):
         times = profile({each["Name"]: 1 for each in layers})
-        write(local.path, {f"{name}.profile.json": times, f"{name}.layers.json": layer_info(*layers)})
-    found = changes(local.run("compare", "a.profile.json", "b.profile.json"), "layer")
-    assert [each["ratio"] for each in found] == ([1] if paired else [None] * len(before + after))
+        write(tmp_path / name, {"profile.json": times, "layers.json": layer_info(*layers)})
+        return Loader(None, None, None, 0).load(str(tmp_path / name / "profile.json")).samples[0].layers
+
+    found = [bool(old and new) for _, old, new in layer_pairs.match(engine("a", before), engine("b", after))]
+    assert found == ([True] if paired else [False] * len(before + after))
 
 
 def test_layers_that_were_timed_in_their_own_pass_compare_per_inference(local):
@@ -67,11 +72,11 @@ def recipe(local):
     """The manual's project, with a trtexec whose INT8 engine takes half the time."""
     text = re.search(r"```toml\n(.*?)```", (ROOT / "docs/tensorrt.md").read_text(), re.DOTALL)[1]
     sections = tomllib.loads(text.replace("/usr/src/tensorrt/bin", str(local.tools)))
-    for precision, ns, summary in (("fp16", 4000, SUMMARY_7), ("int8", 2000, SUMMARY)):
+    for precision, ms, summary in (("fp16", 4, SUMMARY_7), ("int8", 2, SUMMARY)):
         capture = Capture().range("ExecutionContext::enqueue", 1000, 2000, domain="TensorRT")
-        capture.range("conv", 1100, 1900, domain="TensorRT").kernel("xmma", 1200, 30_000, ns)
+        capture.range("conv", 1100, 1900, domain="TensorRT").kernel("xmma", 1200, 30_000, ms * 1000)
         capture.nsys(local.notes / f"{precision}.sqlite", duration=10**6)
-        write(local.notes, {f"{precision}.log": log(summary.replace("3.25", str(ns / 1000)))})
+        write(local.notes, {f"{precision}.log": log(summary.replace("3.25", str(ms)))})
     local.tool("trtexec", local.script(TRTEXEC)).write({"net.onnx": "a model"})
     return local.configure(build={"prebuilt": None}, profile={"rounds": 2}, **sections)
 
@@ -85,6 +90,6 @@ def test_the_recipe_compares_fp16_with_int8(recipe):
 
 def test_latency_leads_a_bare_run_and_gates_only_if_it_is_named(recipe):
     recipe.configure(matrix={"env": {"PRECISION": ["int8", "fp16"]}}, compare={"ignore": ["wall time"]})
-    assert "latency 2.00x worse" in recipe.run("profile", "--profiler", "none", format="markdown").stdout
+    assert "latency 2.00x higher (worse)" in recipe.run("profile", "--profiler", "none", format="markdown").stdout
     assert "regression" not in recipe.run("compare", "latest", "--gate").codes
     assert recipe.configure(compare={"gate": ["latency"]}).run("compare", "latest", "--gate").status == 3

@@ -72,3 +72,5 @@ def _frame_time(sample: Sample) -> Iterator[str]:
     if sample.profiler == TRTEXEC and FRAME in sample.rows:
         time = "the sum of its layers" if sample.form.summed else "trtexec's GPU Compute Time"
         yield f"A frame is one inference, and its time is {time}."
+        if sample.layers and not sample.form.summed:
+            yield "Timing each layer slows an engine, so the layers may add up to more than that."
