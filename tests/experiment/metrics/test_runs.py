@@ -1,7 +1,12 @@
 """Runs without a profiler, and metrics from a program's output, on this machine as the board."""
 
+import subprocess
+
 import pytest
 
+from crossprof.model.config import Profile
+from crossprof.profilers.bare.capture import Bare
+from crossprof.profilers.capture.recording import OUT
 from support.lab import statuses
 
 FPS = {"fps": {"pattern": r"FPS: ([\d.]+)", "better": "higher"}}
@@ -68,3 +73,12 @@ def test_a_program_that_is_stopped_keeps_its_metrics(local):
     found = rows(local.profile(*BARE, "--rounds", "1", "--duration", "1"))
     assert found["fps"]["value"] == 25
     assert found["wall time"]["total_ns"] > 9e8
+
+
+def test_without_perl_the_stopwatch_gives_the_wall_time_alone(tmp_path):
+    bare = Bare.on_any_board(Profile())
+    command = bare.recording(["sh", "-c", "sleep 0.05; exit 4"], Profile()).command
+    command = [word.replace(OUT, str(tmp_path)).replace("/usr/bin/perl", "/absent") for word in command]
+    assert subprocess.run(command).returncode == 4
+    (row,) = bare.read(tmp_path).table.to_dicts()
+    assert row["name"] == "wall time" and row["total_ns"] > 5e7
