@@ -36,6 +36,12 @@ def test_a_range_inside_one_of_its_own_name_is_no_frame(reading):
     assert rows(found, "nvtx", "count", "total_ns", "gpu_ns") == {"frame": (2, 1_000_000, 14_000)}
 
 
+def test_frame_p95_is_a_metric_in_milliseconds(reading):
+    capture = Capture().range("frame", 0, 1000).range("frame", 2000, 5000)
+    assert rows(reading(capture, frame="frame"), "metric", "value") == {"frame p95": pytest.approx(2.9)}
+    assert rows(reading(capture), "metric", "value") == {}
+
+
 def test_a_range_inside_a_frame_that_was_cut_short_is_no_frame(reading):
     capture = Capture()
     for start, end in (0, 500), (1000, None):

@@ -7,14 +7,14 @@ from crossprof.analysis import row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
 from crossprof.analysis.rows import FRAME, WALL, Row
-from crossprof.analysis.statistical_test import MOST_ROUNDS
+from crossprof.analysis.statistical_test import MOST_ROUNDS, Verdict
 from crossprof.report.content import figures, layers
 from crossprof.report.content.sections import Line, Section, Table
 
 _MOST_ROWS = 20
 _WIDEST = 100  # An interval that reaches this factor beyond its ratio says nothing.
 _LARGEST_TOLD = 10  # A smallest visible change of this factor says nothing either.
-_TALLIED = ("slower", "worse", "faster", "better", "added", "removed")
+_TALLIED: tuple[Verdict, ...] = ("slower", "worse", "faster", "better", "added", "removed")
 _LAUNCH_SETTINGS = {
     "grid": "grid",
     "block": "block",
