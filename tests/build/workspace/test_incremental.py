@@ -164,9 +164,10 @@ def check_random_changes(project, seed, steps):
         assert project.shipped_bytes() == project.shipped_by_a_fresh_build(), f"step {step}"
 
 
-@pytest.mark.parametrize("system", BUILD_FILES)
-def test_random_changes_with_the_hosts_compiler(on_host, system):
-    check_random_changes(on_host(system), seed=1, steps=6)
+@pytest.mark.parametrize(("system", "seed"), [("cmake", 1), ("make", 2)])
+def test_random_changes_with_the_hosts_compiler(on_host, system, seed):
+    """Each seed draws a change that the build system's own rules get wrong."""
+    check_random_changes(on_host(system), seed, steps=6)
 
 
 @pytest.mark.full
