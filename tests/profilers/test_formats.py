@@ -98,9 +98,9 @@ def test_one_kind_alone_has_the_rows_that_it_has_in_the_whole(source, kind):
     [
         ("nsys-kernels.csv", "kernel", True),
         ("nsys-summaries.csv", "nvtx kernel memcpy memset api", True),
-        ("nsys-trace.csv", "kernel memcpy memset", False),
+        ("nsys-trace.csv", "idle kernel memcpy memset", False),
         ("nvprof-summary.csv", "kernel graph memcpy memset api", True),
-        ("nvprof-trace.csv", "kernel graph memcpy memset", False),
+        ("nvprof-trace.csv", "idle kernel graph memcpy memset", False),
     ],
 )
 def test_a_reading_says_which_kinds_its_format_holds(name, kinds, summed):

@@ -162,11 +162,13 @@ class _HostEvents:
         if self._events is None:
             return Intervals(*np.empty((3, 0), np.int64))
         events = self._events.near(first, last)
-        # Events are put in order before they are cut to the lanes, which would hide which began first.
         threads, starts = integers(events["thread"]), integers(events["start"])
         ends, causes = starts + integers(events["duration"]), self._causes[integers(events["name"])]
-        order = outer_first(starts, ends)
-        placed = Intervals(lanes.place(threads, starts), lanes.place(threads, ends), causes)[order]
+        placed = Intervals(lanes.place(threads, starts), lanes.place(threads, ends), causes)
+        if np.all(placed.starts[1:] > placed.starts[:-1]):
+            return placed
+        # Events are ordered by their own times, since cutting them to the lanes hides which began first.
+        placed = placed[outer_first(starts, ends)]
         return placed[np.argsort(placed.starts, kind="stable")]
 
 

@@ -113,7 +113,8 @@ class Steps:
     def __init__(self, edges: Integers, labels: Integers) -> None:
         edges, labels = np.append(-FOR_EVER, edges), np.append(NOTHING, labels)
         lasts = np.append(edges[:-1] < edges[1:], True)
-        edges, labels = edges[lasts], labels[lasts]
+        if not lasts.all():
+            edges, labels = edges[lasts], labels[lasts]
         changes = np.append(True, labels[1:] != labels[:-1])
         self._edges, self._labels = np.append(edges[changes], FOR_EVER), labels[changes]
 

@@ -1,12 +1,14 @@
 """`aggregate` turns any reader's contents into the rows of one run."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, fields
 
 import polars as pl
 
 from crossprof.model.findings import Finding
 from crossprof.model.table import GPU, KINDS, run_table
-from crossprof.profilers.aggregate.measured import measure
+from crossprof.model.timeline import Timeline
+from crossprof.profilers.aggregate.measured import Measured, measure
 from crossprof.profilers.aggregate.metric_rows import metric_rows
 from crossprof.profilers.aggregate.summary_rows import summary_rows
 from crossprof.profilers.aggregate.timeline import timeline
@@ -22,13 +24,7 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
     pictured = None
     match contents:
         case Trace():
-            measured = measure(contents, request, delay)
-            table, findings = trace_rows(measured, request), measured.findings
-            if "layer" in request.kinds:
-                layers, notes = traced_layers(measured.trace)
-                table, findings = table.vstack(layers), findings + notes
-            if request.kinds.issuperset(KINDS):
-                pictured = timeline(measured.trace, measured.frames.spans if measured.frames else None)
+            table, findings, pictured = _of_trace(measure(contents, request, delay), request)
         case Summary():
             table, findings = summary_rows(contents.rows, request)
         case KernelMetrics():
@@ -45,6 +41,20 @@ def aggregate(contents: Contents, request: Request, delay: float = 0) -> Reading
         facts["holds"] = contents.holds - {"idle"}
     summed = contents.summed if isinstance(contents, Timings) else isinstance(contents, Summary)
     return Reading(table, summed=summed, timeline=pictured, **facts)
+
+
+def _of_trace(
+    measured: Measured, request: Request
+) -> tuple[pl.DataFrame, tuple[Finding, ...], Timeline | None]:
+    """Return a trace's rows, notes and pictures. The pictures are made on a core that the rows leave free."""
+    spans = measured.frames.spans if measured.frames else None
+    with ThreadPoolExecutor(1) as pool:
+        drawing = pool.submit(timeline, measured.trace, spans) if request.kinds.issuperset(KINDS) else None
+        table, findings = trace_rows(measured, request), measured.findings
+        if "layer" in request.kinds:
+            layers, notes = traced_layers(measured.trace)
+            table, findings = table.vstack(layers), findings + notes
+    return table, findings, drawing.result() if drawing else None
 
 
 def _check_no_frame(timings: Timings, request: Request) -> None:

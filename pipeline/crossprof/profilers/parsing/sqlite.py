@@ -17,7 +17,7 @@ from crossprof.profilers.reading import Unreadable
 
 MAGIC = b"SQLite format 3\0"
 
-ROWS_PER_PIECE = 250_000
+ROWS_PER_PIECE = 100_000
 
 
 class Database:
@@ -100,6 +100,8 @@ class Database:
             adbc.AdbcConnection(database) as connection,
             adbc.AdbcStatement(connection) as statement,
         ):
+            statement.set_sql_query(f"PRAGMA mmap_size = {2**31}")  # this saves a copy of every page
+            pl.DataFrame(statement.execute_query()[0])
             statement.set_options(**{"adbc.sqlite.query.batch_rows": str(ROWS_PER_PIECE)})
             statement.set_sql_query(query)
             stream, _ = statement.execute_query()
