@@ -8,8 +8,10 @@ from crossprof.board.container.image import program_link
 from crossprof.board.link.local import LocalLink
 from crossprof.board.probe.facts import probe
 from crossprof.board.probe.libraries import program_libraries
-from crossprof.build.sysroot import inventory
+from crossprof.build.sysroot import inventory, transfer
+from crossprof.build.toolchain.recipes import Recipe
 from crossprof.model import config
+from crossprof.model.events import silent
 from crossprof.model.libraries import Wanted
 from support.docker_board import PLAIN, docker_wrapper, leftovers, tag_of
 from support.lab import statuses
@@ -43,14 +45,21 @@ def test_run_check_and_prepare_happen_in_the_image_and_env_reaches_no_command_li
 
 
 @pytest.mark.full
-def test_the_verifier_and_the_sysroot_see_the_images_files(lab, monkeypatch):
+def test_the_verifier_and_the_sysroot_see_the_images_files(lab, engine, monkeypatch):
     monkeypatch.setenv("PATH", lab.env["PATH"])
     with closing(LocalLink()) as link:
         facts = probe(link, config.Board(host="local"), config.Container(image=tag_of(PLAIN)))
         wanted = Wanted("libonly-in-image.so.1")
         found = program_libraries(link, facts, []).find([wanted], facts.platform.machine)
         assert found[wanted].path == "/opt/app/lib/libonly-in-image.so.1"
-        assert "/opt/app/include/app.h" in inventory.added(program_link(link, facts), ["/opt/app"]).files
+
+        inside, copied = program_link(link, facts), []
+        with engine.container(tag_of(PLAIN)) as builder:
+            transfer.copy(
+                inside, inventory.added(inside, ["/opt/app"]).files, builder, "/mnt", "files", silent
+            )
+            builder.run(["cat", "/mnt/opt/app/include/app.h"], on_line=copied.append)
+        assert copied == ["1"]
 
 
 @pytest.mark.full
@@ -58,7 +67,7 @@ def test_prepare_runs_again_for_another_image(lab):
     step = {"run": ["sh", "-c", f"echo made | tee engine >>'{lab.notes}/made'"], "outputs": ["engine"]}
     lab.configure(app={"prepare": step})
     assert (lab.profile().status, lab.profile().status, len(lab.noted("made"))) == (0, 0, 1)
-    other = tag_of(type(PLAIN)("test-app", f"{PLAIN.dockerfile}ENV OTHER=yes\n"))
+    other = tag_of(Recipe("test-app", f"{PLAIN.dockerfile}ENV OTHER=yes\n"))
     lab.configure(app={"container": {"image": other, "args": ["-v", f"{lab.notes}:{lab.notes}"]}})
     assert (lab.profile().status, len(lab.noted("made"))) == (0, 2)
 
