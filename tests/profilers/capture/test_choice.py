@@ -30,7 +30,7 @@ NSYS, NVPROF, NCU = copy("/a/nsys"), copy("/a/nvprof", "10.2"), copy("/a/ncu", "
 
 
 def facts(platform, *copies):
-    return SimpleNamespace(platform=platform, profilers=copies or (NSYS, NVPROF, NCU))
+    return SimpleNamespace(container=None, platform=platform, profilers=copies or (NSYS, NVPROF, NCU))
 
 
 def chosen(platform, *copies, **settings):
