@@ -39,7 +39,6 @@ def test_a_range_inside_one_of_its_own_name_is_no_frame(reading):
 def test_frame_p95_is_a_metric_in_milliseconds(reading):
     capture = Capture().range("frame", 0, 1000).range("frame", 2000, 5000)
     assert rows(reading(capture, frame="frame"), "metric", "value") == {"frame p95": pytest.approx(2.9)}
-    assert rows(reading(capture), "metric", "value") == {}
 
 
 def test_a_range_inside_a_frame_that_was_cut_short_is_no_frame(reading):

@@ -7,7 +7,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from crossprof.analysis.result import Result
+from crossprof.analysis.rows import Row
 from crossprof.analysis.samples import Sample
+from crossprof.model.table import FRAME_P95
 from crossprof.report.advice.rules import advise
 from crossprof.report.content import layers
 
@@ -75,7 +77,7 @@ def changes(comparisons: Iterable[Comparison]) -> list[Record]:
             "p_adjusted": change.p_adjusted,
             "verdict": change.verdict,
             "detectable": change.detectable,
-            "per": comparison.per_of(change.key),
+            "per": comparison.per_of(change.key) or _per_of_metric(change.row),
             "baseline_count": _tidy(change.before.count if change.before else None),
             "candidate_count": _tidy(change.after.count if change.after else None),
             "baseline_value": change.baseline_value if change.is_metric else None,
@@ -100,6 +102,10 @@ def ranking(result: Result) -> list[Record]:
         for ranking in result.rankings
         for rank, place in zip(ranking.ranks, ranking.places, strict=True)
     ]
+
+
+def _per_of_metric(row: Row) -> str:
+    return "frame" if row.name == FRAME_P95 or str(row.unit).endswith("/frame") else "run"
 
 
 def _tidy(value: float | None) -> float | None:
