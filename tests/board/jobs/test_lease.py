@@ -72,7 +72,7 @@ def test_root_runs_nothing_that_the_program_can_write(board, tmp_path):
 def test_malformed_requests_are_ignored(board, tmp_path):
     requests = [
         f"start 7 1 1 x[$({TRACE})] 0 0 0 0 -",
-        "start ../../../root/trace 0 0 1 0 0 0 0",
+        "start ../../../root/trace 0 0 1 0 0 0 0 -",
         "start 7 0 0 09 0 0 0 0 -",
         "start 7 0 0 1 0 0 0 0 - ../*",
         "start 7 0 0 1 0 0 0 0 (a*)*",
