@@ -17,7 +17,8 @@ from bench_verdicts import LIMIT, Case, simulate
 from crossprof.analysis import sequential
 from crossprof.analysis.bisection.graph import CommitGraph
 from crossprof.analysis.bisection.search import Shift, search
-from crossprof.analysis.statistical_test import ALPHA, holm, paired_without_spikes
+from crossprof.analysis.estimate import ALPHA
+from crossprof.analysis.statistical_test import holm, paired_without_spikes
 from crossprof.analysis.verdicts import FINEST_SPREAD
 
 COMMITS, STEP, TRIALS, SEED, BATCH = 64, 0.10, 2000, 1, 500

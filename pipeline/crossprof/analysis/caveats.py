@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
-import numpy as np
-
-from crossprof.analysis import forms, row_names, spikes
+from crossprof.analysis import forms, row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import Comparison, recounted
 from crossprof.analysis.pairs import Pair
@@ -159,6 +157,10 @@ def _on_outliers(comparison: Comparison) -> Iterator[Finding]:
 
 def _far_runs(values: Mapping[int, float]) -> set[int]:
     """Return the runs that lie far from the median, on either side."""
+    import numpy as np  # A profile of one build compares nothing, and should not wait for NumPy.
+
+    from crossprof.analysis import spikes
+
     positive = {run: value for run, value in values.items() if value > 0}
     distances = spikes.distances(np.log(list(positive.values())))
     return {run for run, distance in zip(positive, distances, strict=True) if distance}

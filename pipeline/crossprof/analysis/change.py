@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, geometric_mean
 
+from crossprof.analysis.estimate import Estimate, Verdict
 from crossprof.analysis.rows import Key, Row
-from crossprof.analysis.statistical_test import Estimate, Verdict
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ from crossprof.analysis.comparison import Comparison
 from crossprof.analysis.pairs import Pair, within
 from crossprof.analysis.result import Result
 from crossprof.analysis.samples import Sample
-from crossprof.analysis.verdicts import compare
 from crossprof.model.config import Compare
 from crossprof.model.findings import Finding, Status
 
@@ -25,11 +24,11 @@ def judge(
 
     If these samples test a regression again, `original` holds those of the experiment that first showed it.
     """
-    comparisons = compare(pairs, settings, per)
+    comparisons = _compare(pairs, settings, per)
     refused = [caveats.incomparable(pair) for pair in pairs if not pair.comparable]
     findings = [*caveats.on_samples(samples), *caveats.on_comparisons(comparisons), *refused]
     if original:
-        first = {_place(each): each for each in compare(within(original), settings, per)}
+        first = {_place(each): each for each in _compare(within(original), settings, per)}
         for index, each in enumerate(comparisons):
             comparisons[index], remarks = gate.confirm_regressions(
                 each, first.get(_place(each)), str(original[0].experiment)
@@ -49,6 +48,14 @@ def judge(
         findings += [gate.vanished(each, "warning") for each in comparisons if each.work_vanished]
     status = Status.worst([status, Status.USAGE if refused else Status.OK])
     return Result(samples, findings, status, comparisons, gated=gated)
+
+
+def _compare(pairs: Sequence[Pair], settings: Compare, per: str | None) -> list[Comparison]:
+    if not pairs:
+        return []
+    from crossprof.analysis.verdicts import compare  # A profile of one build should not wait for NumPy.
+
+    return compare(pairs, settings, per)
 
 
 def _place(pair: Pair) -> tuple[str | None, str]:

@@ -7,10 +7,10 @@ from math import isclose
 from crossprof.analysis import layer_pairs, row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
+from crossprof.analysis.estimate import Verdict
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.rows import FRAME, WALL, Key, Row, total_first
 from crossprof.analysis.samples import Sample
-from crossprof.analysis.statistical_test import Verdict
 from crossprof.model.config import Compare
 from crossprof.model.findings import UsageError
 from crossprof.model.layers import TRTEXEC

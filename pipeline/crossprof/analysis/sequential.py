@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from crossprof.analysis.estimate import ALPHA
 from crossprof.analysis.spikes import Flags, Floats
-from crossprof.analysis.statistical_test import ALPHA, Estimates
+from crossprof.analysis.statistical_test import Estimates
 
 FIRST_LOOK = 4  # Fewer rounds say too little about the spread.
 

@@ -9,11 +9,12 @@ import numpy as np
 from crossprof.analysis import sequential, spikes, statistical_test
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import Comparison, recounted
+from crossprof.analysis.estimate import Estimate
 from crossprof.analysis.matching import line_up
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.rows import BUSY
 from crossprof.analysis.spikes import Flags, Floats
-from crossprof.analysis.statistical_test import Estimate, Estimates
+from crossprof.analysis.statistical_test import Estimates
 from crossprof.model.config import Compare
 from crossprof.model.table import GPU_KINDS
 

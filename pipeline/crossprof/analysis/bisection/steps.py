@@ -7,8 +7,8 @@ from crossprof.analysis import row_names
 from crossprof.analysis.bisection.search import Conclusion, Shift
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import Comparison
+from crossprof.analysis.estimate import ALPHA
 from crossprof.analysis.rows import Key
-from crossprof.analysis.statistical_test import ALPHA
 from crossprof.model.findings import Finding, Status, UsageError
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from crossprof.analysis import row_names
 from crossprof.analysis.change import Change
 from crossprof.analysis.comparison import PER_CALL, Comparison
+from crossprof.analysis.estimate import MOST_ROUNDS, Verdict
 from crossprof.analysis.rows import FRAME, WALL, Row
-from crossprof.analysis.statistical_test import MOST_ROUNDS, Verdict
 from crossprof.report.content import figures, layers
 from crossprof.report.content.sections import Line, Section, Table
 
