@@ -32,7 +32,7 @@ def described(reading, field):
 
 def times(starts):
     def record(start):
-        return {"startEnqMs": start, "startComputeMs": start, "endD2hMs": start + 100, "latencyMs": 95}
+        return {"endD2hMs": start + 100, "startEnqMs": start, "startComputeMs": start, "latencyMs": 95}
 
     return json.dumps([{**record(start), "computeMs": 90} for start in starts])
 
@@ -146,6 +146,7 @@ def test_a_doubtful_log_has_a_warning(saved, text, code):
         (profile({"conv": 1})[:-5], "damaged file of `trtexec --exportProfile`"),
         (profile({"conv": -1}), "-1 is not a time"),
         (profile({"conv": "1"}), "'1' is not a time"),
+        (profile({None: 1}), "None is not a layer's name"),
         (profile({}, count=0), "has timed nothing"),
         (times([0]).replace("latencyMs", "other"), "'latencyMs' is missing"),
         ('{"Layers": [7]}', "damaged file of `trtexec --exportLayerInfo`"),

@@ -32,6 +32,12 @@ def parsed(file: InputFile, option: str) -> Iterator[Any]:
         ) from error
 
 
+def layer_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"{name!r:.40} is not a layer's name")
+    return name
+
+
 def nanoseconds(milliseconds: Any) -> int:
     if not (isinstance(milliseconds, int | float) and 0 <= milliseconds * NS_PER_MS < 2**63):
         raise ValueError(f"{milliseconds!r:.40} is not a time")

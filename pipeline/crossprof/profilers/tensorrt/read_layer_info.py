@@ -12,7 +12,7 @@ from crossprof.model.layers import TRTEXEC, Layer
 from crossprof.profilers.contents import Timings
 from crossprof.profilers.parsing.input_file import Format, InputFile
 from crossprof.profilers.reading import Request, Unreadable
-from crossprof.profilers.tensorrt.exports import parsed, starts_with
+from crossprof.profilers.tensorrt.exports import layer_name, parsed, starts_with
 from crossprof.profilers.tensorrt.file_names import engine_name
 from crossprof.profilers.tensorrt.layers import Step, layer_rows
 
@@ -93,8 +93,8 @@ def _layers(file: InputFile) -> dict[str, Layer]:
 
 def _layer(record: Any) -> tuple[str, Layer]:
     if isinstance(record, str):
-        return record, Layer()
-    return str(record["Name"]), Layer(
+        return layer_name(record), Layer()
+    return layer_name(record["Name"]), Layer(
         device="DLA" if record.get("LayerType") == "DLA" else "GPU",
         reformat=record.get("LayerType") == "Reformat",
         precision=_precision(record),

@@ -6,18 +6,18 @@ from crossprof.profilers.contents import Timings
 from crossprof.profilers.parsing.input_file import Format, InputFile
 from crossprof.profilers.reading import Request
 from crossprof.profilers.tensorrt import read_layer_info
-from crossprof.profilers.tensorrt.exports import nanoseconds, parsed, starts_with
+from crossprof.profilers.tensorrt.exports import layer_name, nanoseconds, parsed, starts_with
 from crossprof.profilers.tensorrt.layers import Step, layer_rows
 
 
 def _load(file: InputFile, _: Request) -> Timings:
     with parsed(file, "--exportProfile") as (heading, *records):
-        count = heading["count"]
-        if not (isinstance(count, int) and 0 < count < 2**63 and records):
+        count = int(heading["count"])
+        if not (0 < count < 2**63 and records):
             raise ValueError("it has timed nothing")
         steps = [
             Step(
-                str(record["name"]),
+                layer_name(record["name"]),
                 count,
                 nanoseconds(record["timeMs"]),
                 nanoseconds(record["medianMs"]) if "medianMs" in record else None,  # from TensorRT 8.4
@@ -36,4 +36,4 @@ def _load(file: InputFile, _: Request) -> Timings:
     )
 
 
-PROFILE = Format(TRTEXEC, lambda file: starts_with(file, r'\[ \{ "count" : \d+ \}'), _load)
+PROFILE = Format(TRTEXEC, lambda file: starts_with(file, r'\[ \{ "count" : [\d."]+ \}'), _load)

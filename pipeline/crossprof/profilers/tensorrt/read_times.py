@@ -16,7 +16,7 @@ from crossprof.profilers.tensorrt.metrics import LATENCY, THROUGHPUT
 
 _WARM_UP_MS = 200  # This is trtexec's default. The file does not say what was used.
 _TIMESTAMP = re.compile(r"(start|end)(Enq|In|H2d|Compute|Out|D2h)Ms")
-_FIRST_KEY = r'\[ \{ "((start|end)(Enq|In|H2d|Compute)|compute)Ms" :'
+_FIRST_KEY = r'\[ \{ "(?i:(start|end)?(Enq|In|H2d|Compute|Out|D2h|ToEnd)|latency)Ms" :'
 
 
 def _load(file: InputFile, _: Request) -> Timings:
