@@ -6,7 +6,7 @@ import pytest
 
 from crossprof.profilers.read import read
 from crossprof.workflows.inputs.folders import read_folder
-from support.captures import refusal, rows
+from support.captures import refusal, rows, three_frames
 from support.trtexec import SUMMARY, SUMMARY_7, layer, layer_info, log, profile, write
 
 MS = 1_000_000
@@ -167,3 +167,9 @@ def test_the_files_of_one_run_count_once_in_a_folder(tmp_path):
     assert [rows(each, "layer", "total_ns") for each in readings] == [{"conv": MS}, {"conv": 2 * MS}]
     assert [rows(each, "total", "total_ns") for each in readings] == [{"frame time": 90 * MS}] * 2
     assert described(readings[0], "precision") == {"conv": "FP16"}
+
+
+def test_a_log_beside_a_capture_is_passed_over(tmp_path):
+    three_frames().nsys(write(tmp_path, {"run1.log": log(SUMMARY), "out.log": log(SUMMARY)}) / "run1.sqlite")
+    readings, findings = read_folder(tmp_path, kinds=None)
+    assert ([each.profiler for each in readings], findings) == (["nsys"], [])

@@ -13,7 +13,8 @@ def wanted_metrics(app: App) -> dict[str, Metric]:
     One that is not in `app.metrics` is built in: it may be absent, and fails the gate only if it is named.
     """
     wanted = dict(app.metrics)
-    if any(PurePosixPath(word).name == TRTEXEC for word in app.run):  # It may follow `taskset` or `env`.
+    # trtexec may follow a command such as `taskset` or `env`.
+    if any(PurePosixPath(word).name == TRTEXEC for word in app.run or ()):
         for each in PRINTED:
             wanted.setdefault(each.name, Metric(pattern=each.pattern, better=each.better, unit=each.unit))
     return wanted

@@ -136,10 +136,14 @@ def _read_run(
 
 
 def _with_trtexec_joined(runs: Sequence[_Run]) -> list[_Run]:
-    """Join the log, profile and times of each run of trtexec. A layer-information file alone is no run."""
+    """Join the log, profile and times of each run of trtexec. A layer-information file alone is no run.
+
+    Beside a profiler's captures, trtexec's files are only the program's output, and are passed over.
+    """
     files = [file for run in runs for file in run]
     if any(file.reading.profiler != TRTEXEC for file in files):
-        return list(runs)
+        captures = ([file for file in run if file.reading.profiler != TRTEXEC] for run in runs)
+        return list(filter(None, captures))
     timed = [[file] for file in files if file.form.kinds != {"layer"}] or list(runs)
     named = _grouped(timed, lambda run: engine_name(run[0].path))
     return [[file for run in group for file in run] for group in named.values()]
