@@ -89,7 +89,7 @@ def _unit(sample: Sample, per: str | None, framed: bool) -> Row | None:
     """Return the row whose count divides the others' times."""
     if per in (None, PER_CALL):
         return sample.rows[FRAME] if framed else None
-    rows = [row for row in sample.rows.values() if row.counts and row.kind not in ("total", "idle")]
+    rows = [row for row in sample.rows.values() if row.counts and row.kind not in ("total", "idle", "layer")]
     found = [row for row in rows if row.name == per] or [
         row for row in rows if per in row_names.spellings(row.key)
     ]
