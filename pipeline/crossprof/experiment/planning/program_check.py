@@ -46,7 +46,8 @@ def _equivalent(arguments: Sequence[str]) -> str:
             "Name the image as `image` under [app.container], and give `run` only the command inside it. "
             "If the GPU work is outside the container, start it from a script."
         )
-    run, args, env = list(words), [], []
+    run, env = list(words), []
+    args: list[str] = []
     for option, value in options:
         name, assigns, setting = (value or "").partition("=")
         if option in ("-e", "--env") and assigns:
