@@ -130,7 +130,10 @@ def test_the_real_orin_series():
     first, second = (each for each in rows if "calcHistogram" in each["name"])
     assert (round(1 / first["ratio"]), round(1 / second["ratio"])) == (36, 29)
     assert first["name"] != first["baseline_name"]
-    assert {each["verdict"] for each in rows} == {"inconclusive"}
+    decided = {
+        (each["kind"], each["name"], each["verdict"]) for each in rows if each["verdict"] != "inconclusive"
+    }
+    assert decided == {("idle", "cudaGraphicsUnmapResources", "removed")}
     assert (ran.status, ran.codes) == (0, {"single-run", "signature-changed"})
 
 
