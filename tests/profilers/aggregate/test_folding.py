@@ -72,3 +72,14 @@ def test_a_summary_is_folded_too():
     ranges = [{"kind": "nvtx", "name": f"frame {n}", "count": 1, "total_ns": 10.0 * n} for n in (1, 2, 6)]
     found = aggregate(Summary(ranges, profiler="nsys"), Request(frame="frame *"))
     assert rows(found, "total", "count", "total_ns", "median_ns") == {"frame time": (3, 90, 20)}
+
+
+def test_an_experiment_is_folded_as_configured_and_keeps_its_idle_rows(local):
+    counted().range("tile 1", 600, 700).range("tile 2", 700, 800).nsys(local.notes / "counted.sqlite")
+    local.program('[ -z "${CAPTURE-}" ] || cp "$NOTES/counted.sqlite" "$CAPTURE"')
+    local.configure(app={"frame": "frame *", "fold": ["tile *"]})
+    assert local.run("profile", "--rounds", "1").status == 0
+    stored = local.run("summarize", "latest", "--fold", "tile *").json["rows"]
+    times = {(row["kind"], row["name"]): row["total_ns"] for row in stored}
+    assert (times["nvtx", "tile *"], times["idle", "host code in tile *"]) == (200_000, 200_000)
+    assert local.run("summarize", "latest", "--fold", "other *").finding("bad-usage")

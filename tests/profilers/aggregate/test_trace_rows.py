@@ -4,9 +4,11 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crossprof.profilers.aggregate import intervals
 from crossprof.profilers.aggregate.run import aggregate
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.parsing import sqlite
+from crossprof.profilers.read import read
 from crossprof.profilers.reading import Request
 from support.captures import (
     BLUR,
@@ -15,6 +17,7 @@ from support.captures import (
     MANGLED_SOBEL,
     UNIFIED_HTOD,
     Capture,
+    altered,
     rows,
     three_frames,
 )
@@ -56,3 +59,12 @@ def test_gpu_busy_time_is_the_length_of_the_union(spans):
     work = pl.DataFrame([{"name": "k", "start": start, "duration": length} for start, length in spans])
     table = aggregate(Trace({"kernel": work}, profiler="nsys"), Request(frozenset(["total"]))).table
     assert table["total_ns"].item() == len({at for start, n in spans for at in range(start, start + n)})
+
+
+def test_a_common_name_has_the_same_row_as_a_rare_one(tmp_path, monkeypatch):
+    path = three_frames().nsys(tmp_path / "run")
+    altered(path, "ALTER TABLE CUPTI_ACTIVITY_KIND_MEMCPY ADD bytes DEFAULT 3000000000")
+    whole = read(path)
+    assert rows(whole, "memcpy", "bytes") == {"HtoD": 9_000_000_000}
+    monkeypatch.setattr(intervals, "BATCH_ROWS", 2)
+    assert read(path).table.equals(whole.table)

@@ -82,7 +82,9 @@ class Lanes:
         """Return where moments lie on the axis. Threads that have no lane share one beyond the rest."""
         lanes = np.searchsorted(self._threads, threads)
         lanes[self._threads[lanes] != threads] = len(self._threads) - 1
-        return lanes * (self._last - self._first + 1) + (times.clip(self._first, self._last) - self._first)
+        places: Integers = times.clip(self._first, self._last) - self._first
+        places += lanes * (self._last - self._first + 1)
+        return places
 
 
 @dataclass(frozen=True)
