@@ -73,7 +73,7 @@ def _load(paths: Sequence[Path], request: Request) -> Trace:
         joined,
         cupti_shapes(joined["kernel"]) if "kernel" in joined else None,
         span,
-        pl.concat(pauses),
+        pl.concat(pauses) if pauses else None,
         profiler="nvprof",
         counters=counters,
         gpu_work=gpu_work,
