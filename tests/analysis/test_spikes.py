@@ -63,4 +63,4 @@ def test_a_frame_rate_spikes_downwards(store):
     )
     result = profiled(store, {"a": fast, "b": slow}, rounds=8, odd={("a", 3): stalled})
     assert result.change("fps")["verdict"] == "worse"
-    assert "without 1 spike of the baseline's" in result.words
+    assert "1 spike in the baseline left out" in result.words

@@ -167,7 +167,7 @@ def _spikes(change: Change) -> Iterator[str]:
     }
     for side, runs in sides.items():
         if runs:
-            yield f"without {figures.plural(len(runs), 'spike')} of the {side}'s"
+            yield f"{figures.plural(len(runs), 'spike')} in the {side} left out"
 
 
 def _absences(change: Change) -> Iterator[str]:

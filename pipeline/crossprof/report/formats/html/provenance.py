@@ -10,6 +10,7 @@ from crossprof.report.formats.html.page import MOST_ROWS
 
 def provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
     """Yield titled lists of facts. Hosts and machine ids stay out, since reports are passed around."""
+    rounds = f"auto, at most {manifest.planned_rounds}" if manifest.auto_rounds else manifest.planned_rounds
     yield (
         "Experiment",
         {
@@ -20,7 +21,7 @@ def provenance(manifest: Manifest) -> Iterator[tuple[str, dict[str, object]]]:
             "repeats": manifest.confirms,
             "program": shlex.join(manifest.program),
             "frame": manifest.frame and f"{manifest.frame}, skipping {manifest.skip}",
-            "rounds": f"{'auto, at most ' if manifest.auto_rounds else ''}{manifest.planned_rounds}, ordered by seed {manifest.seed}",
+            "rounds": f"{rounds}, ordered by seed {manifest.seed}",
             "threshold": f"{manifest.compare.threshold:g}%",
         },
     )
