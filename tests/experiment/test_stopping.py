@@ -6,9 +6,13 @@ import pytest
 
 from support.experiments import measure, row
 
+# Each build counts its own runs, so the captures that it gets do not depend on the random order.
+LAUNCH = """run=$(($(grep -c -x -e "$*" "$NOTES/runs") + 2 * $#)); launch ${1-fast}"""
+
 
 @pytest.fixture
 def auto(local):
+    local.program(LAUNCH)
     return local.configure(profile={"rounds": "auto"}, builds={"a": {}, "b": {"args": ["slow"]}})
 
 
@@ -35,7 +39,7 @@ def test_an_open_row_runs_to_the_limit_and_progress_is_shown(auto):
 
 @pytest.mark.full
 def test_a_resumed_experiment_stops_where_it_would_have(auto):
-    auto.program('[ "$run" -ne 7 ] || interrupt; launch ${1-fast}')
+    auto.program(f'[ "$run" -ne 7 ] || interrupt; {LAUNCH}')
     with auto.start("profile") as running:
         assert running.finish().status == 130
     assert auto.profile("--resume", "--gate").status == 3
