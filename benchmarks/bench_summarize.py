@@ -1,9 +1,8 @@
 """`summarize` against `nsys stats` and `nsys analyze`, as whole processes.
 
 The input is a real export whose launches, copies, API calls and NVTX ranges are repeated, later and later.
-At 1 million launches, the aims are 2.5 times as fast as nsys's kernel, copy, API and NVTX summaries, and for
-`--kind kernel` 4 times as fast as its kernel summary. Ten times the size may take twelve times as long,
-within 2 GiB.
+At 1 million launches, the aim is 2.5 times as fast as nsys's kernel, copy, API and NVTX summaries, and ten
+times the size may take twelve times as long. `--kind kernel` is set beside the kernel summary alone.
 
     python benchmarks/bench_summarize.py [EXPORT.sqlite]
 """
@@ -25,7 +24,8 @@ from pathlib import Path
 
 from crossprof.build.toolchain.downloads import Conda, unpacked
 
-CORPUS_EXPORT = Path(__file__).parents[2] / "shared/data/nsys/2025.3_nvtx_cupy.sqlite"
+CORPUS = Path(__file__).parents[2] / "shared/data/nsys"
+EXPORTS = (CORPUS / "2025.3_nvtx_cupy.sqlite", CORPUS / "2022.4_gaussian.sqlite")
 PEER = Conda("nsight-compute==2025.3.1.4", "x86_64")  # it carries a whole nsys
 KERNELS, CALLS, COPIES = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "MEMCPY"))
 REPEATED = {KERNELS: "1", CALLS: "1", COPIES: "1", "NVTX_EVENTS": "end IS NOT NULL"}
@@ -91,39 +91,54 @@ def best(repeats, *command):
     return min(timed(*command) for _ in range(repeats))
 
 
-def main(export):
-    if not export.is_file():
+def summarize(file, *flags):
+    return (sys.executable, "-m", "crossprof", "summarize", file, "--format", "json", *flags)
+
+
+def whole(nsys, export, grown):
+    as_csv = ("--quiet", "--format", "csv", grown)
+    grow(export, grown, LAUNCHES)
+    ours, stats = best(3, *summarize(grown)), best(2, nsys, "stats", "-r", REPORTS, *as_csv)
+    analyze = timed(nsys, "analyze", *as_csv)
+    same = agree(ours, timed(nsys, "stats", "-r", "cuda_gpu_kern_sum", *as_csv))
+    grow(export, grown, 10 * LAUNCHES)
+    large = timed(*summarize(grown))
+
+    ratio, growth = stats.seconds / ours.seconds, large.seconds / ours.seconds
+    with_analyze = (stats.seconds + analyze.seconds) / ours.seconds
+    print(f"Every kind, {LAUNCHES:,} launches. The kernels' numbers agree: {same}")
+    print(f"  summarize                {ours}")
+    print(f"  nsys stats, four reports {stats}")
+    print(f"  nsys analyze             {analyze}")
+    print(f"  summarize, ten times it  {large}")
+    print(f"  {ratio:.1f} times as fast as stats (aim: 2.5), and {with_analyze:.1f} as stats and analyze")
+    print(f"  Ten times the size takes {growth:.1f} times as long (aim: 12, within 2 GiB)")
+    return same and ratio >= 2.5 and growth <= 12 and large.peak_bytes <= 2 * GIB
+
+
+def kernels_alone(nsys, export, grown, launches, aim):
+    grow(export, grown, launches)
+    ours = best(3, *summarize(grown, "--kind", "kernel"))
+    stats = timed(nsys, "stats", "-r", "cuda_gpu_kern_sum", "--quiet", "--format", "csv", grown)
+    ratio, same = stats.seconds / ours.seconds, agree(ours, stats)
+    print(f"Kernels alone, {launches:,} launches. The numbers agree: {same}")
+    print(f"  summarize --kind kernel  {ours}")
+    print(f"  nsys stats, one report   {stats}")
+    print(f"  {ratio:.1f} times as fast (aim: {aim}, within 1 GiB)")
+    return same and ratio >= aim and ours.peak_bytes <= GIB
+
+
+def main(with_ranges, plain):
+    if not with_ranges.is_file():
         print("Skipped: give the SQLite export of a real capture with kernels.")
         return True
     (nsys,) = unpacked(PEER).glob("*/host/target-linux-x64/nsys")
     with tempfile.TemporaryDirectory() as folder:
         grown = Path(folder, "grown.sqlite")
-        summarize = (sys.executable, "-m", "crossprof", "summarize", grown, "--format", "json")
-        as_csv = ("--quiet", "--format", "csv", grown)
-        grow(export, grown, LAUNCHES)
-        whole, kernels = best(3, *summarize), best(3, *summarize, "--kind", "kernel")
-        stats = best(2, nsys, "stats", "-r", REPORTS, *as_csv)
-        kernel_stats = best(2, nsys, "stats", "-r", "cuda_gpu_kern_sum", *as_csv)
-        analyze = timed(nsys, "analyze", *as_csv)
-        grow(export, grown, 10 * LAUNCHES)
-        large = timed(*summarize)
-
-    print(f"{LAUNCHES:,} launches")
-    print(f"  summarize                     {whole}")
-    print(f"  nsys stats, four reports      {stats}")
-    print(f"  nsys analyze                  {analyze}")
-    print(f"  summarize --kind kernel       {kernels}")
-    print(f"  nsys stats, the kernel report {kernel_stats}")
-    print(f"{10 * LAUNCHES:,} launches")
-    print(f"  summarize                     {large}")
-    ratio, kernel_ratio = stats.seconds / whole.seconds, kernel_stats.seconds / kernels.seconds
-    with_analyze, growth = (stats.seconds + analyze.seconds) / whole.seconds, large.seconds / whole.seconds
-    same = agree(whole, kernel_stats) and agree(kernels, kernel_stats)
-    print(f"{ratio:.1f} times as fast as stats (aim: 2.5), and {with_analyze:.1f} as stats and analyze")
-    print(f"Kernels alone: {kernel_ratio:.1f} times as fast (aim: 4). The numbers agree: {same}")
-    print(f"Ten times the size takes {growth:.1f} times as long (aim: 12, within 2 GiB)")
-    return same and ratio >= 2.5 and kernel_ratio >= 4 and growth <= 12 and large.peak_bytes <= 2 * GIB
+        met = [whole(nsys, with_ranges, grown)]
+        met += [kernels_alone(nsys, plain, grown, *size) for size in ((LAUNCHES, 4), (10 * LAUNCHES, 10))]
+    return all(met)
 
 
 if __name__ == "__main__":
-    sys.exit(not main(Path(sys.argv[1]) if sys.argv[1:] else CORPUS_EXPORT))
+    sys.exit(not main(*([Path(sys.argv[1])] * 2 if sys.argv[1:] else EXPORTS)))
