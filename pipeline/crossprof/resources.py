@@ -1,6 +1,7 @@
 """Says where the shipped data folders and the user's cache are."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -10,8 +11,16 @@ _DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _CHECKOUT
 CONFIGS = _DATA / "configs"
 CONTAINERS = _DATA / "containers"
 EXAMPLES = _DATA / "examples"
+MARK = ".made-by-crossprof"
 
 
 def cache_folder() -> Path:
-    """Return the user's cache, which holds what projects share and what can always be made again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossprof"
+    """Return the user's cache, which holds what projects share and what can always be made again.
+
+    It gets the mark of a work folder, because it is the default one when this machine is a board.
+    """
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossprof"
+    with suppress(OSError):  # The mark is there already, or the caller will report what is wrong.
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MARK).touch(exist_ok=False)
+    return folder

@@ -191,3 +191,11 @@ def test_a_nights_second_experiment_measures_the_same_inputs_as_its_first(lab):
     lab.program(f"echo 'exit 1' >'{lab.path}/bin/app'; launch slow")
     ran = lab.run("nightly")
     assert ran.status == 3 and "regression-confirmed" in ran.codes, ran
+
+
+def test_the_default_work_folder_may_be_the_users_own_cache(local, tmp_path):
+    local.env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
+    (tmp_path / ".cache/crossprof/packages").mkdir(parents=True)
+    ran = local.configure(board={"workdir": "~/.cache"}).profile()
+    assert ran.status == 0, ran
+    assert {"packages", "deployed"} <= {path.name for path in (tmp_path / ".cache/crossprof").iterdir()}

@@ -8,6 +8,7 @@ holds/      the job script and its jobs, while a board is leased
 home/ tmp/  HOME and TMPDIR for programs and profilers
 
 The first release may share the folder. It keeps its own caches in blobs/ and prepared/, which we never read.
+So may the user's cache, if crossprof itself runs on the board. No name is in both.
 """
 
 from pathlib import PurePosixPath
@@ -15,8 +16,8 @@ from shlex import quote
 
 from crossprof.board.link.protocol import Completed, Link
 from crossprof.model.findings import BoardError, Stage
+from crossprof.resources import MARK
 
-MARK = ".made-by-crossprof"
 _FIX = "Set the board's `workdir` to a writable folder with room, on a disk that allows programs to run."
 
 

@@ -94,7 +94,7 @@ def _empty_cache() -> int:
 
     The salt is a file, and stays too, so that the builds in every store keep their keys.
     """
-    return sum(_remove(path) for path in list(cache_folder().glob("*")) if path.name != "demo-store")
+    return sum(_remove(path) for path in list(cache_folder().glob("[!.]*")) if path.name != "demo-store")
 
 
 def _remove(folder: Path) -> int:

@@ -23,6 +23,7 @@ from crossprof.model.findings import BoardError, Finding
 from crossprof.model.platforms import version
 from crossprof.profilers.capture.choose import choose
 from crossprof.profilers.capture.installed import flaw_of
+from crossprof.resources import MARK
 from crossprof.workflows.doctor.machine import LOW_DISK_BYTES
 
 _FULL_DISK_BYTES = 100 * 10**6
@@ -155,7 +156,7 @@ def _check_workdir(diagnosis: Diagnosis, link: Link, found: MachineFacts) -> Non
     # The folder is claimed just as a run would claim it, and whatever that made is taken away again.
     folder = PurePosixPath(found.workdir)
     script = f"""
-        folder={quote(found.workdir)} mark={workdir.MARK}
+        folder={quote(found.workdir)} mark={MARK}
         there=$folder
         until [ -e "${{there:-/}}" ]; do there=${{there%/*}}; done
         ({workdir.claim_script(folder)})
