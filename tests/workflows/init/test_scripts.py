@@ -29,6 +29,7 @@ MAIN = "if __name__ == '__main__': pass\n"
             {"net.onnx": "", ".gitignore": "*.onnx", "plot.py": MAIN},
             {"run": ["/usr/src/tensorrt/bin/trtexec", "--onnx=net.onnx"], "files": ["net.onnx"]},
         ),
+        ({"only.py": "print(1)"}, {"run": ["python3", "only.py"], "tracked": ["*.py"]}),
         (
             {"go.sh": "trtexec --onnx=net.onnx", "net.onnx": "", "install.sh": ""},
             {"run": ["bash", "go.sh"], "tracked": ["go.sh", "net.onnx"]},
