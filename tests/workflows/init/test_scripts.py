@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from crossprof.workflows.init.scripts import using_modules
+from crossprof.workflows.init.scripts import using_modules, without_build
 from support.projects import Folder
 
 MAIN = "if __name__ == '__main__': pass\n"
@@ -45,6 +45,10 @@ def test_init_finds_what_to_run_and_needs_no_docker(local, tmp_path, files, app)
     assert not ran.codes & {"no-program", "no-build-system"}, ran
     planned = local.profile("--against", "main", "--dry-run")
     assert (planned.status, planned.codes) == (0, set()), planned
+
+
+def test_a_plain_script_beside_cuda_sources_is_not_the_program(tmp_path):
+    assert without_build(Folder(tmp_path).write({"blur.cu": "", "plot.py": MAIN}).path) is None
 
 
 def test_a_built_module_is_run_by_the_script_that_imports_it(tmp_path):

@@ -46,7 +46,8 @@ def without_build(root: Path) -> Start | None:
         tracked, files = _by_origin(root, models[:1])
         return Start([[_TRTEXEC, f"--onnx={model}"] for model in models], tracked, files)
     # A script that starts the work may leave all its imports to the project's other modules.
-    python = [name for name in texts if name.endswith(".py")]
+    # Beside C or CUDA sources, such a script is more likely a tool.
+    python = [] if has_native_code(root) else [name for name in texts if name.endswith(".py")]
     others = [name for name in python if "__main__" in texts[name] or len(python) == 1]
     return _start(root, texts, [*on_gpu, *others], {})
 
