@@ -64,8 +64,8 @@ def _package(root, name, files, depends=""):
     return f"{control}Filename: ./{name}.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n\n"
 
 
-def _toolkit(platform, part):
-    """The files of the toolkit's folder `part`. NVTX is in a package of its own, which is left out."""
+def _toolkit(platform, folder):
+    """The files in one of the toolkit's folders. NVTX is in a package of its own, which is left out."""
     home, files = f"usr/local/cuda-{platform.cuda}", {}
     for part in portable_recipe(platform, DEBIAN, "x86_64").package_files:
         for found in unpacked(part.package).glob(part.pattern) if "nvtx" not in part.package.pin else ():
@@ -79,7 +79,7 @@ def _toolkit(platform, part):
         f"{lib}/libcudadevrt.a": b"!<arch>\n",
     }
     files = lacking | files | {f"{home}/bin/nvcc.profile": profile}
-    return {path: content for path, content in files.items() if path.startswith(f"{home}/{part}/")}
+    return {path: content for path, content in files.items() if path.startswith(f"{home}/{folder}/")}
 
 
 def packages(platform, native_root, cross_root):
