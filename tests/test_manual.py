@@ -96,6 +96,7 @@ def project(tmp_path):
         for number in range(3):
             lab.commit({"a.c": f"int version = {number}; void _start(void) {{}}\n"})
         lab.write({"build.log": "Exec format error\n", "run.log": "ERR_NVGPUCTRPERM\n"})
+        lab.write({"log.txt": (REPLAYED / "text/nvprof-trace.txt").read_text() * 2})
         for name, speed in {"before": "slow", "after": "fast"}.items():
             shutil.copy(lab.path / f"bin/captures/{speed}-0.sqlite", lab.path / f"{name}.sqlite")
         (lab.path / "build").mkdir()
