@@ -39,7 +39,7 @@ def _run(command: Command, given: Mapping[str, Any]) -> Status:
     output = None
     try:
         values: dict[str, Any] = {each.name: each.parse(given.get(each.name)) for each in command.parameters}
-        format = values.pop("format")
+        format = values["format"] if command.takes_format else values.pop("format")
         if (named := values.pop("output")) is not None:
             check_output(Path(named), _inputs(command, values))
             output = Path(named)

@@ -37,6 +37,7 @@ def compare(
     config: ConfigFile = None,
     export_with: ExportWith = None,
     fold: Fold = (),
+    format: str = "table",
 ) -> Document:
     """Compare sources with the first, or one experiment's builds with each other.
 
@@ -48,5 +49,5 @@ def compare(
     from crossprof.workflows.inputs.sources import Loader
 
     exporters = Exporters(export_with, config, notify)
-    loader = Loader(config, store, frame, skip, fold=fold, exporters=exporters)
+    loader = Loader(config, store, frame, skip, fold=fold, exporters=exporters, pictures=format == "html")
     return comparison_document(compare_sources(source, loader, threshold=threshold, gate=gate, per=per))

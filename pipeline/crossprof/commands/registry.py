@@ -77,12 +77,18 @@ class Command:
     function: Callable[..., Document]
     parameters: tuple[Parameter, ...]
 
+    @property
+    def takes_format(self) -> bool:
+        """Whether the function is told the format, so that it can skip work that only other formats need."""
+        return "format" in inspect.signature(self.function).parameters
+
 
 def load(name: str) -> Command:
     """Import a command, and read its parameters from its signature."""
     module = importlib.import_module(f"crossprof.commands.{name}")
     function = getattr(module, name)
-    _notify, *own = inspect.signature(function, eval_str=True).parameters.values()
+    _notify, *declared = inspect.signature(function, eval_str=True).parameters.values()
+    own = [each for each in declared if each.name != "format"]
     formats = ("table", "json", *getattr(module, "FORMATS", ()))
     shared = (
         Parameter("format", f"One of {', '.join(formats)}.", choices=formats, default="table"),

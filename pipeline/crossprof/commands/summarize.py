@@ -39,6 +39,7 @@ def summarize(
     config: ConfigFile = None,
     export_with: ExportWith = None,
     fold: Fold = (),
+    format: str = "table",
 ) -> Document:
     """Show the table for one source.
 
@@ -50,7 +51,8 @@ def summarize(
     from crossprof.workflows.inputs.sources import Loader
 
     exporters = Exporters(export_with, config, notify)
-    loaded = Loader(config, store, frame, skip, _kinds(kind), fold=fold, exporters=exporters).load(source)
+    loader = Loader(config, store, frame, skip, _kinds(kind), fold, exporters, pictures=format == "html")
+    loaded = loader.load(source)
     return summary_document(Result(loaded.samples, loaded.findings, loaded.status), whole=bool(kind))
 
 

@@ -32,12 +32,14 @@ def read(
     skip: int = 0,
     fold: Sequence[str] = (),
     exporters: Iterable[Exporter] = (),
+    pictures: bool = True,
 ) -> Reading:
     """Return a file's rows of these kinds (by default all), the longest first within each kind."""
+    request = Request(
+        frozenset(kinds or KINDS), frame, skip, fold=tuple(fold), exporters=exporters, pictures=pictures
+    )
     with _naming(path):
-        reading = read_file(
-            path, Request(frozenset(kinds or KINDS), frame, skip, fold=tuple(fold), exporters=exporters)
-        )
+        reading = read_file(path, request)
     order = (pl.col("kind").cast(pl.Enum(KINDS)), -pl.col("total_ns"), "name")
     return replace(reading, table=reading.table.sort(order, nulls_last=True))
 

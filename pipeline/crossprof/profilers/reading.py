@@ -30,6 +30,7 @@ class Request:
     timeline: bool = False  # the events themselves are wanted, with their streams and calls
     fold: tuple[str, ...] = ()  # the NVTX ranges that match one of these patterns become one row
     exporters: Iterable[Exporter] = ()  # for a report that no nsys on this machine can export
+    pictures: bool = True  # a timeline is wanted too, which only the HTML report draws
 
     @property
     def links_launches(self) -> bool:

@@ -48,8 +48,9 @@ def _of_trace(
 ) -> tuple[pl.DataFrame, tuple[Finding, ...], Timeline | None]:
     """Return a trace's rows, notes and pictures. The pictures are made on a core that the rows leave free."""
     spans = measured.frames.spans if measured.frames else None
+    is_drawn = request.pictures and request.kinds.issuperset(KINDS)
     with ThreadPoolExecutor(1) as pool:
-        drawing = pool.submit(timeline, measured.trace, spans) if request.kinds.issuperset(KINDS) else None
+        drawing = pool.submit(timeline, measured.trace, spans) if is_drawn else None
         table, findings = trace_rows(measured, request), measured.findings
         if "layer" in request.kinds:
             layers, notes = traced_layers(measured.trace)

@@ -3,9 +3,10 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +17,7 @@ from crossprof.model.findings import Finding, UsageError
 from crossprof.model.layers import TRTEXEC
 from crossprof.model.table import GPU_KINDS, RUN_SCHEMA, Kind, label_run
 from crossprof.profilers.read import read
-from crossprof.profilers.reading import Exporter, Reading
+from crossprof.profilers.reading import Reading
 from crossprof.profilers.tensorrt.file_names import engine_name
 
 MOST_RUNS = 1000
@@ -55,14 +56,13 @@ def read_folder(
     kinds: Collection[Kind] | None,
     frame: str | None = None,
     skip: int = 0,
-    fold: Sequence[str] = (),
-    exporters: Iterable[Exporter] = (),
+    reader: Callable[..., Reading] = read,
 ) -> tuple[list[Reading], list[Finding]]:
     """Return one reading for each run. The GPU's rows are always read, since they tell runs apart."""
     kinds = kinds and {*kinds, *GPU_KINDS}
     runs, failures = [], []
     for paths in _by_name(folder):
-        run, errors = _read_run(paths, kinds, frame, skip, fold, exporters)
+        run, errors = _read_run(paths, partial(reader, kinds=kinds), frame, skip)
         if run:
             runs.append(run)
         failures += errors
@@ -107,27 +107,18 @@ def _run_name(path: Path) -> str:
 
 
 def _read_run(
-    paths: Sequence[Path],
-    kinds: Collection[Kind] | None,
-    frame: str | None,
-    skip: int,
-    fold: Sequence[str],
-    exporters: Iterable[Exporter],
+    paths: Sequence[Path], reader: Callable[..., Reading], frame: str | None, skip: int
 ) -> tuple[_Run, list[UsageError]]:
     """Return the files that can be read, and the failures that leave the run incomplete."""
     run, errors = [], []
     for path in paths:
         try:
-            run.append(
-                _File(path, read(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters))
-            )
+            run.append(_File(path, reader(path, frame=frame, skip=skip)))
         except UsageError as error:
             errors.append(error)
             if frame and not skip:  # Another of the run's reports may hold the frames.
                 with suppress(UsageError):
-                    run.append(
-                        _File(path, read(path, kinds=kinds, fold=fold, exporters=exporters), errors[-1])
-                    )
+                    run.append(_File(path, reader(path), errors[-1]))
                     errors.pop()
     if any(file.form == Form() for file in run):
         return run, []

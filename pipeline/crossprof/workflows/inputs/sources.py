@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,6 +47,7 @@ class Loader:
     kinds: Collection[Kind] | None = None
     fold: Sequence[str] = ()
     exporters: Iterable[Exporter] = ()
+    pictures: bool = True
 
     def __post_init__(self) -> None:
         if self.skip < 0 or (self.skip and not self.frame):
@@ -166,10 +167,10 @@ class Loader:
         return Source(text, [self._wanted(sample)], list(dict.fromkeys(findings)))
 
     def _read(self, path: Path) -> tuple[list[Reading], list[Finding]]:
-        kinds, frame, skip, fold, exporters = self.kinds, self.frame, self.skip, self.fold, self.exporters
+        reader = partial(read, fold=self.fold, exporters=self.exporters, pictures=self.pictures)
         if path.is_dir():
-            return read_folder(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters)
-        return [read(path, kinds=kinds, frame=frame, skip=skip, fold=fold, exporters=exporters)], []
+            return read_folder(path, kinds=self.kinds, frame=self.frame, skip=self.skip, reader=reader)
+        return [reader(path, kinds=self.kinds, frame=self.frame, skip=self.skip)], []
 
     def _has_ranges(self, path: Path, reading: Reading) -> bool:
         if self.kinds and "nvtx" not in self.kinds:  # The ranges were not read.
