@@ -101,6 +101,15 @@ def test_the_wait_before_the_first_frame_is_left_out(reading, frame):
     assert sum(idle_us(reading(capture, frame=frame)).values()) == (40 if frame == "frame" else 20)
 
 
+@pytest.mark.parametrize(("upload", "skip", "noted"), [(30, 0, True), (5, 0, False), (30, 1, False)])
+def test_much_work_before_the_first_frame_is_pointed_out(reading, upload, skip, noted):
+    capture = Capture().copy(HTOD, 0, 20, upload)
+    for start in (9000, 9100):
+        capture.range("frame", start, start + 100).kernel(MANGLED_BLUR, start, start + 20, 80)
+    findings = reading(capture, frame="frame", skip=skip).findings
+    assert ("work-before-frames" in [each.code for each in findings]) == noted
+
+
 def test_a_skipped_frame_s_late_work_is_not_idle_time(reading):
     capture = Capture().range("frame", 0, 50).kernel(MANGLED_BLUR, 10, 40, 960)
     capture.range("frame", 60, 110).kernel(MANGLED_BLUR, 70, 1005, 960)

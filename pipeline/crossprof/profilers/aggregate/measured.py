@@ -8,9 +8,11 @@ import polars as pl
 from crossprof.model.findings import Finding
 from crossprof.profilers.aggregate.folding import folded, suggest_folding
 from crossprof.profilers.aggregate.frames import Frames, split_frames
-from crossprof.profilers.aggregate.launches import DURATION, between, link_launches
+from crossprof.profilers.aggregate.launches import DURATION, END, between, gpu_work, link_launches
 from crossprof.profilers.contents import Trace
 from crossprof.profilers.reading import Request
+
+_NOTABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def measure(trace: Trace, request: Request, delay: float = 0) -> Measured:
     if request.frame is None:
         return Measured(trace, None, findings)
     frames = split_frames(trace, request.frame, request.skip)
-    return Measured(frames.trace, frames, findings)
+    return Measured(frames.trace, frames, findings + _work_before_frames(frames))
 
 
 def _without_incomplete_records(trace: Trace) -> tuple[Trace, tuple[Finding, ...]]:
@@ -64,6 +66,20 @@ def _unfinished_ranges(ranges: pl.DataFrame) -> tuple[Finding, ...]:
     names = ranges.filter(DURATION.is_null())["name"].unique()
     message = f"NVTX ranges still open when the capture ended are left out: {_first_few(names)}"
     return (Finding("unfinished-range", "note", message),)
+
+
+def _work_before_frames(frames: Frames) -> tuple[Finding, ...]:
+    """Point out start-up work, such as an upload of weights, which is spread over the frames unless skipped."""
+    work, is_early = gpu_work(frames.trace), frames.window[0] >= END
+    early = sum(events.select(DURATION.filter(is_early).sum()).item() for events in work)
+    if early <= _NOTABLE_SHARE * sum(events["duration"].sum() for events in work):
+        return ()
+    message = (
+        f"Over {_NOTABLE_SHARE:.0%} of the GPU's work came before the first frame. "
+        "GPU busy and the other times per frame include it, and frame time and idle time do not."
+    )
+    fix = "To leave it out, set `skip = 1` under [app], or give --skip 1 for files."
+    return (Finding("work-before-frames", "note", message, fix),)
 
 
 def _first_few(names: Iterable[str]) -> str:
