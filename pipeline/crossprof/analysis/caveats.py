@@ -11,7 +11,7 @@ from crossprof.analysis.comparison import Comparison, recounted
 from crossprof.analysis.pairs import Pair
 from crossprof.analysis.samples import Sample
 from crossprof.model.findings import Finding, Severity
-from crossprof.model.manifest import differing_env
+from crossprof.model.manifest import Manifest, differing_env
 
 _CLOCKS = {"gpu_mhz": "GPU clock", "cpu_mhz": "CPU clock", "emc_mhz": "memory clock"}
 _CLOCK_TOLERANCE = 0.03
@@ -278,9 +278,18 @@ def _settings(sample: Sample) -> Mapping[str, str | None]:
         "profiler version": board.profiler_version,
         "toolchain": sample.cell.built.toolchain if sample.cell.built else None,
         "frame": manifest.frame or "none",
+        "frames timed": _frame_timing(sample, manifest),
         "skip": str(manifest.skip),
         "fold": ", ".join(manifest.fold) or "none",
     }
+
+
+def _frame_timing(sample: Sample, manifest: Manifest) -> str | None:
+    """Say how the frames that a range marks were timed. The first release did not wait for their GPU work."""
+    ranges = (name for kind, name in sample.rows if kind == "nvtx")
+    if not (manifest.frame and any(name.endswith(manifest.frame) for name in ranges)):
+        return None
+    return "by the range alone" if manifest.settings else "with their GPU work"
 
 
 def _readings(a: Sample, b: Sample) -> Iterator[str]:
