@@ -13,10 +13,10 @@ from typing import IO, Any
 
 from crossprof.commands.output_file import check_output
 from crossprof.commands.registry import Command
-from crossprof.model.findings import Failure, Finding, Status
+from crossprof.model.findings import Finding, Status
 from crossprof.report.console.progress import ProgressDisplay
 from crossprof.report.console.streams import guarded_streams
-from crossprof.report.document import Document
+from crossprof.report.document import Document, error_document
 
 
 def execute(command: Command, given: Mapping[str, Any]) -> Status:
@@ -50,7 +50,7 @@ def _run(command: Command, given: Mapping[str, Any]) -> Status:
     except (Exception, KeyboardInterrupt) as error:
         if given.get("debug"):
             traceback.print_exc()
-        return _deliver(_failed(error), format, None if isinstance(error, OSError) else output)
+        return _deliver(error_document(error), format, None if isinstance(error, OSError) else output)
 
 
 def _inputs(command: Command, values: Mapping[str, Any]) -> Iterator[str | Path]:
@@ -80,20 +80,6 @@ def _unwritten(place: str, error: OSError) -> Document:
     message = f"Cannot write the result to {place}: {error.strerror}."
     fix = "Free some space, or name another file with --output."
     return Document([Finding("file-error", "error", message, fix)], Status.USAGE)
-
-
-def _failed(error: BaseException) -> Document:
-    """Describe an exception as a finding with an exit status."""
-    match error:
-        case Failure():
-            return Document(error.findings, error.status)
-        case KeyboardInterrupt():
-            return Document([Finding("interrupted", "error", "Interrupted.")], Status.INTERRUPTED)
-        case OSError(errno=int()):
-            fix = "Check the free space and the permissions on this machine."
-            return Document([Finding("file-error", "error", str(error), fix)], Status.USAGE)
-    fix = "This is a bug in crossprof. Please report it, with the traceback that --debug shows."
-    return Document([Finding("internal-error", "error", f"{type(error).__name__}: {error}", fix)], Status.BUG)
 
 
 @contextmanager

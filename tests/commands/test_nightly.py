@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from crossprof.commands.nightly import nightly
 from crossprof.docker_engine import Engine
+from crossprof.model.events import silent
 from crossprof.store import Store
 from support.lab import statuses
 
@@ -31,6 +33,19 @@ def reports(lab):
     return json.loads((folder / "report.json").read_text()), junit.findall(".//failure") + junit.findall(
         ".//error"
     )
+
+
+def test_a_fault_of_this_machine_is_in_the_reports(tmp_path, monkeypatch):
+    def full_disk(*args, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("crossprof.workflows.nightly.run_nightly", full_disk)
+    config = tmp_path / "crossprof.toml"
+    config.write_text('app.run = ["./app"]\nboards.here.host = "local"\n')
+    with pytest.raises(OSError, match="No space"):
+        nightly(silent, reports=tmp_path / "reports", config=config)
+    assert json.loads((tmp_path / "reports/report.json").read_text())["findings"][0]["code"] == "file-error"
+    assert "No space left" in (tmp_path / "reports/junit.xml").read_text()
 
 
 @pytest.mark.docker

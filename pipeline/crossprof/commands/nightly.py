@@ -13,8 +13,8 @@ from crossprof.commands.options import (
     StoreFolder,
 )
 from crossprof.model.events import Notify
-from crossprof.model.findings import Failure, Finding, Status
-from crossprof.report.document import Document
+from crossprof.model.findings import Failure
+from crossprof.report.document import Document, error_document
 from crossprof.report.formats import registry
 
 FORMATS = registry.FOR_VERDICTS
@@ -48,9 +48,9 @@ def nightly(
         document = experiment_document(result)
     except Failure as failure:
         document = failure_document(failure.findings, failure.status)
-    except KeyboardInterrupt:  # SIGTERM arrives here too, as when a CI job is cancelled or runs out of time.
-        interrupted = Finding("interrupted", "error", "Interrupted.")
-        write_reports(failure_document([interrupted], Status.INTERRUPTED), reports)
+    except (Exception, KeyboardInterrupt) as error:  # A CI job that is cancelled arrives here too.
+        failed = error_document(error)
+        write_reports(failure_document(failed.findings, failed.status), reports)
         raise
     write_reports(document, reports)
     return document
