@@ -69,7 +69,7 @@ def _unfinished_ranges(ranges: pl.DataFrame) -> tuple[Finding, ...]:
 
 
 def _work_before_frames(frames: Frames) -> tuple[Finding, ...]:
-    """Point out start-up work, such as an upload of weights, which is spread over the frames unless skipped."""
+    """Point out start-up work, such as an upload of weights, which is spread over the frames."""
     work, is_early = gpu_work(frames.trace), frames.window[0] >= END
     early = sum(events.select(DURATION.filter(is_early).sum()).item() for events in work)
     if early <= _NOTABLE_SHARE * sum(events["duration"].sum() for events in work):
