@@ -72,7 +72,7 @@ def _work_before_frames(frames: Frames) -> tuple[Finding, ...]:
     """Point out start-up work, such as an upload of weights, which is spread over the frames."""
     work, is_early = gpu_work(frames.trace), frames.window[0] >= END
     early = sum(events.select(DURATION.filter(is_early).sum()).item() for events in work)
-    if early <= _NOTABLE_SHARE * sum(events["duration"].sum() for events in work):
+    if early <= _NOTABLE_SHARE * sum(int(events["duration"].sum()) for events in work):
         return ()
     message = (
         f"Over {_NOTABLE_SHARE:.0%} of the GPU's work came before the first frame. "
