@@ -1,10 +1,13 @@
 """The HTML report's pictures of where the time went."""
 
+import subprocess
+
 import pytest
 
 from crossprof.profilers.read import read
 from support.captures import Capture, three_frames
 from support.chromium import evaluate
+from support.cli import CROSSPROF
 from support.experiments import compared, measure, row, summarized
 
 HOSTILE = '</i></script><img src=x>"&amp;'
@@ -25,7 +28,7 @@ def waiting(path, host_us):
 def test_the_pictures_in_chromium(store, tmp_path):
     files = waiting(tmp_path / "before.sqlite", 1000), waiting(tmp_path / "after.sqlite", 3000)
     seen = evaluate(
-        compared(store, *files, frame="frame").view("html"),
+        compared(store, *files, frame="frame", format="html").view("html"),
         """
         const all = (selector, root = document) => [...root.querySelectorAll(selector)];
         const texts = (selector, root) => all(selector, root).map((each) => each.textContent.trim());
@@ -53,6 +56,14 @@ def test_the_pictures_in_chromium(store, tmp_path):
     assert seen["slowest"] == ["3.10 ms, frame 4", "7.10 ms, frame 4"]
     assert [title.split(",")[0] for title in seen["shares"]] == ["GPU busy: 1.00 ms"] * 2
     assert (seen["histograms"], seen["advice"]) == ([2, 2], ["host-bound"])
+
+
+@pytest.mark.parametrize("command", ["summarize", "compare"])
+def test_the_command_line_draws_a_file_s_timeline(tmp_path, command):
+    files = [waiting(tmp_path / f"{us}.sqlite", us) for us in (1000, 3000)]
+    sources = files if command == "compare" else files[:1]
+    line = [*CROSSPROF, command, *sources, "--frame", "frame", "--format", "html"]
+    assert "The slowest frame" in subprocess.check_output(line, cwd=tmp_path, text=True)
 
 
 def test_a_page_stays_under_5_mb_and_says_what_it_left_out(store, tmp_path):

@@ -108,7 +108,8 @@ class LocalLab(Lab):
             except SystemExit as exit:
                 status = exit.code
             for thread in set(threading.enumerate()) - threads:  # A real process would end them by exiting.
-                thread.join(1)
+                if thread.is_alive():  # One that another thread is still starting cannot be joined.
+                    thread.join(1)
         return Ran(status, stdout.getvalue(), stderr.getvalue())
 
     def noted(self, name):
