@@ -113,8 +113,8 @@ def _ends_and_starts(work: Sequence[pl.DataFrame]) -> tuple[Integers, Integers]:
         starts[rows] = integers(events["start"])
         ends[rows] = starts[rows] + integers(events["duration"])
         filled = rows.stop
-    ends.sort()
-    starts.sort()
+    ends.sort(kind="stable")  # This sort gains from runs that are in order already, as most are.
+    starts.sort(kind="stable")
     return ends, starts
 
 

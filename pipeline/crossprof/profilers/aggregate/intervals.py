@@ -145,7 +145,7 @@ def innermost(ordered: Intervals) -> Steps:
     starts, ends = np.append(-FOR_EVER, ordered.starts), np.append(FOR_EVER, ordered.ends)
     holders = np.arange(len(ends)) - 1
     _climb(holders[1:], ends[1:], ends, holders)
-    edges = np.sort(np.append(ordered.starts, ordered.ends))
+    edges = np.sort(np.append(ordered.starts, ordered.ends), kind="stable")
     found = np.searchsorted(starts, edges, "right") - 1
     _climb(found, edges, ends, holders)
     return Steps(edges, np.append(NOTHING, ordered.labels)[found])

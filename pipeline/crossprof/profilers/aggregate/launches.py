@@ -44,12 +44,13 @@ def link_launches(trace: Trace) -> Trace:
 def _rows_of(calls: pl.Series, wanted: Sequence[pl.Series]) -> list[pl.Series]:
     """Find the first row that has each wanted id. A binary search takes a fraction of a join's memory."""
     ids = integers(calls)
-    order = np.argsort(ids, kind="stable")
+    order = np.argsort(ids, kind="stable").astype(np.uint32)
+    ids = ids[order]
 
     def find(some: pl.Series, batch: slice) -> pl.Series:
         sought = integers(some[batch], unknown=FOR_EVER)
-        rows = order[np.searchsorted(ids, sought, sorter=order).clip(max=len(ids) - 1)]
-        return pl.Series(rows, dtype=pl.UInt32).scatter(np.flatnonzero(ids[rows] != sought), None)
+        places = np.searchsorted(ids, sought).clip(max=len(ids) - 1)
+        return pl.Series(order[places]).scatter(np.flatnonzero(ids[places] != sought), None)
 
     none = pl.Series(dtype=pl.UInt32)
     return [pl.concat([none, *side_by_side(partial(find, each), len(each))]) for each in wanted]
@@ -75,7 +76,7 @@ def with_gpu_time(ranges: pl.DataFrame, trace: Trace) -> pl.DataFrame:
     if ranges.is_empty() or not any(map(has_threads, gpu_work(trace))):
         return ranges.with_columns(gpu_ns=pl.lit(None, pl.Int64))
     lanes, opened, closed = in_lanes(ranges)
-    edges = np.sort(np.append(opened, closed))
+    edges = np.sort(np.append(opened, closed), kind="stable")
     before_edge = np.zeros(len(edges) + 1, np.int64)
     for work in linked_work(trace):
         issued = lanes.place(integers(work["thread"]), integers(work["issued"]))
