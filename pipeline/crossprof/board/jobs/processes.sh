@@ -49,11 +49,11 @@ signal_programs() {
 }
 
 kill_all() {
-    for _ in 1 2 3 4 5 6 7 8 9 10; do
+    for pause in 0.01 0.02 0.02 0.05 0.05 0.05 0.1 0.1 0.1 0.1; do
         targets=$(processes "$1")
         [ -n "$targets" ] || break
         kill -KILL $targets 2>/dev/null
-        sleep 0.05
+        sleep $pause
     done
     rm -f "$1/leader"
 }
