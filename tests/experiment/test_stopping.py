@@ -1,10 +1,15 @@
 """Automatic rounds: when they stop, what is stored, and what replaces a dropped round."""
 
 import json
+from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
-from support.experiments import measure, row
+from crossprof.experiment.stopping import when_gate_is_settled
+from crossprof.model.manifest import Round, Run
+from crossprof.model.table import FRAME_TIME, GPU_BUSY, WALL_TIME, label_run, run_table
+from support.experiments import manifest, measure, row
 
 # Each build counts its own runs, so the captures that it gets do not depend on the random order.
 LAUNCH = """run=$(($(grep -c -x -e "$*" "$NOTES/runs") + 2 * $#)); launch ${1-fast}"""
@@ -35,6 +40,27 @@ def test_an_open_row_runs_to_the_limit_and_progress_is_shown(auto):
     assert len(auto.latest.manifest.rounds) == 5
     events = auto.latest.log("events").read_text()
     assert "round 5 of at most 5: 3 of 4 rows settled; GPU busy +6." in events
+
+
+@pytest.mark.parametrize(
+    ("frames", "walls_ms", "done"),
+    [
+        (True, [1030, 970, 1030, 970], True),
+        (True, [1080, 1020, 1080, 1020], False),
+        (False, [1030, 970, 1030, 970], False),
+    ],
+)
+def test_beside_frame_time_a_noisy_wall_time_is_awaited_only_if_it_moved(store, frames, walls_ms, done):
+    experiment = store.create(manifest(store, ("a", "b"), auto_rounds=True, planned_rounds=30))
+    for number, wall_ms in enumerate(walls_ms, 1):
+        runs, tables = [], []
+        for place, (build, ms) in enumerate({"a": 1000, "b": wall_ms}.items()):
+            steady = row(FRAME_TIME if frames else GPU_BUSY, 500 + number * place / 100, "total")
+            table = run_table([row(WALL_TIME, ms, "total", 1), steady])
+            tables.append(label_run(table, board="orin", build=build, round=number))
+            runs.append(Run(build=build, started=datetime.now(UTC), ended=datetime.now(UTC)))
+        experiment.add_round(Round(board="orin", number=number, runs=runs), pl.concat(tables))
+    assert when_gate_is_settled(experiment, "orin", ["a", "b"]).done == done
 
 
 @pytest.mark.full

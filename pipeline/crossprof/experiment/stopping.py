@@ -5,13 +5,14 @@ The statistics are imported at the first look, since NumPy would otherwise delay
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from crossprof.analysis import pairs
+from crossprof.analysis.rows import FRAME, WALL
 from crossprof.analysis.samples import Sample, samples_of
 from crossprof.store import Experiment
 
@@ -57,7 +58,19 @@ def until_settled(awaited: Callable[[Comparison], Iterable[Change]]) -> Stopping
     return rule
 
 
-when_gate_is_settled = until_settled(lambda comparison: (each for each in comparison.changes if each.gated))
+def _gated(comparison: Comparison) -> Iterator[Change]:
+    """Yield the rows that can fail the gate. Beside frame time, wall time is awaited only if it has moved.
+
+    It then adds only start-up and exit. Those include the profiler's own, which vary by tenths of a second,
+    so proving them the same would take a quiet board to its last round.
+    """
+    framed = any(change.key == FRAME for change in comparison.changes)
+    for change in comparison.changes:
+        if change.gated and (change.beyond_threshold or not (framed and change.key == WALL)):
+            yield change
+
+
+when_gate_is_settled = until_settled(_gated)
 
 
 def _samples(experiment: Experiment, board: str, builds: Sequence[str], kept: list[int]) -> list[Sample]:
