@@ -3,7 +3,8 @@
 Both build the example in the same image, send it to the same board, run it under the same nsys, fetch the
 reports and print their statistics. The script keeps its SSH connection open from one go to the next. It needs
 rsync here. One build has a warm-up and three rounds, and the aim is to take no longer than the script. Two
-builds have `--rounds auto` where the script has ten rounds, and the aim is 0.7 of its time.
+builds have `--rounds auto` where the script has ten rounds, and on a quiet board the aim is 0.7 of its time.
+The example's times on a shared CPU are far from quiet, so steady-pipeline/ stands in for it there.
 
 The board is the virtual Orin, where emulation slows the script's `nsys stats` and nothing of ours. So
 `--native` gives the other extreme: a board as fast as this machine, which leaves only our own start-up.
@@ -39,6 +40,7 @@ from support.network import Relay
 class Case:
     title: str
     aim: float
+    source: Path = EXAMPLES / "image-pipeline"
     edits: bool = False
     variants: tuple[str, ...] = ("0",)  # the values of SEPARABLE_BLUR
     our_rounds: str = "3"
@@ -48,10 +50,19 @@ class Case:
 CASES = {
     "unchanged": Case("nothing changed", aim=1),
     "edited": Case("one line edited", aim=1, edits=True),
-    "two-builds": Case("two builds", aim=0.7, variants=("0", "1"), our_rounds="auto", script_rounds="10"),
+    "two-builds": Case(
+        "two steady builds",
+        aim=0.7,
+        source=Path(__file__).parent / "steady-pipeline",
+        variants=("0", "1"),
+        our_rounds="auto",
+        script_rounds="10",
+    ),
 }
 CONFIGURATION = """
-app = { run = ["./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240"], gpu = false }
+app.run = ["./image-pipeline", "--cpu", "--frames", "5", "--size", "320x240"]
+app.frame = "frame"
+app.gpu = false
 boards.virtual.host = "virtual-board"
 """
 SCRIPT = r"""
@@ -67,7 +78,8 @@ docker run --rm --user "$(id -u)" -v "$PWD:/src:ro" -v "$PWD/../build:/build" "$
                 -DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,/usr/local/cuda/lib64
         cmake --build /build/$variant
     done' "$MACHINE" $VARIANTS
-rsync -azR -e "$ssh" ../build/./*/image-pipeline ../build/./*/libedges.so* virtual-board:app/
+rsync -azR --ignore-missing-args -e "$ssh" \
+    ../build/./*/image-pipeline ../build/./*/libedges.so* virtual-board:app/
 $ssh virtual-board "variants='$VARIANTS' rounds=$ROUNDS"'
     set -e; cd app; rm -f run-*; PATH=$PATH:$(echo /opt/nvidia/nsight-systems/*/bin)
     for round in $(seq 0 $rounds); do
@@ -101,8 +113,11 @@ def one_go(case, project, env):
     return ours, seconds(["sh", "-c", SCRIPT], project, env), len(manifest.rounds)
 
 
-def race(case, project, env, relay, options):
+def race(case, folder, env, relay, options):
     """Yield each round trip with the medians of its goes."""
+    project = shutil.copytree(case.source, folder / "project")
+    (project / "crossprof.toml").write_text(CONFIGURATION)
+    (folder / "build").mkdir()
     relay.round_trip = 0
     one_go(replace(case, our_rounds="1", script_rounds="1"), project, env)  # It fills both sides' caches.
     source = project / "src/edges.cu"
@@ -113,6 +128,7 @@ def race(case, project, env, relay, options):
                 source.write_text(f"{source.read_text()}int edit_{time.time_ns()};\n")
             goes.append(one_go(case, project, env))
         yield milliseconds, *map(statistics.median, zip(*goes, strict=True))
+    Engine.connect().clean(labels={"crossprof.project": str(project)}, images=False)
 
 
 def main(options):
@@ -121,9 +137,6 @@ def main(options):
         virtual.virtual_board(silent, extend=partial(with_packages, packages=["rsync"])) as board,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        project = shutil.copytree(EXAMPLES / "image-pipeline", Path(scratch, "project"))
-        (project / "crossprof.toml").write_text(CONFIGURATION)
-        Path(scratch, "build").mkdir()
         port = board.container.port(22)
         relay, ssh_config = Relay(port), Path(scratch, "ssh_config")
         detour = f"Port {relay.port}\nHostKeyAlias [127.0.0.1]:{port}\n"
@@ -131,15 +144,15 @@ def main(options):
 
         print(f"On an {board.machine} board; medians of {options.repeats}, taken in turn")
         env, met = {**os.environ, "CROSSPROF_SSH_CONFIG": ssh_config, "MACHINE": board.machine}, True
-        for case in map(CASES.get, options.cases):
-            for milliseconds, ours, script, rounds in race(case, project, env, relay, options):
+        for name in options.cases:
+            case, folder = CASES[name], Path(scratch, name)
+            for milliseconds, ours, script, rounds in race(case, folder, env, relay, options):
                 print(
                     f"{case.title}, {milliseconds:3} ms: crossprof {ours:5.2f} s in {rounds:g} rounds, "
                     f"the script {script:5.2f} s, ratio {ours / script:.2f} (aim {case.aim:g})",
                     flush=True,
                 )
                 met &= ours / script <= case.aim
-    Engine.connect().clean(labels={"crossprof.project": str(project)}, images=False)
     return 0 if met else 1
 
 
