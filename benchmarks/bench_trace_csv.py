@@ -35,7 +35,7 @@ from crossprof.profilers.read import read
 before = time.process_time()
 table = read(pathlib.Path(sys.argv[1])).table
 seconds = time.process_time() - before
-print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, table.rows()]))
+print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, table.to_dicts()]))
 """
 
 
@@ -63,6 +63,11 @@ def timed(source, trace):
     return json.loads(subprocess.check_output([sys.executable, "-c", TIMED, trace], env=env))
 
 
+def agree(then, now):
+    """Tell whether the rows are the same, but for idle time and the columns that the release lacked."""
+    return then == [{column: row[column] for column in then[0]} for row in now if row["kind"] != "idle"]
+
+
 def main(folder):
     archive = subprocess.run(["git", "archive", RELEASE, "pipeline"], cwd=ROOT, capture_output=True)
     if archive.returncode:
@@ -73,7 +78,7 @@ def main(folder):
     for tool, form in ("nsys", NSYS), ("nvprof", NVPROF):
         write_trace(folder / "trace.csv", *form)
         then, now = timed(folder, folder / "trace.csv"), timed(ROOT, folder / "trace.csv")
-        ratio, same = then[0] / now[0], then[2] == now[2]
+        ratio, same = then[0] / now[0], agree(then[2], now[2])
         print(f"{tool}: {ratio:.1f} times as fast (aim: {AIM}); the rows agree: {same}")
         for name, (seconds, mib, _) in ("now", now), (RELEASE, then):
             print(f"  {name:8} {seconds:6.2f} s of CPU, {mib} MiB")
