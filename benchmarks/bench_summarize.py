@@ -98,7 +98,8 @@ def summarize(file, *flags):
 def whole(nsys, export, grown):
     as_csv = ("--quiet", "--format", "csv", grown)
     grow(export, grown, LAUNCHES)
-    ours, stats = best(3, *summarize(grown)), best(2, nsys, "stats", "-r", REPORTS, *as_csv)
+    goes = [(timed(*summarize(grown)), timed(nsys, "stats", "-r", REPORTS, *as_csv)) for _ in range(5)]
+    ours, stats = map(min, zip(*goes, strict=True))
     analyze = timed(nsys, "analyze", *as_csv)
     same = agree(ours, timed(nsys, "stats", "-r", "cuda_gpu_kern_sum", *as_csv))
     grow(export, grown, 10 * LAUNCHES)
