@@ -4,7 +4,7 @@ Both build the example in the same image, send it to the same board, run it unde
 reports and print their statistics. The script keeps its SSH connection open from one go to the next. It needs
 rsync here. One build has a warm-up and three rounds, and the aim is to take no longer than the script. Two
 builds have `--rounds auto` where the script has ten rounds, and on a quiet board the aim is 0.7 of its time.
-The example's times on a shared CPU are far from quiet, so steady-pipeline/ stands in for it there.
+The example's times on a shared CPU are far from quiet, so tests/support/steady-pipeline stands in for it.
 
 The board is the virtual Orin, where emulation slows the script's `nsys stats` and nothing of ours. So
 `--native` gives the other extreme: a board as fast as this machine, which leaves only our own start-up.
@@ -53,7 +53,7 @@ CASES = {
     "two-builds": Case(
         "two steady builds",
         aim=0.7,
-        source=Path(__file__).parent / "steady-pipeline",
+        source=Path(__file__).parents[1] / "tests/support/steady-pipeline",
         variants=("0", "1"),
         our_rounds="auto",
         script_rounds="10",
