@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from crossprof.experiment.stopping import when_gate_is_settled
+from crossprof.model.config import Compare
 from crossprof.model.manifest import Round, Run
 from crossprof.model.table import FRAME_TIME, GPU_BUSY, WALL_TIME, label_run, run_table
 from support.experiments import manifest, measure, row
@@ -43,15 +44,20 @@ def test_an_open_row_runs_to_the_limit_and_progress_is_shown(auto):
 
 
 @pytest.mark.parametrize(
-    ("frames", "walls_ms", "done"),
+    ("frames", "ignore", "walls_ms", "done"),
     [
-        (True, [1030, 970, 1030, 970], True),
-        (True, [1080, 1020, 1080, 1020], False),
-        (False, [1030, 970, 1030, 970], False),
+        (True, [], [1030, 970, 1030, 970], True),
+        (True, [], [1080, 1020, 1080, 1020], False),
+        (False, [], [1030, 970, 1030, 970], False),
+        (True, [FRAME_TIME], [1030, 970, 1030, 970], False),
     ],
 )
-def test_beside_frame_time_a_noisy_wall_time_is_awaited_only_if_it_moved(store, frames, walls_ms, done):
-    experiment = store.create(manifest(store, ("a", "b"), auto_rounds=True, planned_rounds=30))
+def test_beside_frame_time_a_noisy_wall_time_is_awaited_only_if_it_moved(
+    store, frames, ignore, walls_ms, done
+):
+    experiment = store.create(
+        manifest(store, ("a", "b"), auto_rounds=True, planned_rounds=30, compare=Compare(ignore=ignore))
+    )
     for number, wall_ms in enumerate(walls_ms, 1):
         runs, tables = [], []
         for place, (build, ms) in enumerate({"a": 1000, "b": wall_ms}.items()):

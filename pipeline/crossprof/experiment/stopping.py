@@ -64,7 +64,7 @@ def _gated(comparison: Comparison) -> Iterator[Change]:
     It then adds only start-up and exit. Those include the profiler's own, which vary by tenths of a second,
     so proving them the same would take a quiet board to its last round.
     """
-    framed = any(change.key == FRAME for change in comparison.changes)
+    framed = any(change.key == FRAME and change.gated for change in comparison.changes)
     for change in comparison.changes:
         if change.gated and (change.beyond_threshold or not (framed and change.key == WALL)):
             yield change
