@@ -69,6 +69,17 @@ def test_each_of_two_dla_nodes_keeps_its_own_helpers(saved):
     assert found == {"{a}": 7 * MS, "gpu": 8 * MS, "{b}": 112 * MS}
 
 
+def test_spaces_around_a_name_are_no_part_of_it(tmp_path):
+    steps = profile({" in to nvm ": 1, " {a} ": 2, " out from nvm ": 4, "fc ": 8})
+    files = {
+        "net.profile.json": steps,
+        "net.layers.json": layer_info(*map(layer, ["in to nvm", "{a}", "out from nvm", " fc"])),
+    }
+    reading = read(write(tmp_path, files) / "net.profile.json")
+    assert rows(reading, "layer", "total_ns") == {"{a}": 7 * MS, "fc": 8 * MS}
+    assert "layer-info-unused" not in codes(reading)
+
+
 def test_a_myelin_node_keeps_its_reformat_apart(saved):
     reading = read(saved(profile({f"Reformatting CopyNode for Input Tensor 0 to {NODE}": 2, NODE: 1})))
     assert list(described(reading, "device").values()) == ["GPU", "GPU"]

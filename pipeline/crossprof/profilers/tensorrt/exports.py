@@ -35,7 +35,7 @@ def parsed(file: InputFile, option: str) -> Iterator[Any]:
 def layer_name(name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{name!r:.40} is not a layer's name")
-    return name
+    return name.strip()
 
 
 def nanoseconds(milliseconds: Any) -> int:
