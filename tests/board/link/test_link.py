@@ -5,11 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import paramiko
 import pytest
+from paramiko.common import MSG_CHANNEL_DATA, MSG_CHANNEL_EOF
 
 from crossprof.board.link.connect import connect
 from crossprof.board.link.exchange import READER
@@ -129,6 +132,27 @@ def test_we_never_begin_a_change_of_keys(monkeypatch, caplog):
     with closing(dressed("bare").link()) as link:
         assert len(link.run("cat", stdin=bytes(2**20)).stdout) == 2**20
     assert "Rekeying" not in caplog.text
+
+
+@docker
+@pytest.mark.parametrize("late", [MSG_CHANNEL_DATA, MSG_CHANNEL_EOF])
+def test_input_that_is_late_for_a_finished_script_harms_no_later_one(late, monkeypatch):
+    board, send = dressed("bare"), paramiko.Transport._send_user_message
+
+    def send_late(transport, message):
+        data = message.asbytes()
+        if data[0] == late and b"{ unset" not in data and threading.current_thread() is not transport:
+            time.sleep(0.1)
+        send(transport, message)
+
+    monkeypatch.setattr(paramiko.Transport, "_send_user_message", send_late)
+    before = board.network.connections
+    with closing(board.link(far=True)) as link:
+        for pause in (0, 0.3):  # Without a pause, the next shell takes the number of the closed channel.
+            assert link.run("echo enough", stdin=b"unread").stdout == "enough\n"
+            time.sleep(pause)
+            assert [link.run("cat", stdin=b"whole").stdout for _ in range(3)] == ["whole"] * 3
+    assert board.network.connections == before + 1
 
 
 @docker

@@ -14,19 +14,18 @@ from typing import Any
 
 import fabric
 import paramiko
-from paramiko.packet import Packetizer
 
 from crossprof.board.link.exchange import START, Silence, in_background
 from crossprof.board.link.protocol import LinkLost
 from crossprof.board.link.ssh.config import Hop
 from crossprof.board.link.ssh.host_keys import HostKeyPolicy
 from crossprof.board.link.ssh.login import Login
+from crossprof.board.link.ssh.transport import Transport
 from crossprof.model.events import Notify, silent
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # Otherwise it prints tracebacks.
 
 _NETWORK_ERRORS = (OSError, EOFError, paramiko.SSHException)
-_WINDOW = 16 * 2**20
 _CONNECT_TIMEOUT = 15
 _PROXY_TIMEOUT = 60  # A ProxyCommand may ask questions of its own.
 _ALIVE_INTERVAL = 10
@@ -34,37 +33,6 @@ _ALIVE_INTERVAL = 10
 _SPARE_SHELLS = 2
 # A start-up file that asks, say, which ROS to use gets no choice, as it would under `ssh -n`.
 _EMPTY_ANSWERS = b"\n" * 8
-
-
-class _Listener(Packetizer):
-    """Notes whenever a message arrives, so that a silent server can be told from a live one."""
-
-    # Paramiko deadlocks if a channel closes during a change of keys that it began, so the server begins them.
-    REKEY_BYTES = REKEY_PACKETS = 2**63
-
-    heard = True
-
-    def read_message(self) -> tuple[int, paramiko.Message]:
-        message = super().read_message()
-        self.heard = True
-        return message
-
-
-class _Transport(paramiko.Transport):
-    """A transport that prefers quick ciphers, and the kinds of host key that we could recognise."""
-
-    packetizer: _Listener
-
-    def __init__(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> None:
-        super().__init__(sock, default_window_size=_WINDOW, packetizer_class=_Listener, **options)
-        self._policy = policy
-        choices = self.get_security_options()
-        # The GCM ciphers go first, because they are the quickest.
-        choices.ciphers = sorted(choices.ciphers, key=lambda cipher: "gcm" not in cipher)
-
-    @property
-    def preferred_keys(self) -> Sequence[str]:
-        return sorted(super().preferred_keys, key=self._policy.rank)
 
 
 class Connection:
@@ -75,7 +43,7 @@ class Connection:
         self._closed = threading.Event()
         self._closing = threading.Lock()
         self._shells: queue.SimpleQueue[paramiko.Channel | None] = queue.SimpleQueue()
-        self._transports: list[_Transport] = []
+        self._transports: list[Transport] = []
         self._proxy_log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             for hop in hops:
@@ -149,8 +117,8 @@ class Connection:
         except _NETWORK_ERRORS as error:
             raise self._unreachable(hop, error) from error
 
-    def _new_transport(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> _Transport:
-        self._transports.append(_Transport(policy, sock, **options))
+    def _new_transport(self, policy: HostKeyPolicy, sock: Any, **options: Any) -> Transport:
+        self._transports.append(Transport(policy, sock, **options))
         return self._transports[-1]
 
     def _socket(self, hop: Hop, timeout: float, *, may_ask: bool) -> socket.socket | paramiko.Channel:
@@ -190,7 +158,7 @@ class Connection:
         pause = 0.01
         while self.alive:
             try:
-                shell = self._transport.open_session()
+                shell = self._transport.open_shared_session()
                 with suppress(*_NETWORK_ERRORS):  # A login that ends at once is explained on use.
                     shell.exec_command(f"exec {shlex.join(START)}")
                     shell.sendall(_EMPTY_ANSWERS)
