@@ -35,13 +35,8 @@ def test_an_upload_that_is_cut_goes_on_where_it_stopped(lab):
     data = random.Random(1).randbytes(12 * 2**20)
     (lab.path / "model").write_bytes(data)
     lab.configure(app={"files": ["model"]}).program("sha256sum <model >/tmp/sum; launch fast")
-    lab.board.network.round_trip = 0.1
-    pieces = constants("crossprof.board.deploy.upload", PIECE_BYTES=2**20)
-    with lab.start("profile", patch=pieces) as running:
-        running.until(lambda: lab.board.sh("find /home/nvidia -name '*.part' -size +2M"))
-        lab.board.network.cut()
-        lab.board.network.round_trip = 0
-        ran = running.finish()
+    lab.board.network.bytes_until_cut = len(data) // 2
+    ran = lab.profile(patch=constants("crossprof.board.deploy.upload", PIECE_BYTES=2**20))
     assert ran.status == 0, ran
     sizes = [line.split(", ")[1] for line in ran.stderr.splitlines() if "sending" in line and "%" not in line]
     assert [float(size.removesuffix(" MB")) < 11 for size in sizes] == [False, True]

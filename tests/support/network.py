@@ -1,5 +1,6 @@
 """A loopback relay that plays a bad network: slow, cut, or silently stalled."""
 
+import math
 import queue
 import socket
 import threading
@@ -12,10 +13,11 @@ def _background(work, *arguments):
 
 
 class Relay:
-    """Forwards to a loopback port. `round_trip` is in seconds, and may be changed at any time."""
+    """Forwards to a loopback port. `round_trip`, in seconds, and `bytes_until_cut` may be set at any time."""
 
     def __init__(self, target, round_trip=0.0):
         self.round_trip = round_trip
+        self.bytes_until_cut = math.inf
         self.connections = 0
         self._target = target
         self._sockets = []
@@ -75,5 +77,9 @@ class Relay:
                 time.sleep(max(0, due - time.monotonic()))
                 self._flowing.wait()
                 sink.sendall(data)
+                self.bytes_until_cut -= len(data)
+                if self.bytes_until_cut <= 0:
+                    self.bytes_until_cut = math.inf
+                    self.cut()
             self._flowing.wait()
             sink.shutdown(socket.SHUT_WR)
