@@ -95,6 +95,13 @@ def test_a_table_that_lost_its_dashes_does_not_join_the_one_above(saved):
     assert "cut short" in refusal(saved(above + re.sub(" ---.*", "", kernels, count=1)))
 
 
+@pytest.mark.parametrize("file", ["text/nsys-summaries.txt", "nsys-summaries.csv"])
+@pytest.mark.parametrize(("heading", "edited"), [("Name", "Who?"), ("Instances", "How many?")])
+def test_a_table_whose_heading_was_edited_is_not_passed_over(saved, file, heading, edited):
+    above, kernels = (PAGES / file).read_text().split("cuda_gpu_kern_sum", 1)
+    assert f"has no column {heading!r}" in refusal(saved(above + kernels.replace(heading, edited, 1)))
+
+
 @pytest.mark.parametrize("width", [80, 110])
 def test_a_table_that_a_terminal_wrapped_is_refused(saved, width):
     kernels = page("nsys-summaries").split("'cuda_gpu_kern_sum'")[1].split("[7/8]")[0]

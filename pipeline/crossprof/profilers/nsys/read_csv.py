@@ -12,7 +12,7 @@ from crossprof.model.table import Kind
 from crossprof.profilers.contents import Summary, Trace
 from crossprof.profilers.names import api_name, demangled, operation
 from crossprof.profilers.parsing.csv_layout import CsvLayout
-from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, second_run
+from crossprof.profilers.parsing.csv_table import CsvRow, CsvTable, missing_column, second_run
 from crossprof.profilers.parsing.gpu_trace import TraceColumns, load_gpu_trace
 from crossprof.profilers.parsing.input_file import Format, InputFile, csv_format
 from crossprof.profilers.parsing.numbers import base_unit
@@ -49,6 +49,7 @@ def _load_trace(tables: Sequence[CsvTable]) -> Trace:
 
 
 def _load_summary(file: InputFile, _: Request) -> Summary:
+    _refuse_lost_column(file.csv_tables)
     tables = list(filter(_SUMMARY_LAYOUT.fits, file.csv_tables))
     sizes = dict(size for table in file.csv_tables for size in _sizes(table))
     rows = [{**row, "bytes": sizes.get((row["kind"], row["name"]))} for row in _rows_of_one_run(tables)]
@@ -60,6 +61,14 @@ def _load_summary(file: InputFile, _: Request) -> Summary:
         findings=missing_rows(table.rows for table in tables),
         holds=frozenset[Kind](["total"]).union(*map(_kinds, tables)),
     )
+
+
+def _refuse_lost_column(tables: Sequence[CsvTable]) -> None:
+    """Refuse a summary that lacks one column. Beside whole ones, it would pass for another report."""
+    for table in tables:
+        missing = _SUMMARY_LAYOUT.missing(table)
+        if table.has("total time") and len(missing) == 1:
+            raise missing_column(table, missing[0], _SUMMARY_LAYOUT.description)
 
 
 def _sizes(table: CsvTable) -> Iterator[tuple[tuple[str, str], int]]:
