@@ -167,6 +167,21 @@ def test_a_close_look_takes_the_hottest_kernels_and_says_what_limits_them(on):
     assert "Limited by compute (75% of peak)" in said
 
 
+def test_a_resumed_experiment_measures_the_kernels_that_it_began_with(on):
+    lab = on("orin-nano-6.2").program('[ "$run" != 4 ] || pause')  # The trace and the warm-up come first.
+    lab.board.install_profiler(NSYS, "2024.5.4", f'{NSYS_START}"$@" && cp /replay/trace.sqlite "$CAPTURE"')
+    lab.board.install_profiler(NCU_OF_JETPACK_6, "2024.3.1", NCU)
+    with lab.start("profile", "--profiler", "ncu", "--rounds", "2") as running:
+        running.until(lab.paused)
+        running.process.terminate()
+        assert running.finish().status == 130
+
+    lab.board.write({"/replay/trace.sqlite": (lab.path / "bin/captures/idle-0.sqlite").read_bytes()})
+    ran = lab.profile("--resume")
+    assert (ran.status, kernels(ran)[BLUR]["runs"]) == (0, 2), ran
+    assert all("^(blur|sobel)$" in call for call in calls(lab) if "--kernel-id" in call)
+
+
 def test_a_profiler_that_lacks_permission_and_exits_0_is_a_failure_with_its_cause(on):
     lab = on("orin-nano-6.2").configure(profile={"root": False})
     lab.board.install_profiler(NCU_OF_JETPACK_6, "2024.3.1", NCU)
