@@ -102,8 +102,7 @@ class StandIn:
         """Become another board, with empty home folders and /tmp. Running processes stay."""
         identity = {"/etc/machine-id": secrets.token_hex(16), "/etc/sudoers.d/board": f"{_SUDO[sudo]}\n"}
         self.write(board_identities.BOARDS[name] | identity, before=_UNDRESS)
-        self.network.round_trip = 0
-        self.network.resume()
+        self.network.reset()
         return self
 
     def write(self, files, before=""):

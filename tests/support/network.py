@@ -43,6 +43,12 @@ class Relay:
         self._refusing = False
         self._flowing.set()
 
+    def reset(self):
+        """Become a good network again, so that one test's faults do not reach the next."""
+        self.round_trip = 0
+        self.bytes_until_cut = math.inf
+        self.resume()
+
     def close(self):
         with self._listener, suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
